@@ -1,0 +1,83 @@
+//! What can go wrong with a file. "Nothing at this address" is an answer, not an error.
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// A file could not be used. The message names the file and the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("'{}': {cause}", path.display())]
+pub struct Error {
+    pub(crate) path: PathBuf,
+    pub(crate) cause: Cause,
+}
+
+impl Error {
+    /// The file that could not be used.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// A fault found by code that has bytes but no path.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("{1}")]
+    Io(io::ErrorKind, String),
+    #[error("Is a directory")]
+    Directory,
+    #[error("not a regular file")]
+    NotRegularFile,
+    #[error("The file was not recognized as a valid object file")]
+    NotAnObject,
+    #[error("an archive has no addresses: name one of its members")]
+    Archive,
+    #[error("could not find build ID")]
+    BuildIdNotFound,
+    /// The text says where, and what is wrong there.
+    #[error("{0}")]
+    Damaged(String),
+    /// The text names the limit.
+    #[error("{0}")]
+    Limit(String),
+    /// A valid file that lacks what was asked of it; the text says what it has.
+    #[error("{0}")]
+    Unsuitable(String),
+}
+
+impl Cause {
+    pub fn damaged(what: impl Display) -> Self {
+        Self::Damaged(what.to_string())
+    }
+
+    pub fn at(self, path: impl Into<PathBuf>) -> Error {
+        Error { path: path.into(), cause: self }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io(io::ErrorKind::NotFound, _))
+    }
+}
+
+impl From<io::Error> for Cause {
+    /// Drops the ` (os error 2)` that Rust adds and the imitated tools do not print.
+    fn from(error: io::Error) -> Self {
+        let text = error.to_string();
+        let message = text.split(" (os error").next().unwrap_or_default();
+        Self::Io(error.kind(), message.to_owned())
+    }
+}
+
+impl From<gimli::Error> for Cause {
+    fn from(error: gimli::Error) -> Self {
+        Self::damaged(error)
+    }
+}
+
+impl From<object::Error> for Cause {
+    fn from(error: object::Error) -> Self {
+        Self::damaged(error)
+    }
+}
+
+pub(crate) type Result<T, E = Cause> = std::result::Result<T, E>;

@@ -1,0 +1,171 @@
+//! What a backend knows about an address, borrowed from the debug data.
+//!
+//! Nothing here is chosen or formatted: which name wins and how a path is joined is up to the
+//! caller, so one index serves every imitated tool. Text is bytes and need not be UTF-8; an empty
+//! string and a zero line both mean "unknown".
+
+/// A source file, in the three parts that DWARF stores.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct SourceFile<'a> {
+    pub compilation_directory: &'a [u8],
+    /// Empty when the file lies directly in the compilation directory.
+    pub directory: &'a [u8],
+    pub name: &'a [u8],
+}
+
+/// How much of a [`SourceFile`] to print.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum PathStyle {
+    #[default]
+    Full,
+    /// Without the compilation directory.
+    Relative,
+    BaseName,
+}
+
+impl<'a> SourceFile<'a> {
+    /// A file whose whole path is stored as one string.
+    pub fn from_path(name: &'a [u8]) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    pub fn is_known(&self) -> bool {
+        !self.name.is_empty()
+    }
+
+    /// Appends the path. `.` and `..` stay in, as in every tool that we imitate.
+    pub fn write(&self, style: PathStyle, out: &mut Vec<u8>) {
+        if style == PathStyle::BaseName {
+            let start = memchr::memrchr2(b'/', b'\\', self.name).map_or(0, |at| at + 1);
+            return out.extend_from_slice(&self.name[start..]);
+        }
+        if self.is_known() && !is_absolute(self.name) {
+            if style == PathStyle::Full && !is_absolute(self.directory) {
+                write_directory(self.compilation_directory, out);
+            }
+            write_directory(self.directory, out);
+        }
+        out.extend_from_slice(self.name);
+    }
+
+    pub fn to_vec(self, style: PathStyle) -> Vec<u8> {
+        let mut path = Vec::new();
+        self.write(style, &mut path);
+        path
+    }
+}
+
+fn write_directory(directory: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(directory);
+    if !matches!(directory.last(), None | Some(b'/' | b'\\')) {
+        out.push(b'/');
+    }
+}
+
+/// Debug data travels between systems, so both spellings count on every host.
+fn is_absolute(path: &[u8]) -> bool {
+    matches!(path, [b'/', ..] | [b'\\', b'\\', ..] | [b'A'..=b'Z' | b'a'..=b'z', b':', b'/' | b'\\', ..])
+}
+
+/// A place in the source.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Location<'a> {
+    pub file: SourceFile<'a>,
+    pub line: u32,
+    pub column: u32,
+    pub discriminator: u32,
+}
+
+/// A function as the debug data describes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Function<'a> {
+    pub linkage_name: &'a [u8],
+    pub name: &'a [u8],
+    /// The language (C, for one) links functions by their plain name.
+    pub links_by_name: bool,
+    pub declaration_file: SourceFile<'a>,
+    pub declaration_line: u32,
+}
+
+impl<'a> Function<'a> {
+    /// The linkage name, else the plain one.
+    pub fn best_name(&self) -> &'a [u8] {
+        if self.linkage_name.is_empty() { self.name } else { self.linkage_name }
+    }
+}
+
+/// One level of an inline chain.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Frame<'a> {
+    /// `None` where a line is known but no function, as in padding and assembly.
+    pub function: Option<Function<'a>>,
+    /// `DW_AT_low_pc` or its like. Code in several pieces has none.
+    pub start: Option<u64>,
+    /// The address's own line in the innermost frame, the call site in the others.
+    pub location: Location<'a>,
+    /// The line was 0, and [`Query::skip_line_zero`] put an earlier one in its place.
+    pub approximate: bool,
+}
+
+/// An entry of the symbol table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Symbol<'a> {
+    pub name: &'a [u8],
+    pub address: u64,
+    /// 0 where the table gives none.
+    pub size: u64,
+    /// The `STT_FILE` entry before a local symbol.
+    pub file: &'a [u8],
+    /// It lies in an executable section.
+    pub is_code: bool,
+}
+
+/// Which symbol stands for an address. Under both, a symbol never reaches past its section, and a
+/// label does not hide the function around it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum SymbolRule {
+    /// LLVM's: one that covers the address; of aliases the largest, then the last in the table.
+    #[default]
+    Covering,
+    /// GNU's: padding counts toward the function before it; of aliases the smallest, then the
+    /// first. Looked up only when the debug data has no linkage name for the outermost frame.
+    Preceding,
+}
+
+/// How to look an address up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Query {
+    pub symbol_rule: SymbolRule,
+    /// Give the previous row of the line table in place of one with line 0.
+    pub skip_line_zero: bool,
+}
+
+/// Everything known about a code address. Addresses in it are the ones to print.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Answer<'a> {
+    /// Innermost first; empty when no debug data covers the address.
+    pub frames: &'a [Frame<'a>],
+    pub symbol: Option<Symbol<'a>>,
+}
+
+/// A global variable, or whatever else a symbol names at a data address.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Global {
+    pub name: Vec<u8>,
+    pub start: u64,
+    pub size: u64,
+    pub declaration_file: Vec<u8>,
+    pub declaration_line: u32,
+}
+
+/// A variable or parameter in a function's stack frame.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Local {
+    pub function: Vec<u8>,
+    pub name: Vec<u8>,
+    pub declaration_file: Vec<u8>,
+    pub declaration_line: u32,
+    pub frame_offset: Option<i64>,
+    pub size: Option<u64>,
+    pub tag_offset: Option<u64>,
+}

@@ -1,0 +1,11 @@
+//! A fast symbolizer: it turns addresses into functions, files, lines and inlined frames.
+
+#![deny(unsafe_code)]
+#![warn(missing_docs)]
+
+// Each module uses only those above it.
+mod error;
+
+mod facts;
+
+pub use error::Error;
