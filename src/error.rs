@@ -51,7 +51,10 @@ impl Cause {
     }
 
     pub fn at(self, path: impl Into<PathBuf>) -> Error {
-        Error { path: path.into(), cause: self }
+        Error {
+            path: path.into(),
+            cause: self,
+        }
     }
 
     pub fn is_not_found(&self) -> bool {

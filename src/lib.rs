@@ -5,6 +5,7 @@
 
 // Each module uses only those above it.
 mod error;
+mod limits;
 
 mod facts;
 
