@@ -9,4 +9,8 @@ mod limits;
 
 mod facts;
 
+mod cli;
+
+#[doc(hidden)]
+pub use cli::main;
 pub use error::Error;

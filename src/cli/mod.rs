@@ -1,0 +1,117 @@
+//! The commands: picks one, runs it, and turns an error into a message and an exit status.
+//!
+//! To add a command, implement [`Run`] for its flags and give it a line in [`COMMANDS`].
+
+mod links;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+
+const COMMANDS: &[Entry] = &[Entry::own::<links::Links>("links")];
+
+/// What a shell reports for a program that `SIGPIPE` ended.
+const BROKEN_PIPE_STATUS: u8 = 128 + 13;
+
+/// A command, as the flags that clap parses for it.
+trait Run: clap::Parser {
+    /// The exit status after a mistake on the command line.
+    const USAGE_STATUS: u8 = 2;
+
+    /// Rewrites what clap cannot read. `arguments` come without the program's name.
+    fn prepare(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
+        Ok(arguments)
+    }
+
+    /// `program` is the name to put in front of messages.
+    fn run(self, program: &str) -> Result<ExitCode>;
+}
+
+/// A command whose flags are not built until it is chosen: clients start a process per address.
+struct Entry {
+    name: &'static str,
+    /// It stands in for another program, and is also chosen by a link with that program's name.
+    is_personality: bool,
+    start: fn(&str, Vec<OsString>) -> Result<ExitCode>,
+}
+
+impl Entry {
+    const fn own<T: Run>(name: &'static str) -> Self {
+        Self {
+            name,
+            is_personality: false,
+            start: start::<T>,
+        }
+    }
+
+    const fn personality<T: Run>(name: &'static str) -> Self {
+        Self {
+            is_personality: true,
+            ..Self::own::<T>(name)
+        }
+    }
+}
+
+fn personalities() -> impl Iterator<Item = &'static Entry> {
+    COMMANDS.iter().filter(|entry| entry.is_personality)
+}
+
+/// The tool that a program name such as `aarch64-linux-gnu-addr2line` or `llvm-addr2line-22` means.
+fn find_personality(program: &OsStr) -> Option<&'static Entry> {
+    let name = Path::new(program).file_name()?.to_string_lossy();
+    personalities()
+        .filter(|entry| name.contains(entry.name))
+        .max_by_key(|entry| entry.name.len())
+}
+
+fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let command = T::command()
+        .no_binary_name(true)
+        .bin_name(program.to_owned());
+    let parsed = command
+        .try_get_matches_from(T::prepare(arguments)?)
+        .and_then(|mut matches| T::from_arg_matches_mut(&mut matches));
+    match parsed {
+        Ok(flags) => flags.run(program),
+        Err(mistake) if mistake.use_stderr() => {
+            let _ = mistake.print();
+            Ok(ExitCode::from(T::USAGE_STATUS))
+        }
+        Err(help) => Ok(help.print().map(|()| ExitCode::SUCCESS)?),
+    }
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let mut arguments = std::env::args_os();
+    let invoked_as = arguments.next().unwrap_or_default();
+    let mut arguments: Vec<_> = arguments.collect();
+    let named = |first: &OsString| COMMANDS.iter().find(|entry| first == entry.name);
+
+    let (program, entry) = if let Some(entry) = find_personality(&invoked_as) {
+        (invoked_as.to_string_lossy().into_owned(), Some(entry))
+    } else if let Some(entry) = arguments.first().and_then(named) {
+        arguments.remove(0);
+        (format!("quicksym {}", entry.name), Some(entry))
+    } else {
+        ("quicksym".to_owned(), None)
+    };
+    let run = || match entry {
+        Some(entry) => (entry.start)(&program, arguments),
+        None => bail!("name a command"),
+    };
+    run().unwrap_or_else(|error| report(&program, &error))
+}
+
+fn report(program: &str, error: &anyhow::Error) -> ExitCode {
+    let mut causes = error.chain().filter_map(|cause| cause.downcast_ref());
+    if causes.any(|cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::from(BROKEN_PIPE_STATUS);
+    }
+    // Not `eprintln!`, which panics when stderr cannot be written.
+    let _ = writeln!(io::stderr(), "{program}: error: {error:#}");
+    ExitCode::FAILURE
+}

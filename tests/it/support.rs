@@ -1,0 +1,194 @@
+//! Runs quicksym and the tools that it is compared with.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::{self, ExitStatus};
+use std::time::Duration;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+pub const QUICKSYM: &str = env!("CARGO_BIN_EXE_quicksym");
+
+/// Turns a hang into a failure. It is no measure of speed.
+pub const DEADLINE: Duration = Duration::from_secs(120);
+
+/// Settings of the developer's that would change an answer or reach the network.
+const FOREIGN_VARIABLES: [&str; 4] = [
+    "QUICKSYM_",
+    "DEBUGINFOD_",
+    "LLVM_SYMBOLIZER_",
+    "LLVM_ADDR2LINE_",
+];
+
+/// The absolute path of a file under `testdata`.
+pub fn fixture(path: &str) -> PathBuf {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("testdata")
+        .join(path);
+    assert!(path.exists(), "no fixture {}", path.display());
+    path
+}
+
+/// A program on `PATH`; `addr2line` is `$GNU_ADDR2LINE`. Fails the test if it is missing.
+pub fn outside_tool(name: &str) -> PathBuf {
+    let found = if name == "addr2line" {
+        env::var_os("GNU_ADDR2LINE").map(PathBuf::from)
+    } else {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|directory| directory.join(name))
+            .find(|path| path.is_file())
+    };
+    found.unwrap_or_else(|| panic!("this test needs {name}: .ci/run installs it"))
+}
+
+/// A temporary directory with an index cache of its own, for runs that share files or a cache.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    /// Where a file of that name goes. The cache is `cache`.
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// Creates a file and the directories above it.
+    pub fn write(&self, name: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, contents).unwrap();
+        path
+    }
+
+    /// Copies in the fixture at `source` under `testdata`.
+    pub fn copy(&self, source: &str, name: impl AsRef<Path>) -> PathBuf {
+        self.write(name, fs::read(fixture(source)).unwrap())
+    }
+
+    /// A directory that holds quicksym under the name of each tool.
+    pub fn links(&self) -> PathBuf {
+        let directory = self.path("links");
+        self.quicksym("links").arg(&directory).succeeds();
+        directory
+    }
+
+    /// quicksym with `words`, split at spaces, as its first arguments: `"addr2line -f -e"`.
+    pub fn quicksym(&self, words: &str) -> Run {
+        self.program(QUICKSYM).args(words.split_whitespace())
+    }
+
+    /// Any program, started in this directory with a clean environment.
+    pub fn program(&self, program: impl AsRef<OsStr>) -> Run {
+        let mut command = process::Command::new(program);
+        for (name, _) in env::vars_os() {
+            let is_foreign = |prefix| name.to_string_lossy().starts_with(prefix);
+            if FOREIGN_VARIABLES.into_iter().any(is_foreign) {
+                command.env_remove(name);
+            }
+        }
+        command
+            .current_dir(self.0.path())
+            .env("QUICKSYM_CACHE_DIR", self.path("cache"))
+            .env("DEBUGINFOD_CACHE_PATH", self.path("debuginfod"));
+        Run {
+            command,
+            stdin: Vec::new(),
+            _sandbox: None,
+        }
+    }
+}
+
+/// [`Sandbox::quicksym`] in a sandbox of its own.
+pub fn quicksym(words: &str) -> Run {
+    program(QUICKSYM).args(words.split_whitespace())
+}
+
+/// The real tool that the first of `words` names, in a sandbox of its own.
+pub fn original(words: &str) -> Run {
+    let mut words = words.split_whitespace();
+    program(outside_tool(words.next().unwrap())).args(words)
+}
+
+/// [`Sandbox::program`] in a sandbox of its own.
+pub fn program(program: impl AsRef<OsStr>) -> Run {
+    let sandbox = Sandbox::new();
+    let run = sandbox.program(program);
+    Run {
+        _sandbox: Some(sandbox),
+        ..run
+    }
+}
+
+/// A program that is about to run.
+#[must_use]
+pub struct Run {
+    pub command: process::Command,
+    stdin: Vec<u8>,
+    _sandbox: Option<Sandbox>,
+}
+
+impl Run {
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.command.args(arguments);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn current_dir(mut self, directory: impl AsRef<Path>) -> Self {
+        self.command.current_dir(directory);
+        self
+    }
+
+    pub fn stdin(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.stdin = input.into();
+        self
+    }
+
+    /// Runs it to the end, or kills it at the [`DEADLINE`].
+    pub fn output(self) -> Output {
+        let output = assert_cmd::Command::from_std(self.command)
+            .write_stdin(self.stdin)
+            .timeout(DEADLINE)
+            .output()
+            .unwrap();
+        Output {
+            status: output.status,
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+
+    /// Asserts exit status 0, and returns stdout.
+    #[track_caller]
+    pub fn succeeds(self) -> String {
+        let output = self.output();
+        assert!(output.status.success(), "{output:#?}");
+        output.stdout
+    }
+
+    /// Asserts the exit status, and returns stderr.
+    #[track_caller]
+    pub fn fails(self, status: i32) -> String {
+        let output = self.output();
+        assert_eq!(output.status.code(), Some(status), "{output:#?}");
+        output.stderr
+    }
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
