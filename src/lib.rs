@@ -7,6 +7,7 @@
 mod error;
 mod limits;
 
+mod demangle;
 mod facts;
 
 mod cli;
