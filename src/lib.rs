@@ -10,6 +10,8 @@ mod limits;
 mod demangle;
 mod facts;
 
+mod gsym;
+
 mod cli;
 
 #[doc(hidden)]

@@ -1,0 +1,176 @@
+//! A record, which LLVM calls a `FunctionInfo`: a size, a name, and chunks of a type and a length.
+
+use gimli::Reader as _;
+
+use super::call_sites::{self, CallSite};
+use super::encoding::{Encoding, Fault, Input, Output};
+use super::inlines::{self, Inline};
+use super::lines::{self, Row};
+
+const END: u32 = 0;
+const LINES: u32 = 1;
+const INLINES: u32 = 2;
+const MERGED: u32 = 3;
+const CALL_SITES: u32 = 4;
+
+/// One contiguous piece of a function, decoded. An empty list is a chunk left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub start: u64,
+    /// 0 where it is unknown: the record then reaches to the next one.
+    pub size: u32,
+    /// An offset into the string table; never 0.
+    pub name: u64,
+    /// Ascending from `start`.
+    pub rows: Vec<Row>,
+    /// In depth-first order, from the root.
+    pub inlines: Vec<Inline>,
+    /// The other functions that share this code. They have no such list themselves.
+    pub merged: Vec<Record>,
+    pub call_sites: Vec<CallSite>,
+}
+
+impl Record {
+    pub(super) fn write(&self, out: &mut Output<'_>) {
+        out.u32(self.size);
+        out.offset(self.name);
+        if !self.rows.is_empty() {
+            out.u32(LINES);
+            out.with_length(|out| lines::write(&self.rows, self.start, out));
+        }
+        if !self.inlines.is_empty() {
+            out.u32(INLINES);
+            out.with_length(|out| inlines::write(&self.inlines, self.start, out));
+        }
+        if !self.merged.is_empty() {
+            out.u32(MERGED);
+            out.with_length(|out| {
+                out.u32(self.merged.len() as u32);
+                for member in &self.merged {
+                    out.with_length(|out| member.write(out));
+                }
+            });
+        }
+        if !self.call_sites.is_empty() {
+            out.u32(CALL_SITES);
+            out.with_length(|out| call_sites::write(&self.call_sites, out));
+        }
+        out.u32(END);
+        out.u32(0);
+    }
+}
+
+/// A record in place: its chunks are located, and read only when asked for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RecordView<'a> {
+    pub start: u64,
+    pub size: u32,
+    /// An offset into the string table.
+    pub name: u64,
+    pub(super) encoding: Encoding,
+    pub(super) lines: Option<Input<'a>>,
+    pub(super) inlines: Option<Input<'a>>,
+    merged: Option<Input<'a>>,
+    call_sites: Option<Input<'a>>,
+    /// A look-up skips a chunk of an unknown type, but the record cannot be decoded whole.
+    unknown_chunk: Option<Fault>,
+}
+
+impl<'a> RecordView<'a> {
+    pub(super) fn parse(bytes: &'a [u8], encoding: Encoding, start: u64) -> Result<Self, Fault> {
+        let mut input = encoding.input(bytes);
+        let mut view = Self {
+            start,
+            size: input.read_u32()?,
+            name: encoding.read_offset(&mut input)?,
+            encoding,
+            lines: None,
+            inlines: None,
+            merged: None,
+            call_sites: None,
+            unknown_chunk: None,
+        };
+        if view.name == 0 {
+            return Err(Fault::NoName);
+        }
+        loop {
+            let offset = bytes.len() - input.len();
+            let (kind, length) = (input.read_u32()?, input.read_u32()?);
+            let payload = Some(input.split(length as usize)?);
+            match kind {
+                END => return Ok(view),
+                LINES => view.lines = payload,
+                INLINES => view.inlines = payload,
+                MERGED => view.merged = payload,
+                CALL_SITES => view.call_sites = payload,
+                _ => {
+                    _ = view
+                        .unknown_chunk
+                        .get_or_insert(Fault::UnknownChunk { offset, kind })
+                }
+            }
+        }
+    }
+
+    pub fn has_merged(&self) -> bool {
+        self.merged.is_some()
+    }
+
+    /// This function, then those merged with it.
+    pub fn candidates(&self) -> Result<Vec<Self>, Fault> {
+        let mut candidates = vec![*self];
+        if let Some(mut input) = self.merged {
+            for _ in 0..input.read_u32()? {
+                let length = input.read_u32()?;
+                let bytes = input.split(length as usize)?.slice();
+                candidates.push(Self::parse(bytes, self.encoding, self.start)?);
+            }
+        }
+        Ok(candidates)
+    }
+
+    /// The first call that returns to exactly `address`.
+    pub fn find_call_site(&self, address: u64) -> Result<Option<CallSite>, Fault> {
+        let Some(input) = self.call_sites else {
+            return Ok(None);
+        };
+        let offset = address.wrapping_sub(self.start);
+        call_sites::read(input, self.encoding)?
+            .find(|site| !matches!(site, Ok(site) if site.return_offset != offset))
+            .transpose()
+    }
+
+    pub fn decode(&self) -> Result<Record, Fault> {
+        let mut record = self.decode_alone()?;
+        for member in &self.candidates()?[1..] {
+            record.merged.push(member.decode_alone()?);
+        }
+        Ok(record)
+    }
+
+    fn decode_alone(&self) -> Result<Record, Fault> {
+        if let Some(fault) = self.unknown_chunk {
+            return Err(fault);
+        }
+        let mut record = Record {
+            start: self.start,
+            size: self.size,
+            name: self.name,
+            ..Record::default()
+        };
+        if let Some(input) = self.lines {
+            lines::read(input, self.start, |row| {
+                record.rows.push(row);
+                true
+            })?;
+        }
+        if let Some(input) = self.inlines {
+            record.inlines = inlines::read(input, self.encoding, self.start)?;
+        }
+        if let Some(input) = self.call_sites {
+            record.call_sites =
+                call_sites::read(input, self.encoding)?.collect::<Result<_, _>>()?;
+        }
+        Ok(record)
+    }
+}
