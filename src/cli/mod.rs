@@ -10,8 +10,14 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
+use clap::error::{ContextKind, ErrorKind};
 
-const COMMANDS: &[Entry] = &[Entry::own::<links::Links>("links")];
+const COMMANDS: &[Entry] = &[
+    // Tools that quicksym stands in for.
+
+    // Its own.
+    Entry::own::<links::Links>("links"),
+];
 
 /// What a shell reports for a program that `SIGPIPE` ended.
 const BROKEN_PIPE_STATUS: u8 = 128 + 13;
@@ -26,6 +32,16 @@ trait Run: clap::Parser {
         Ok(arguments)
     }
 
+    /// The imitated tool's complaint about a flag that it does not know, in place of clap's.
+    fn describe_unknown(_program: &str, _flag: &str) -> Option<String> {
+        None
+    }
+
+    /// What `--help` prints, in place of clap's list.
+    fn help() -> Option<String> {
+        None
+    }
+
     /// `program` is the name to put in front of messages.
     fn run(self, program: &str) -> Result<ExitCode>;
 }
@@ -35,6 +51,7 @@ struct Entry {
     name: &'static str,
     /// It stands in for another program, and is also chosen by a link with that program's name.
     is_personality: bool,
+    command: fn() -> clap::Command,
     start: fn(&str, Vec<OsString>) -> Result<ExitCode>,
 }
 
@@ -43,6 +60,7 @@ impl Entry {
         Self {
             name,
             is_personality: false,
+            command: T::command,
             start: start::<T>,
         }
     }
@@ -77,10 +95,22 @@ fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
     match parsed {
         Ok(flags) => flags.run(program),
         Err(mistake) if mistake.use_stderr() => {
-            let _ = mistake.print();
+            let flag = mistake
+                .get(ContextKind::InvalidArg)
+                .filter(|_| mistake.kind() == ErrorKind::UnknownArgument);
+            let _ = match flag.and_then(|flag| T::describe_unknown(program, &flag.to_string())) {
+                Some(complaint) => writeln!(io::stderr(), "{complaint}"),
+                None => mistake.print(),
+            };
             Ok(ExitCode::from(T::USAGE_STATUS))
         }
-        Err(help) => Ok(help.print().map(|()| ExitCode::SUCCESS)?),
+        Err(text) => {
+            match T::help().filter(|_| text.kind() == ErrorKind::DisplayHelp) {
+                Some(help) => io::stdout().write_all(help.as_bytes())?,
+                None => text.print()?,
+            }
+            Ok(ExitCode::SUCCESS)
+        }
     }
 }
 
