@@ -50,6 +50,11 @@ impl Cause {
         Self::Damaged(what.to_string())
     }
 
+    /// Says where in the file the fault is.
+    pub fn within(self, place: impl Display) -> Self {
+        Self::damaged(format_args!("{place}: {self}"))
+    }
+
     pub fn at(self, path: impl Into<PathBuf>) -> Error {
         Error {
             path: path.into(),

@@ -4,12 +4,16 @@
 #![warn(missing_docs)]
 
 // Each module uses only those above it.
+mod counters;
 mod error;
 mod limits;
+mod memory;
+mod workers;
 
 mod demangle;
 mod facts;
 
+mod binary;
 mod gsym;
 
 mod cli;

@@ -1,0 +1,98 @@
+//! Decompresses whole sections and whole files, within [`DECOMPRESSED_SIZE`].
+
+use std::io::Read;
+
+use bytes::Bytes;
+use memmap2::MmapMut;
+
+use super::Contents;
+use super::inflater::Inflater;
+use crate::counters::{self, Counter};
+use crate::error::{Cause, Result};
+use crate::limits::DECOMPRESSED_SIZE;
+
+/// The most that an xz header may ask for as its dictionary; `xz -9` asks for 64 MB.
+const XZ_MEMORY_KB: u32 = 256 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Compression {
+    Zlib,
+    Zstd,
+}
+
+impl Compression {
+    /// Refuses a stated size that `compressed` cannot produce, before anything is allocated for it.
+    pub(super) fn check_size(self, compressed: &Contents, size: u64) -> Result<()> {
+        let best_ratio = match self {
+            Self::Zlib => 1032,  // two bits for a run of 258
+            Self::Zstd => 32768, // four bytes for a block of 128 kB
+        };
+        if size > DECOMPRESSED_SIZE {
+            Err(too_big())
+        } else if size / best_ratio > compressed.len() {
+            Err(Cause::damaged(format_args!(
+                "{} compressed bytes cannot hold {size}",
+                compressed.len()
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn decompress(self, compressed: &Contents, size: u64) -> Result<MmapMut> {
+        self.check_size(compressed, size)?;
+        let mut output = MmapMut::map_anon(usize::try_from(size).map_err(|_| too_big())?)?;
+        // Page faults would take a third as long as inflating does. It is only a hint.
+        #[cfg(target_os = "linux")]
+        let _ = output.advise(memmap2::Advice::HugePage);
+        match self {
+            Self::Zlib => Inflater::new()?.fill(compressed, &mut output)?,
+            Self::Zstd => {
+                let written = zstd::bulk::decompress_to_buffer(compressed.bytes(), &mut output);
+                if written.map_err(Cause::damaged)? != output.len() {
+                    return Err(Cause::damaged("the zstd stream ends early"));
+                }
+            }
+        }
+        counters::add(Counter::BytesInflated, output.len());
+        Ok(output)
+    }
+}
+
+/// The file inside an xz, zstd or gzip file, as kernel modules are shipped; any other file as it is.
+pub(crate) fn unpack(contents: Contents) -> Result<Contents> {
+    let bytes = &contents.bytes()[..];
+    let decoder: Box<dyn Read> = match bytes {
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(
+            bytes,
+            true,
+            XZ_MEMORY_KB,
+        )),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(bytes)?),
+        [0x1f, 0x8b, 8, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        _ => return Ok(contents),
+    };
+    let mut decoder = decoder.take(DECOMPRESSED_SIZE + 1);
+    let failed = |error| Cause::damaged(format_args!("cannot decompress: {error}"));
+    // Look at the start first, so that a compressed log or disk image is refused at once.
+    let mut output = Vec::new();
+    decoder
+        .by_ref()
+        .take(4096)
+        .read_to_end(&mut output)
+        .map_err(failed)?;
+    super::Format::detect(&output)?;
+    decoder.read_to_end(&mut output).map_err(failed)?;
+    if decoder.limit() == 0 {
+        return Err(too_big());
+    }
+    counters::add(Counter::BytesInflated, output.len());
+    Ok(Bytes::from(output).into())
+}
+
+fn too_big() -> Cause {
+    Cause::Limit(format!(
+        "decompresses to more than the limit of {} GiB",
+        DECOMPRESSED_SIZE >> 30
+    ))
+}

@@ -1,0 +1,147 @@
+//! The bytes of a file, or of a part of one.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+use bytes::Bytes;
+
+use crate::error::{Cause, Result};
+
+/// Files up to this size are read whole: that is faster than mapping them, and holds no descriptor.
+const READ_WHOLE_UP_TO: u64 = 256 << 10;
+
+/// Past this many open files, further ones are read through their mapping alone.
+const HELD_FILES: usize = 48;
+
+/// Each held file keeps a clone, so the reference count is their number.
+static HELD: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+
+struct HeldFile {
+    file: File,
+    _count: Arc<()>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Contents {
+    bytes: Bytes,
+    /// The mapped file, and where `bytes` start in it.
+    file: Option<(Arc<HeldFile>, u64)>,
+}
+
+impl Contents {
+    /// Refuses pipes and devices, since opening or reading one may never return.
+    pub fn open(path: &Path) -> Result<Self> {
+        let metadata = std::fs::metadata(path)?;
+        if metadata.is_dir() {
+            return Err(Cause::Directory);
+        } else if !metadata.is_file() {
+            return Err(Cause::NotRegularFile);
+        }
+        let file = File::open(path)?;
+        if metadata.len() <= READ_WHOLE_UP_TO {
+            let mut bytes = vec![0; metadata.len() as usize];
+            read_at(&file, 0, &mut bytes)?;
+            return Ok(Bytes::from(bytes).into());
+        }
+        // SAFETY: nothing can stop another process from writing to the file. Every read of the
+        // mapping is bounds-checked; `docs/limits.md` says what a user sees if it happens.
+        #[allow(unsafe_code)]
+        let mapping = unsafe { memmap2::Mmap::map(&file) }?;
+        let held = (Arc::strong_count(&HELD) <= HELD_FILES).then(|| HeldFile {
+            file,
+            _count: HELD.clone(),
+        });
+        Ok(Self {
+            bytes: Bytes::from_owner(mapping),
+            file: held.map(|held| (Arc::new(held), 0)),
+        })
+    }
+
+    /// For scattered reads. Every page touched stays resident.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn len(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    /// Whether [`Self::copy_to`] can go around the mapping.
+    pub fn has_file(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub fn slice(&self, offset: u64, size: u64) -> Result<Self> {
+        let end = self.end_of(offset, size)?;
+        Ok(Self {
+            bytes: self.bytes.slice(offset as usize..end),
+            file: self
+                .file
+                .clone()
+                .map(|(file, start)| (file, start + offset)),
+        })
+    }
+
+    /// For bytes that are read once: it goes around the mapping, so they do not stay resident.
+    pub fn copy_to(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let end = self.end_of(offset, buffer.len() as u64)?;
+        match &self.file {
+            Some((held, start)) => read_at(&held.file, start + offset, buffer)?,
+            None => buffer.copy_from_slice(&self.bytes[offset as usize..end]),
+        }
+        Ok(())
+    }
+
+    /// Passes all the bytes to `visit`, `size` at a time, each piece with its offset.
+    pub fn for_each_piece(&self, size: usize, mut visit: impl FnMut(u64, &[u8])) -> Result<()> {
+        let mut buffer = vec![0; size.min(self.bytes.len())];
+        for offset in (0..self.bytes.len()).step_by(size) {
+            let piece = &mut buffer[..size.min(self.bytes.len() - offset)];
+            self.copy_to(offset as u64, piece)?;
+            visit(offset as u64, piece);
+        }
+        Ok(())
+    }
+
+    pub fn crc32(&self) -> Result<u32> {
+        let mut hasher = crc32fast::Hasher::new();
+        self.for_each_piece(128 << 10, |_, piece| hasher.update(piece))?;
+        Ok(hasher.finalize())
+    }
+
+    fn end_of(&self, offset: u64, size: u64) -> Result<usize> {
+        match offset.checked_add(size) {
+            Some(end) if end <= self.len() => Ok(end as usize),
+            _ => Err(Cause::damaged(format_args!(
+                "truncated: {size:#x} bytes at {offset:#x} pass the end at {:#x}",
+                self.len()
+            ))),
+        }
+    }
+}
+
+impl From<Bytes> for Contents {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, file: None }
+    }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, buffer, offset)
+}
+
+#[cfg(windows)]
+fn read_at(file: &File, mut offset: u64, mut buffer: &mut [u8]) -> io::Result<()> {
+    while !buffer.is_empty() {
+        let count = std::os::windows::fs::FileExt::seek_read(file, buffer, offset)?;
+        if count == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        offset += count as u64;
+        buffer = &mut buffer[count..];
+    }
+    Ok(())
+}

@@ -1,0 +1,238 @@
+//! ELF of any architecture, class and byte order.
+//!
+//! Specification: <https://gabi.xinuos.com/>.
+
+mod relocations;
+mod symbols;
+
+use std::marker::PhantomData;
+use std::path::Path;
+
+use bytes::Bytes;
+use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader};
+use object::{CompressionFormat, Endian, Endianness, Object, ObjectSection, elf};
+
+use super::{
+    Binary, Compression, Container, Contents, Format, RawSymbol, Relocations, Section, SectionKind,
+    Segment,
+};
+use crate::error::{Cause, Result};
+
+/// Where the sections of an object file other than `.text` are placed: far enough from it that an
+/// offset past its end does not land in one of them.
+const OTHER_SECTIONS_ADDRESS: u64 = 1 << 28;
+
+pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
+    match object::FileKind::parse(&contents.bytes()[..])? {
+        object::FileKind::Elf32 => parse_class::<elf::FileHeader32<Endianness>>(path, contents),
+        _ => parse_class::<elf::FileHeader64<Endianness>>(path, contents),
+    }
+}
+
+trait Class: FileHeader<Endian = Endianness> {}
+impl<Header: FileHeader<Endian = Endianness>> Class for Header {}
+
+fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
+    let data = contents.bytes();
+    let file = ElfFile::<C>::parse(&data[..])?;
+    let (header, endian) = (file.elf_header(), file.endian());
+    let is_relocatable = header.e_type(endian) == elf::ET_REL;
+
+    // Entry 0 stays, so that a position in the list is ELF's section index.
+    let mut sections = vec![Section::default()];
+    for section in file.sections() {
+        sections.push(parse_section(data, &section, endian));
+    }
+    let segments: Vec<_> = (file.elf_program_headers().iter())
+        .filter(|segment| segment.p_type(endian) == elf::PT_LOAD)
+        .map(|segment| Segment {
+            address: segment.p_vaddr(endian).into(),
+            file_offset: segment.p_offset(endian).into(),
+            file_size: segment.p_filesz(endian).into(),
+            is_executable: segment.p_flags(endian).contains(elf::PF_X),
+        })
+        .collect();
+    if is_relocatable {
+        place_sections(&mut sections);
+    }
+
+    let headers = file.elf_section_table();
+    let of_type = |wanted| {
+        headers.enumerate().find(|(_, header)| {
+            header.sh_type(endian) == wanted && header.sh_size(endian).into() > 0
+        })
+    };
+    let full_symbols = of_type(elf::SHT_SYMTAB);
+    let stored = |index: usize| {
+        let range = &sections.get(index)?.file_range;
+        contents.slice(range.start, range.end - range.start).ok()
+    };
+    let mut container = Elf::<C> {
+        endian,
+        machine: header.e_machine(endian),
+        is_mips64el: header.is_mips64el(endian),
+        has_full_symbols: full_symbols.is_some(),
+        symbols: Contents::default(),
+        symbol_names: Bytes::new(),
+        symbol_sections: Bytes::new(),
+        relocation_sections: Vec::new(),
+        class: PhantomData,
+    };
+    if let Some((index, table)) = full_symbols.or_else(|| of_type(elf::SHT_DYNSYM)) {
+        let bytes = |index| stored(index).unwrap_or_default().bytes().clone();
+        container.symbols = stored(index.0).unwrap_or_default();
+        container.symbol_names = bytes(table.link(endian).0);
+        container.symbol_sections = of_type(elf::SHT_SYMTAB_SHNDX)
+            .map(|(index, _)| bytes(index.0))
+            .unwrap_or_default();
+    }
+    // A linked file may keep its relocations (vmlinux does), but they have been applied.
+    if is_relocatable {
+        container.relocation_sections = (headers.enumerate())
+            .filter(|(_, header)| {
+                [elf::SHT_REL, elf::SHT_RELA, elf::SHT_CREL].contains(&header.sh_type(endian))
+            })
+            .map(|(index, header)| RelocationSection {
+                index: index.0,
+                target: header.info_link(endian).0,
+                kind: header.sh_type(endian),
+            })
+            .collect();
+    }
+
+    Ok(Binary {
+        path: path.to_owned(),
+        format: Format::Elf,
+        architecture: file.architecture(),
+        endian: if endian.is_little_endian() {
+            gimli::RunTimeEndian::Little
+        } else {
+            gimli::RunTimeEndian::Big
+        },
+        address_size: if header.is_type_64() { 8 } else { 4 },
+        base_address: segments.first().map_or(0, |segment| segment.address),
+        build_id: file
+            .build_id()
+            .ok()
+            .flatten()
+            .map(Bytes::copy_from_slice)
+            .unwrap_or_default(),
+        is_relocatable,
+        sections,
+        segments,
+        container: Box::new(container),
+        contents: contents.clone(),
+    })
+}
+
+fn parse_section<C: Class>(
+    data: &Bytes,
+    section: &object::read::elf::ElfSection<'_, '_, C>,
+    endian: Endianness,
+) -> Section {
+    let flags = section.elf_section_header().sh_flags(endian);
+    let kind = if !flags.contains(elf::SHF_ALLOC) || flags.contains(elf::SHF_TLS) {
+        SectionKind::Unloaded
+    } else if flags.contains(elf::SHF_EXECINSTR) {
+        SectionKind::Code
+    } else {
+        SectionKind::Data
+    };
+    let name = data.slice_ref(section.name_bytes().unwrap_or_default());
+    let (mut offset, mut stored_size) = section.file_range().unwrap_or_default();
+    let mut compression = None;
+    if flags.contains(elf::SHF_COMPRESSED) || name.starts_with(b".zdebug_") {
+        // If the header is unreadable, an impossible size makes the first read say so.
+        compression = Some((
+            Compression::Zlib,
+            stored_size.saturating_add(1).saturating_mul(2048),
+        ));
+        if let Ok(range) = section.compressed_file_range() {
+            (offset, stored_size) = (range.offset, range.compressed_size);
+            compression = match range.format {
+                CompressionFormat::None => None,
+                CompressionFormat::Zstandard => Some((Compression::Zstd, range.uncompressed_size)),
+                _ => Some((Compression::Zlib, range.uncompressed_size)),
+            };
+        }
+    }
+    Section {
+        name,
+        kind,
+        address: section.address(),
+        stated_address: section.address(),
+        size: section.size(),
+        file_range: offset..offset.saturating_add(stored_size),
+        compression,
+    }
+}
+
+/// Gives each loaded section of an object file an address of its own, as a linker would. `.text`
+/// goes at 0. Only loaded sections count, so a stripped copy gets the same layout.
+fn place_sections(sections: &mut [Section]) {
+    let text = sections.iter().position(|section| section.name == ".text");
+    let mut end = text
+        .map_or(0, |text| sections[text].size)
+        .max(OTHER_SECTIONS_ADDRESS);
+    for (index, section) in sections.iter_mut().enumerate() {
+        section.address = 0;
+        if section.kind != SectionKind::Unloaded && Some(index) != text {
+            section.address = end.saturating_add(32) & !15;
+            end = section.address.saturating_add(section.size);
+        }
+    }
+}
+
+struct RelocationSection {
+    index: usize,
+    target: usize,
+    kind: elf::SectionType,
+}
+
+struct Elf<C> {
+    endian: Endianness,
+    machine: elf::Machine,
+    is_mips64el: bool,
+    has_full_symbols: bool,
+    /// `.symtab`, else `.dynsym`.
+    symbols: Contents,
+    symbol_names: Bytes,
+    /// `.symtab_shndx`, in files with more than 65,279 sections.
+    symbol_sections: Bytes,
+    relocation_sections: Vec<RelocationSection>,
+    class: PhantomData<fn() -> C>,
+}
+
+impl<C: Class> Container for Elf<C> {
+    fn symbol_names(&self) -> Bytes {
+        self.symbol_names.clone()
+    }
+
+    fn has_full_symbols(&self) -> bool {
+        self.has_full_symbols
+    }
+
+    fn for_each_symbol(&self, binary: &Binary, visit: &mut dyn FnMut(RawSymbol)) -> Result<()> {
+        self.visit_symbols(binary, visit)
+    }
+
+    fn relocations(&self, binary: &Binary, section: usize) -> Result<Option<Box<dyn Relocations>>> {
+        let table = self
+            .relocation_sections
+            .iter()
+            .find(|table| table.target == section);
+        table
+            .map(|table| self.open_relocations(binary, table))
+            .transpose()
+    }
+}
+
+/// Views bytes as table entries, leaving out a partial one at the end.
+fn entries<T: object::Pod>(bytes: &[u8]) -> &[T] {
+    object::slice_from_bytes(bytes, bytes.len() / size_of::<T>())
+        .map_or(&[], |(entries, _)| entries)
+}
+
+fn unsupported(what: impl std::fmt::Display) -> Cause {
+    Cause::Unsuitable(format!("cannot apply {what}"))
+}

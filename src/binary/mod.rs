@@ -1,0 +1,185 @@
+//! Object files, reduced to what symbolizing needs and the same for every container.
+
+mod compression;
+mod contents;
+mod elf;
+mod inflater;
+mod section;
+mod section_data;
+mod window;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub(crate) use compression::{Compression, unpack};
+pub(crate) use contents::Contents;
+pub(crate) use section::{Section, SectionKind, SectionMap, Segment};
+pub(crate) use section_data::{Relocations, SectionData};
+
+use crate::error::{Cause, Result};
+use crate::memory::Budget;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Format {
+    Elf,
+}
+
+impl Format {
+    /// Tells the container from the first bytes of a file.
+    fn detect(start: &[u8]) -> Result<Self> {
+        match start {
+            [0x7f, b'E', b'L', b'F', ..] => Ok(Self::Elf),
+            _ if start.starts_with(b"!<arch>\n") || start.starts_with(b"!<thin>\n") => {
+                Err(Cause::Archive)
+            }
+            _ => Err(Cause::NotAnObject),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Elf => "elf",
+        }
+    }
+}
+
+pub(crate) struct Binary {
+    pub path: PathBuf,
+    pub contents: Contents,
+    pub format: Format,
+    pub architecture: object::Architecture,
+    pub endian: gimli::RunTimeEndian,
+    pub address_size: u8,
+    /// The address of the first segment.
+    pub base_address: u64,
+    /// Empty if there is none.
+    pub build_id: Bytes,
+    /// An object file or kernel module, whose sections have yet to be placed.
+    pub is_relocatable: bool,
+    /// In the file's own order.
+    pub sections: Vec<Section>,
+    pub segments: Vec<Segment>,
+    pub container: Box<dyn Container>,
+}
+
+/// The parts of a file that are read late, and differently in each container.
+pub(crate) trait Container: Send + Sync {
+    /// The NUL-terminated strings that symbols point into.
+    fn symbol_names(&self) -> Bytes;
+
+    /// Whether the table is more than a list of exports.
+    fn has_full_symbols(&self) -> bool;
+
+    /// Visits the symbols that name code or data, in table order.
+    fn for_each_symbol(&self, binary: &Binary, visit: &mut dyn FnMut(RawSymbol)) -> Result<()>;
+
+    /// The relocations to apply to `binary.sections[section]`.
+    fn relocations(
+        &self,
+        _binary: &Binary,
+        _section: usize,
+    ) -> Result<Option<Box<dyn Relocations>>> {
+        Ok(None)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum SymbolKind {
+    /// Untyped, as assembly labels are.
+    Label,
+    Data,
+    Function,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct RawSymbol {
+    pub address: u64,
+    /// 0 if unknown.
+    pub size: u64,
+    /// An offset into [`Container::symbol_names`].
+    pub name: u32,
+    /// Likewise, for the source file of a local symbol; 0 if unknown.
+    pub file: u32,
+    pub kind: SymbolKind,
+}
+
+impl Binary {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::parse(path, unpack(Contents::open(path)?)?)
+    }
+
+    pub fn parse(path: &Path, contents: Contents) -> Result<Self> {
+        match Format::detect(contents.bytes())? {
+            Format::Elf => elf::parse(path, contents),
+        }
+    }
+
+    /// The position of the section that ELF calls `name`, if it has bytes in this file.
+    pub fn find_section(&self, name: &str) -> Option<usize> {
+        self.sections_named(name).next()
+    }
+
+    /// An object file has one `.debug_info` for each type unit, besides the main one.
+    pub fn sections_named(&self, name: &str) -> impl Iterator<Item = usize> {
+        let is_wanted =
+            move |section: &Section| !section.file_range.is_empty() && section.is_named(name);
+        self.sections
+            .iter()
+            .enumerate()
+            .filter(move |(_, section)| is_wanted(section))
+            .map(|(index, _)| index)
+    }
+
+    /// The loaded sections, or the segments of a file whose section headers were removed.
+    pub fn section_map(&self) -> SectionMap {
+        let map = SectionMap::new(&self.sections);
+        if map.iter().next().is_some() {
+            return map;
+        }
+        SectionMap::new(
+            &self
+                .segments
+                .iter()
+                .map(Segment::to_section)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    /// A section's bytes as they are stored.
+    pub fn stored(&self, section: &Section) -> Result<Contents> {
+        let range = &section.file_range;
+        self.contents
+            .slice(range.start, range.end.saturating_sub(range.start))
+    }
+
+    /// The stored bytes of the section called `name`, if it is there and lies within the file.
+    pub fn find_stored(&self, name: &str) -> Option<Contents> {
+        self.stored(&self.sections[self.find_section(name)?]).ok()
+    }
+
+    /// `self.sections[index]`, decompressed and relocated; an empty section for `None`.
+    pub fn section_data(&self, index: Option<usize>, budget: &Arc<Budget>) -> Result<SectionData> {
+        let Some(index) = index else {
+            return SectionData::new(Contents::default(), None, None, budget);
+        };
+        let section = &self.sections[index];
+        let open = || {
+            let relocations = self.container.relocations(self, index)?;
+            SectionData::new(
+                self.stored(section)?,
+                section.compression,
+                relocations,
+                budget,
+            )
+        };
+        open().map_err(|cause| cause.within(section.name.escape_ascii()))
+    }
+}
+
+/// The NUL-terminated string at `offset`; empty if there is none.
+pub(crate) fn string_at(table: &[u8], offset: usize) -> &[u8] {
+    let rest = table.get(offset..).unwrap_or_default();
+    &rest[..memchr::memchr(0, rest).unwrap_or(0)]
+}

@@ -1,0 +1,114 @@
+//! Sections and segments, the same for every container.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::Compression;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum SectionKind {
+    Code,
+    Data,
+    /// It has no address of its own at run time: debug data, symbol tables, thread-local templates.
+    #[default]
+    Unloaded,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Section {
+    pub name: Bytes,
+    pub kind: SectionKind,
+    /// The address that backends use. No two loaded sections overlap, even in an object file.
+    pub address: u64,
+    /// The address that the file gives and users see. In an ELF object file it is usually 0.
+    pub stated_address: u64,
+    pub size: u64,
+    /// Where its bytes are in the file, after any compression header. Empty if it has none there.
+    pub file_range: Range<u64>,
+    /// With the size of the decompressed data.
+    pub compression: Option<(Compression, u64)>,
+}
+
+impl Section {
+    pub fn contains(&self, address: u64) -> bool {
+        self.kind != SectionKind::Unloaded && address.wrapping_sub(self.address) < self.size
+    }
+
+    /// Whether this is the section that ELF calls `name`, under any container's spelling.
+    pub(super) fn is_named(&self, name: &str) -> bool {
+        let Some(stem) = name.strip_prefix(".debug_") else {
+            return self.name == name;
+        };
+        let prefixes = [".debug_", ".zdebug_", "__debug_", "__zdebug_"];
+        prefixes
+            .iter()
+            .filter_map(|prefix| self.name.strip_prefix(prefix.as_bytes()))
+            .any(|own| {
+                // Mach-O cuts names at 16 bytes: `__debug_str_offs`.
+                let is_cut = self.name.starts_with(b"__") && self.name.len() == 16;
+                own == stem.as_bytes()
+                    || (is_cut && stem.as_bytes().starts_with(own) && !stem.ends_with(".dwo"))
+            })
+    }
+}
+
+/// A part of the file that the system maps into memory.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Segment {
+    pub address: u64,
+    pub file_offset: u64,
+    pub file_size: u64,
+    pub is_executable: bool,
+}
+
+impl Segment {
+    pub(super) fn to_section(&self) -> Section {
+        Section {
+            kind: if self.is_executable {
+                SectionKind::Code
+            } else {
+                SectionKind::Data
+            },
+            address: self.address,
+            stated_address: self.address,
+            size: self.file_size,
+            ..Section::default()
+        }
+    }
+}
+
+/// The loaded sections in address order.
+#[derive(Clone, Default)]
+pub(crate) struct SectionMap(Vec<Section>);
+
+impl SectionMap {
+    pub fn new(sections: &[Section]) -> Self {
+        let is_loaded = |section: &&Section| section.contains(section.address);
+        let mut loaded: Vec<_> = sections.iter().filter(is_loaded).cloned().collect();
+        loaded.sort_by_key(|section| {
+            (
+                section.address,
+                section.kind == SectionKind::Code,
+                section.size,
+            )
+        });
+        Self(loaded)
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Section> {
+        let after = self.0.partition_point(|section| section.address <= address);
+        self.0[..after]
+            .last()
+            .filter(|section| section.contains(address))
+    }
+
+    pub fn is_code(&self, address: u64) -> bool {
+        self.find(address)
+            .is_some_and(|section| section.kind == SectionKind::Code)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Section> {
+        self.0.iter()
+    }
+}

@@ -1,0 +1,185 @@
+//! A section's bytes as DWARF sees them: decompressed and relocated, whole or a piece at a time.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+
+use super::window::Window;
+use super::{Compression, Contents};
+use crate::error::{Cause, Result};
+use crate::memory::{Budget, Charge};
+
+/// A zlib section that inflates to more than this is read through a [`Window`].
+const KEEP_WHOLE_UP_TO: u64 = 16 << 20;
+
+/// An uncompressed section up to this size is read from the mapping, which saves a system call for
+/// each piece. A larger one is copied piece by piece, so that it does not become resident.
+const MAP_UP_TO: u64 = 1 << 20;
+
+/// The relocations of one section.
+pub(crate) trait Relocations: Send + Sync {
+    /// Patches `piece`, which starts at `offset` in the section.
+    fn apply(&self, offset: u64, piece: &mut [u8]) -> Result<()>;
+}
+
+pub(crate) struct SectionData {
+    stored: Contents,
+    compression: Option<Compression>,
+    size: u64,
+    relocations: Option<Box<dyn Relocations>>,
+    window: Option<Window>,
+    whole: OnceLock<Result<Bytes>>,
+    charge: Charge,
+}
+
+impl SectionData {
+    /// `compression` comes with the size of the decompressed data.
+    pub(super) fn new(
+        stored: Contents,
+        compression: Option<(Compression, u64)>,
+        relocations: Option<Box<dyn Relocations>>,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
+        let mut window = None;
+        if let Some((format, size)) = compression {
+            format.check_size(&stored, size)?;
+            if format == Compression::Zlib && size > KEEP_WHOLE_UP_TO {
+                window = Some(Window::new(stored.clone(), budget.charge(0))?);
+            }
+        }
+        Ok(Self {
+            size: compression.map_or(stored.len(), |(_, size)| size),
+            compression: compression.map(|(format, _)| format),
+            stored,
+            relocations,
+            window,
+            whole: OnceLock::new(),
+            charge: budget.charge(0),
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.compression.is_some()
+    }
+
+    /// Whether pieces are best read in order, because the section is inflated on the way.
+    pub fn is_sequential(&self) -> bool {
+        self.window.is_some()
+    }
+
+    /// Whether reading at `offset` would first inflate much that lies before it.
+    pub fn is_far(&self, offset: u64) -> bool {
+        self.window
+            .as_ref()
+            .is_some_and(|window| !window.has_reached(offset))
+    }
+
+    /// The whole section, which is kept from then on.
+    pub fn whole(&self) -> Result<&Bytes> {
+        self.whole
+            .get_or_init(|| self.load_whole())
+            .as_ref()
+            .map_err(Cause::clone)
+    }
+
+    fn load_whole(&self) -> Result<Bytes> {
+        let bytes = match self.compression {
+            Some(compression) => {
+                let mut bytes = compression.decompress(&self.stored, self.size)?;
+                self.relocate(0, &mut bytes)?;
+                Bytes::from_owner(bytes)
+            }
+            None if self.relocations.is_some() => self.read(0, 0, &|_| Ok(self.size))?,
+            None => self.stored.bytes().clone(),
+        };
+        self.charge.add(bytes.len());
+        Ok(bytes)
+    }
+
+    /// The piece at `offset` whose size `measure` works out from its first `header_size` bytes.
+    /// Those are relocated too, and are fewer if the section ends sooner.
+    pub fn read(
+        &self,
+        offset: u64,
+        header_size: usize,
+        measure: &dyn Fn(&[u8]) -> Result<u64>,
+    ) -> Result<Bytes> {
+        let available = self.size.checked_sub(offset).ok_or_else(past_the_end)?;
+        let header_size = available.min(header_size as u64) as usize;
+        let framing = Framing {
+            section: self,
+            offset,
+            available,
+            header_size,
+            measure,
+        };
+        let is_kept =
+            self.is_compressed() || (self.relocations.is_none() && self.is_cheap_to_keep());
+        let mut piece = match &self.window {
+            Some(window) => window.read(offset, &framing)?,
+            None if is_kept => {
+                let (whole, start) = (self.whole()?, offset as usize);
+                let size = framing.size(&whole[start..start + header_size])?;
+                return Ok(whole.slice(start..start + size));
+            }
+            None => framing.read(|done, buffer| self.stored.copy_to(offset + done, buffer))?,
+        };
+        self.relocate(offset, &mut piece)?;
+        Ok(piece.into())
+    }
+
+    fn is_cheap_to_keep(&self) -> bool {
+        self.size <= MAP_UP_TO || !self.stored.has_file()
+    }
+
+    fn relocate(&self, offset: u64, piece: &mut [u8]) -> Result<()> {
+        self.relocations
+            .as_ref()
+            .map_or(Ok(()), |relocations| relocations.apply(offset, piece))
+    }
+}
+
+/// How to read one piece in a single pass: its header, then the rest.
+pub(super) struct Framing<'a> {
+    section: &'a SectionData,
+    offset: u64,
+    available: u64,
+    header_size: usize,
+    measure: &'a dyn Fn(&[u8]) -> Result<u64>,
+}
+
+impl Framing<'_> {
+    fn size(&self, header: &[u8]) -> Result<usize> {
+        let size = (self.measure)(header)?;
+        usize::try_from(size)
+            .ok()
+            .filter(|_| size <= self.available)
+            .ok_or_else(past_the_end)
+    }
+
+    /// `fill` gets the number of bytes read so far, and a buffer for the ones that follow.
+    pub fn read(&self, mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Vec<u8>> {
+        let mut piece = vec![0; self.header_size];
+        fill(0, &mut piece)?;
+        // RISC-V objects leave even a unit's length to a pair of relocations.
+        let mut header = piece.clone();
+        self.section.relocate(self.offset, &mut header)?;
+        let size = self.size(&header)?;
+        piece
+            .try_reserve_exact(size.saturating_sub(piece.len()))
+            .map_err(std::io::Error::from)?;
+        piece.resize(size, 0);
+        if let Some(rest) = piece.get_mut(self.header_size..) {
+            fill(self.header_size as u64, rest)?;
+        }
+        Ok(piece)
+    }
+}
+
+fn past_the_end() -> Cause {
+    Cause::damaged("a length or offset passes the end of the section")
+}

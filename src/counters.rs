@@ -1,0 +1,35 @@
+//! Counts of the expensive steps. Unlike timings they repeat exactly, so tests can guard speed
+//! with them; `QUICKSYM_STATS=1` prints them at exit.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Counter {
+    BytesInflated,
+    RootsRead,
+    UnitsParsed,
+    SymbolsSorted,
+    RelocationsApplied,
+    ModulesOpened,
+}
+
+const NAMES: [&str; 6] = [
+    "bytes_inflated",
+    "roots_read",
+    "units_parsed",
+    "symbols_sorted",
+    "relocations_applied",
+    "modules_opened",
+];
+
+static COUNTS: [AtomicUsize; NAMES.len()] = [const { AtomicUsize::new(0) }; NAMES.len()];
+
+pub(crate) fn add(counter: Counter, amount: usize) {
+    COUNTS[counter as usize].fetch_add(amount, Relaxed);
+}
+
+pub(crate) fn all() -> impl Iterator<Item = (&'static str, usize)> {
+    NAMES
+        .into_iter()
+        .zip(COUNTS.iter().map(|count| count.load(Relaxed)))
+}

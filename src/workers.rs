@@ -1,0 +1,63 @@
+//! Threads for one job at a time. There is no pool, so a single look-up starts none.
+
+use std::num::NonZero;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+/// As much as a main thread has, so that an answer does not depend on who works it out.
+const STACK_SIZE: usize = 8 << 20;
+
+/// `QUICKSYM_THREADS`, else the number of cores.
+pub(crate) fn count() -> usize {
+    static COUNT: LazyLock<usize> = LazyLock::new(|| {
+        let chosen = std::env::var("QUICKSYM_THREADS")
+            .ok()
+            .and_then(|text| text.parse().ok());
+        chosen
+            .or_else(|| thread::available_parallelism().ok())
+            .map_or(1, NonZero::get)
+    });
+    *COUNT
+}
+
+/// Runs tasks `0..tasks`, started in order, on up to `threads` threads including the caller's.
+/// Returns the state of each thread. If the system refuses a thread, the others do its share.
+pub(crate) fn run<S: Send>(
+    threads: usize,
+    tasks: usize,
+    state: impl Fn() -> S + Sync,
+    task: impl Fn(&mut S, usize) + Sync,
+) -> Vec<S> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let mut state = state();
+        std::iter::repeat_with(|| next.fetch_add(1, Relaxed))
+            .take_while(|&index| index < tasks)
+            .for_each(|index| task(&mut state, index));
+        state
+    };
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..threads.min(tasks))
+            .filter_map(|_| builder().spawn_scoped(scope, work).ok())
+            .collect();
+        let mut states = vec![work()];
+        for other in others {
+            states.push(
+                other
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            );
+        }
+        states
+    })
+}
+
+/// Starts work that nobody waits for, if there is a core to spare. Returns whether it did.
+pub(crate) fn in_background(work: impl FnOnce() + Send + 'static) -> bool {
+    count() > 1 && builder().spawn(work).is_ok()
+}
+
+fn builder() -> thread::Builder {
+    thread::Builder::new().stack_size(STACK_SIZE)
+}
