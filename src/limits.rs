@@ -8,3 +8,15 @@ pub(crate) const INLINE_DEPTH: usize = 4096;
 
 /// Steps along `DW_AT_abstract_origin`, `DW_AT_specification` and `DW_AT_type`, which may be cyclic.
 pub(crate) const REFERENCE_CHAIN: usize = 64;
+
+/// Bytes in a mangled name. A longer one is printed as it is.
+pub(crate) const NAME_LENGTH: usize = 64 << 10;
+
+/// Grammar productions open at once in a C++ name; a level of template arguments takes about eight.
+pub(crate) const NAME_NESTING: u32 = 512;
+
+/// Bytes in a demangled name. Back references let a short name stand for gigabytes.
+pub(crate) const DEMANGLED_LENGTH: usize = 512 << 10;
+
+/// Time for demangling one deeply nested name.
+pub(crate) const DEMANGLING_TIME: std::time::Duration = std::time::Duration::from_secs(2);
