@@ -64,6 +64,15 @@ fn an_inheriting_constructor_keeps_its_parameters() {
 }
 
 #[test]
+fn a_member_of_a_standard_class_is_read_in_gcc_s_mangling() {
+    let name = "_Z1fIiEN1aIXsrSt7is_sameIT_iE5valueEE4typeES2_";
+    assert_eq!(
+        llvm(name),
+        "a<std::is_same<int, int>::value>::type f<int>(int)"
+    );
+}
+
+#[test]
 fn a_lambda_in_a_default_argument_keeps_its_name() {
     assert_eq!(
         llvm("_ZZ1fvEd_NKUlvE_clEv"),
@@ -104,6 +113,7 @@ fn substitution(index: u32) -> String {
     let digit = |value| char::from_digit(value, 36).unwrap().to_ascii_uppercase();
     match index.checked_sub(1) {
         None => "S_".to_owned(),
+        Some(number @ ..36) => format!("S{}_", digit(number)),
         Some(number) => format!("S{}{}_", digit(number / 36), digit(number % 36)),
     }
 }

@@ -55,11 +55,12 @@ impl Printer<'_> {
 
     /// Applies a mark to the type that was printed last: an expansion, or a modifier.
     pub(super) fn expand(&mut self, mark: u8) -> Option<()> {
+        // The crate may have run into the type's end with text from further out.
+        self.end_element();
         let modifier = (mark != marks::EXPANSION).then_some(mark);
         let start = self.type_start();
         let packs = self.take_packs_from(start);
         self.list.element.name_end = 0;
-        self.list.element.parameters = 0..0;
         match (modifier, packs.is_empty()) {
             (Some(modifier), true) => modify(self.out, start, modifier),
             // The parameter pack of a generic lambda stays unexpanded.
