@@ -1,11 +1,15 @@
 //! Runs quicksym and the tools that it is compared with.
 
 use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::{self, ExitStatus};
+use std::process::{self, ExitStatus, Stdio};
+use std::sync::mpsc;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, fs, thread};
 
+use object::{Object, ObjectSection, ObjectSymbol};
 use tempfile::TempDir;
 
 pub const QUICKSYM: &str = env!("CARGO_BIN_EXE_quicksym");
@@ -191,4 +195,95 @@ pub struct Output {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
+}
+
+/// A running program that is asked in lock step, as pprof and the sanitizers ask.
+pub struct Conversation {
+    child: process::Child,
+    lines: mpsc::Receiver<String>,
+    _sandbox: Option<Sandbox>,
+}
+
+impl Run {
+    pub fn converse(mut self) -> Conversation {
+        let command = self.command.stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let mut replies = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .map_while(Result::ok);
+        let (sender, lines) = mpsc::channel();
+        thread::spawn(move || replies.try_for_each(|line| sender.send(line)));
+        Conversation {
+            child,
+            lines,
+            _sandbox: self._sandbox,
+        }
+    }
+}
+
+impl Conversation {
+    /// Sends `text` as it is, and waits for `count` lines with stdin still open.
+    #[track_caller]
+    pub fn ask(&mut self, text: &str, count: usize) -> Vec<String> {
+        self.child
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
+        (0..count)
+            .map(|_| self.lines.recv_timeout(DEADLINE).expect("a reply"))
+            .collect()
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.child.id()
+    }
+}
+
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// The address of a symbol, read without quicksym.
+pub fn address_of(binary: impl AsRef<Path>, name: &str) -> u64 {
+    let bytes = fs::read(binary).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    file.symbol_by_name(name)
+        .unwrap_or_else(|| panic!("no symbol {name}"))
+        .address()
+}
+
+/// The addresses of a section, read without quicksym.
+pub fn section_range(binary: impl AsRef<Path>, name: &str) -> Range<u64> {
+    let bytes = fs::read(binary).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let section = file
+        .section_by_name(name)
+        .unwrap_or_else(|| panic!("no section {name}"));
+    section.address()..section.address() + section.size()
+}
+
+/// The number of the line that is marked `@marker` in a source file under `testdata`.
+pub fn line_of(source: &str, marker: &str) -> usize {
+    let text = fs::read_to_string(fixture(source)).unwrap();
+    let is_marked = |line: &str| {
+        line.split(' ')
+            .any(|word| word.strip_prefix('@') == Some(marker))
+    };
+    1 + text
+        .lines()
+        .position(is_marked)
+        .unwrap_or_else(|| panic!("no @{marker} in {source}"))
+}
+
+/// One request a line.
+pub fn address_list(addresses: impl IntoIterator<Item = u64>) -> String {
+    addresses
+        .into_iter()
+        .map(|address| format!("{address:#x}\n"))
+        .collect()
 }
