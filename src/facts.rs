@@ -91,6 +91,11 @@ pub(crate) struct Function<'a> {
 }
 
 impl<'a> Function<'a> {
+    /// Whether [`Self::best_name`] is the name that the linker knows.
+    pub fn has_linkage_name(&self) -> bool {
+        !self.linkage_name.is_empty() || (self.links_by_name && !self.name.is_empty())
+    }
+
     /// The linkage name, else the plain one.
     pub fn best_name(&self) -> &'a [u8] {
         if self.linkage_name.is_empty() {

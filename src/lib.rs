@@ -1,14 +1,27 @@
 //! A fast symbolizer: it turns addresses into functions, files, lines and inlined frames.
+//!
+//! Make a [`Symbolizer`], open a binary to get a [`Module`], and ask that for [`Frame`]s:
+//!
+//! ```no_run
+//! let symbolizer = quicksym::Symbolizer::default();
+//! let module = symbolizer.open("target/debug/app")?;
+//! for frame in module.symbolize(0x1160) {
+//!     println!("{:?} at {:?}:{:?}", frame.function, frame.file, frame.line);
+//! }
+//! # Ok::<(), quicksym::Error>(())
+//! ```
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
 
 // Each module uses only those above it.
 mod counters;
-mod error;
 mod limits;
 mod memory;
 mod workers;
+
+mod cursor;
+mod error;
 
 mod demangle;
 mod facts;
@@ -16,8 +29,21 @@ mod facts;
 mod binary;
 mod gsym;
 
+mod backend;
+mod options;
+
+mod loader;
+
+mod frame;
+mod module;
+mod symbolizer;
+
 mod cli;
 
 #[doc(hidden)]
 pub use cli::main;
 pub use error::Error;
+pub use frame::Frame;
+pub use module::Module;
+pub use options::Options;
+pub use symbolizer::Symbolizer;

@@ -20,3 +20,9 @@ pub(crate) const DEMANGLED_LENGTH: usize = 512 << 10;
 
 /// Time for demangling one deeply nested name.
 pub(crate) const DEMANGLING_TIME: std::time::Duration = std::time::Duration::from_secs(2);
+
+/// Attributes of one DWARF entry.
+pub(crate) const ENTRY_ATTRIBUTES: usize = 1024;
+
+/// Warnings printed about one binary.
+pub(crate) const WARNINGS_PER_BINARY: usize = 20;

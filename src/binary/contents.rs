@@ -28,6 +28,7 @@ pub(crate) struct Contents {
     bytes: Bytes,
     /// The mapped file, and where `bytes` start in it.
     file: Option<(Arc<HeldFile>, u64)>,
+    is_mapped: bool,
 }
 
 impl Contents {
@@ -54,6 +55,7 @@ impl Contents {
             _count: HELD.clone(),
         });
         Ok(Self {
+            is_mapped: true,
             bytes: Bytes::from_owner(mapping),
             file: held.map(|held| (Arc::new(held), 0)),
         })
@@ -66,6 +68,11 @@ impl Contents {
 
     pub fn len(&self) -> u64 {
         self.bytes.len() as u64
+    }
+
+    /// The memory that is held even if nothing is read.
+    pub fn heap_size(&self) -> usize {
+        if self.is_mapped { 0 } else { self.bytes.len() }
     }
 
     /// Whether [`Self::copy_to`] can go around the mapping.
@@ -81,6 +88,7 @@ impl Contents {
                 .file
                 .clone()
                 .map(|(file, start)| (file, start + offset)),
+            is_mapped: self.is_mapped,
         })
     }
 
@@ -124,7 +132,10 @@ impl Contents {
 
 impl From<Bytes> for Contents {
     fn from(bytes: Bytes) -> Self {
-        Self { bytes, file: None }
+        Self {
+            bytes,
+            ..Self::default()
+        }
     }
 }
 

@@ -165,16 +165,13 @@ impl Binary {
             return SectionData::new(Contents::default(), None, None, budget);
         };
         let section = &self.sections[index];
-        let open = || {
-            let relocations = self.container.relocations(self, index)?;
-            SectionData::new(
-                self.stored(section)?,
-                section.compression,
-                relocations,
-                budget,
-            )
-        };
-        open().map_err(|cause| cause.within(section.name.escape_ascii()))
+        let relocations = self.container.relocations(self, index)?;
+        SectionData::new(
+            self.stored(section)?,
+            section.compression,
+            relocations,
+            budget,
+        )
     }
 }
 

@@ -71,13 +71,6 @@ impl SectionData {
         self.window.is_some()
     }
 
-    /// Whether reading at `offset` would first inflate much that lies before it.
-    pub fn is_far(&self, offset: u64) -> bool {
-        self.window
-            .as_ref()
-            .is_some_and(|window| !window.has_reached(offset))
-    }
-
     /// The whole section, which is kept from then on.
     pub fn whole(&self) -> Result<&Bytes> {
         self.whole

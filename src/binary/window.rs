@@ -39,7 +39,7 @@ impl Window {
     }
 
     /// Whether the bytes at `offset` can be had without moving the frontier far.
-    pub fn has_reached(&self, offset: u64) -> bool {
+    fn has_reached(&self, offset: u64) -> bool {
         offset / RESTART_INTERVAL < self.restarts.lock().len() as u64
     }
 

@@ -1,0 +1,186 @@
+//! Finds the row for an address.
+//!
+//! One run of the program notes the sequences and a checkpoint every few rows. A look-up searches
+//! the checkpoints and runs the program from there. That takes a fifth of the memory of all rows.
+
+use std::cmp::Reverse;
+use std::ops::{ControlFlow, Range};
+
+use super::line_program::{LineProgram, Row};
+use crate::backend::spans::SpanMap;
+use crate::error::Result;
+
+const ROWS_PER_CHECKPOINT: u32 = 16;
+
+#[derive(Clone, Copy)]
+struct Checkpoint {
+    row: Row,
+    /// Where the program goes on after `row`.
+    offset: usize,
+}
+
+pub(super) struct Sequence {
+    pub range: Range<u64>,
+    /// Where its opcodes start.
+    pub offset: usize,
+    /// Where they end.
+    end_offset: usize,
+    checkpoints: Range<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Lines {
+    program: LineProgram,
+    checkpoints: Vec<Checkpoint>,
+    /// In the program's order.
+    pub sequences: Vec<Sequence>,
+    spans: SpanMap,
+}
+
+impl Lines {
+    /// Indexes the sequences that `keep` accepts. On an error, those before it are still there.
+    pub fn new(program: LineProgram, keep: impl Fn(&Range<u64>) -> bool) -> (Self, Result<()>) {
+        let (mut checkpoints, mut sequences) = (Vec::<Checkpoint>::new(), Vec::new());
+        checkpoints.reserve(program.memory() / 64);
+        let (mut first, mut start_offset) = (0, 0);
+        let (mut last_address, mut last_offset, mut until_checkpoint) = (0, 0, 0);
+        let result = program.run(0, Row::INITIAL, |row, is_end, offset| {
+            // Addresses must not go back within a sequence. Where they do, start another.
+            if is_end || row.address < last_address {
+                let end = row.address.max(last_address);
+                let range = checkpoints
+                    .get(first)
+                    .map_or(end, |checkpoint| checkpoint.row.address)
+                    ..end;
+                if !range.is_empty() && keep(&range) {
+                    let checkpoints = first..checkpoints.len();
+                    first = checkpoints.end;
+                    sequences.push(Sequence {
+                        range,
+                        offset: start_offset,
+                        end_offset: last_offset,
+                        checkpoints,
+                    });
+                }
+                checkpoints.truncate(first);
+                (start_offset, last_address, until_checkpoint) = (offset, 0, 0);
+            }
+            if !is_end {
+                if until_checkpoint == 0 {
+                    checkpoints.push(Checkpoint { row: *row, offset });
+                    until_checkpoint = ROWS_PER_CHECKPOINT;
+                }
+                until_checkpoint -= 1;
+                (last_address, last_offset) = (row.address, offset);
+            }
+            ControlFlow::Continue(())
+        });
+        checkpoints.shrink_to_fit();
+
+        // A later start wins, so that nothing long hides what lies inside it. Of sequences for the
+        // same code, the first wins: it belongs to the function that a linker keeps when it folds.
+        let mut spans: Vec<_> = sequences
+            .iter()
+            .map(|sequence| sequence.range.clone())
+            .zip(0..)
+            .collect();
+        spans.sort_unstable_by_key(|(range, index)| (range.start, Reverse(*index)));
+        (
+            Self {
+                program,
+                checkpoints,
+                sequences,
+                spans: SpanMap::new(spans),
+            },
+            result,
+        )
+    }
+
+    pub fn find_sequence(&self, address: u64) -> Option<&Sequence> {
+        Some(&self.sequences[self.spans.find(address)?])
+    }
+
+    /// The last row at or before `address`, which `sequence` covers.
+    pub fn find_row(&self, sequence: &Sequence, address: u64) -> Option<Row> {
+        let checkpoint = self.checkpoints_up_to(sequence, address).last()?;
+        let mut found = checkpoint.row;
+        self.visit_rows(sequence, checkpoint, address, |row| found = *row);
+        Some(found)
+    }
+
+    /// Likewise, the last that has a line.
+    pub fn find_row_with_line(&self, sequence: &Sequence, address: u64) -> Option<Row> {
+        self.checkpoints_up_to(sequence, address)
+            .iter()
+            .rev()
+            .find_map(|checkpoint| {
+                let (mut found, mut left) = (None, ROWS_PER_CHECKPOINT);
+                self.try_visit_rows(sequence, checkpoint, address, |row| {
+                    found = Some(*row).filter(|row| row.line != 0).or(found);
+                    left -= 1;
+                    left > 0
+                });
+                found
+            })
+    }
+
+    /// Visits, in order, the rows of `sequence` that are in force somewhere in `range`, and a few
+    /// before them.
+    pub fn for_each_row(&self, sequence: &Sequence, range: Range<u64>, visit: impl FnMut(&Row)) {
+        let before = range
+            .start
+            .checked_sub(1)
+            .and_then(|before| self.checkpoints_up_to(sequence, before).last());
+        let checkpoint = before.unwrap_or(&self.checkpoints[sequence.checkpoints.start]);
+        self.visit_rows(sequence, checkpoint, range.end.saturating_sub(1), visit);
+    }
+
+    fn checkpoints_up_to(&self, sequence: &Sequence, address: u64) -> &[Checkpoint] {
+        let checkpoints = &self.checkpoints[sequence.checkpoints.clone()];
+        &checkpoints[..checkpoints.partition_point(|checkpoint| checkpoint.row.address <= address)]
+    }
+
+    #[inline(always)]
+    fn visit_rows(
+        &self,
+        sequence: &Sequence,
+        from: &Checkpoint,
+        last_address: u64,
+        mut visit: impl FnMut(&Row),
+    ) {
+        self.try_visit_rows(sequence, from, last_address, |row| {
+            visit(row);
+            true
+        });
+    }
+
+    /// Visits rows from a checkpoint on, until `visit` returns false or they pass `last_address`.
+    #[inline(always)]
+    fn try_visit_rows(
+        &self,
+        sequence: &Sequence,
+        from: &Checkpoint,
+        last_address: u64,
+        mut visit: impl FnMut(&Row) -> bool,
+    ) {
+        if from.row.address <= last_address && visit(&from.row) {
+            // These opcodes have been run before, and any error was reported then.
+            let _ = self.program.run(from.offset, from.row, |row, _, offset| {
+                let goes_on =
+                    offset <= sequence.end_offset && row.address <= last_address && visit(row);
+                if goes_on {
+                    ControlFlow::Continue(())
+                } else {
+                    ControlFlow::Break(())
+                }
+            });
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.program.memory()
+            + size_of_val(&*self.checkpoints)
+            + size_of_val(&*self.sequences)
+            + self.spans.memory()
+    }
+}

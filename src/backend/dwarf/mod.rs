@@ -1,0 +1,299 @@
+//! DWARF 2 to 5 (<https://dwarfstd.org/>), read lazily at every level.
+//!
+//! A look-up goes from the address to its unit (`unit_map`), which is read and boiled down to a
+//! digest on first use. The digest gives the function (`functions`), whose inlines are mapped on
+//! first use, and the row (`lines`). Strings are found only for the frames that are returned.
+
+// Each module uses only those above it.
+mod abbreviations;
+mod code_map;
+mod entries;
+mod sections;
+
+mod line_program;
+mod strings;
+
+mod context;
+mod lines;
+mod unit;
+
+mod files;
+mod referenced;
+mod split;
+
+mod declarations;
+mod functions;
+
+mod digest;
+mod unit_map;
+
+mod read_ahead;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use self::code_map::CodeMap;
+use self::digest::{Digest, Frames};
+use self::read_ahead::ReadAhead;
+use self::referenced::UnitCache;
+use self::sections::{Id, Sections};
+pub(crate) use self::split::Companions;
+use self::split::SplitUnits;
+use self::unit::Unit;
+use self::unit_map::{UnitMap, UnitSlot};
+use super::Backend;
+use crate::binary::Binary;
+use crate::error::Warnings;
+use crate::facts::{Frame, Query};
+use crate::memory::Budget;
+use crate::workers;
+
+/// A client that has sent this many requests one at a time is a profiler, not a crash report, and
+/// will come to most units.
+const REQUESTS_BEFORE_READING_AHEAD: usize = 100;
+
+/// From this size on, a compressed `.debug_info` takes longer to inflate than a thread to start.
+const INFLATE_IN_PARALLEL_FROM: u64 = 256 << 10;
+
+/// Whether `binary` has DWARF of its own.
+pub(crate) fn is_in(binary: &Binary) -> bool {
+    binary.find_section(".debug_info").is_some()
+}
+
+pub(crate) struct Dwarf {
+    units: Arc<Units>,
+    read_ahead: Arc<ReadAhead>,
+    lone_requests: AtomicUsize,
+}
+
+/// All that loading a unit takes, shared with the threads that read ahead.
+struct Units {
+    sections: Arc<Sections>,
+    code: CodeMap,
+    referenced: Arc<UnitCache>,
+    split: SplitUnits,
+    listed: OnceLock<UnitMap>,
+    scanned: OnceLock<UnitMap>,
+}
+
+impl Dwarf {
+    /// Reads nothing yet.
+    pub fn new(
+        binary: Arc<Binary>,
+        code: CodeMap,
+        companions: Arc<dyn Companions>,
+        budget: Arc<Budget>,
+        warnings: Warnings,
+    ) -> Self {
+        let split = SplitUnits::new(companions.clone());
+        let sections = Arc::new(Sections::new(
+            binary,
+            move || companions.find_supplement(),
+            budget,
+            warnings,
+        ));
+        let units = Units {
+            referenced: UnitCache::new(sections.clone()),
+            sections,
+            code,
+            split,
+            listed: OnceLock::new(),
+            scanned: OnceLock::new(),
+        };
+        Self {
+            units: Arc::new(units),
+            read_ahead: Arc::default(),
+            lone_requests: 0.into(),
+        }
+    }
+
+    /// The map from the root entries.
+    fn scanned(&self) -> &UnitMap {
+        let units = &*self.units;
+        units.scanned.get_or_init(|| {
+            if units.sections.is_sequential() {
+                self.read_ahead.wait_for(u64::MAX);
+            }
+            UnitMap::from_roots(&units.sections, &units.code, units.listed())
+        })
+    }
+
+    /// The map that is tried first.
+    fn map(&self) -> &UnitMap {
+        Some(self.units.listed())
+            .filter(|listed| !listed.units.is_empty())
+            .unwrap_or_else(|| self.scanned())
+    }
+
+    /// The units that may describe `address`, best first. The second is only looked for on demand.
+    fn units_at(&self, address: u64) -> impl Iterator<Item = &Arc<UnitSlot>> {
+        let listed = self.units.listed().find(address);
+        let scanned = std::iter::once_with(move || {
+            let scanned = self
+                .units
+                .code
+                .sections
+                .is_code(address)
+                .then(|| self.scanned().find(address))?;
+            scanned.filter(|scanned| listed.is_none_or(|listed| listed.offset != scanned.offset))
+        });
+        listed.into_iter().chain(scanned.flatten())
+    }
+
+    fn digest(&self, slot: &UnitSlot) -> Arc<Option<Digest>> {
+        if self
+            .units
+            .sections
+            .data(Id::Info)
+            .is_ok_and(|info| info.is_sequential() && !slot.digest.is_taken())
+        {
+            self.read_ahead.wait_for(slot.offset);
+        }
+        self.units.digest(slot)
+    }
+
+    fn start_reading_ahead(&self, slots: Vec<Arc<UnitSlot>>, threads: usize) {
+        let units = self.units.clone();
+        self.read_ahead.start(slots, threads, move |slot| {
+            units.sections.budget.has_room() && {
+                units.digest(slot);
+                true
+            }
+        });
+    }
+}
+
+impl Drop for Dwarf {
+    fn drop(&mut self) {
+        self.read_ahead.stop();
+    }
+}
+
+impl Units {
+    /// The map from `.debug_aranges`.
+    fn listed(&self) -> &UnitMap {
+        self.listed.get_or_init(|| {
+            self.start_inflating();
+            UnitMap::from_aranges(&self.sections, &self.code)
+        })
+    }
+
+    /// Has another thread inflate the other sections, in the order in which they are first needed,
+    /// while this one inflates `.debug_info`.
+    fn start_inflating(&self) {
+        if self
+            .sections
+            .data(Id::Info)
+            .is_ok_and(|info| info.is_compressed() && info.size() >= INFLATE_IN_PARALLEL_FROM)
+        {
+            let sections = self.sections.clone();
+            workers::in_background(move || {
+                for id in [
+                    Id::Abbrev,
+                    Id::Addr,
+                    Id::StrOffsets,
+                    Id::RngLists,
+                    Id::Ranges,
+                    Id::Line,
+                    Id::LineStr,
+                    Id::Str,
+                ] {
+                    if let Ok(data) = sections.data(id)
+                        && (id != Id::Line || !data.is_sequential())
+                    {
+                        // A failure is kept, and reported to whoever needs the section.
+                        let _ = data.whole();
+                    }
+                }
+            });
+        }
+    }
+
+    fn digest(&self, slot: &UnitSlot) -> Arc<Option<Digest>> {
+        slot.digest.get_or_load(&self.sections.budget, || {
+            let unit = self
+                .sections
+                .or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
+            slot.note_root(&unit);
+            let is_wanted = |range: &_| !self.listed().gives_to_another(range, slot.offset);
+            Some(Digest::new(
+                &unit,
+                self.split.find(&unit).as_ref(),
+                &self.referenced,
+                &self.code,
+                &is_wanted,
+            ))
+        })
+    }
+}
+
+impl Backend for Dwarf {
+    fn name(&self) -> &'static str {
+        "dwarf"
+    }
+
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+        for slot in self.units_at(address) {
+            let digest = self.digest(slot);
+            let mut frames = Frames::new();
+            if let Some(digest) = &*digest {
+                digest.find_frames(address, query, &mut frames);
+            }
+            if !frames.is_empty() {
+                return visit(&frames);
+            }
+        }
+    }
+
+    fn parts(&self) -> usize {
+        self.units.listed().units.len() + self.scanned().units.len() + 1
+    }
+
+    fn boundaries(&self, part: usize) -> Vec<u64> {
+        let (listed, scanned) = (self.units.listed(), self.scanned());
+        let slot = match part.checked_sub(listed.units.len()) {
+            None => &listed.units[part],
+            Some(index) if index == scanned.units.len() => {
+                return listed
+                    .spans
+                    .boundaries()
+                    .chain(scanned.spans.boundaries())
+                    .collect();
+            }
+            Some(index) if listed.unit_at(scanned.units[index].offset).is_some() => {
+                return Vec::new();
+            }
+            Some(index) => &scanned.units[index],
+        };
+        self.digest(slot)
+            .as_ref()
+            .as_ref()
+            .map(Digest::boundaries)
+            .unwrap_or_default()
+    }
+
+    fn group_of(&self, address: u64) -> u64 {
+        self.map()
+            .find(address)
+            .map_or(u64::MAX, |slot| slot.offset)
+    }
+
+    fn expect_groups(&self, groups: &[u64]) {
+        if self.units.sections.is_sequential() {
+            let slots = groups
+                .iter()
+                .filter_map(|&offset| self.map().unit_at(offset).cloned());
+            self.start_reading_ahead(slots.collect(), 2);
+        }
+    }
+
+    fn expect_more(&self) {
+        let requests = self.lone_requests.fetch_add(1, Relaxed);
+        // The first request inflates much of the section anyway, so digest what passes by.
+        if requests == 0 && self.units.sections.is_sequential() {
+            self.start_reading_ahead(self.map().units.clone(), 2);
+        } else if requests == REQUESTS_BEFORE_READING_AHEAD {
+            self.start_reading_ahead(self.map().units.clone(), 1);
+        }
+    }
+}

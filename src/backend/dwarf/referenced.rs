@@ -1,0 +1,97 @@
+//! The units that other units refer into, as link-time optimisation and dwz make them do.
+
+use std::sync::{Arc, OnceLock};
+
+use super::entries::Reference;
+use super::files::{Files, read_line_table};
+use super::sections::{Id, Sections};
+use super::unit::Unit;
+use crate::error::{Cause, Result};
+use crate::memory::{Charge, Slot};
+
+/// A unit kept whole, so that any of its entries can be read.
+pub(super) struct Referenced {
+    pub unit: Unit,
+    files: OnceLock<Files>,
+    charge: Charge,
+}
+
+impl Referenced {
+    pub fn files(&self) -> &Files {
+        self.files.get_or_init(|| {
+            let (files, _) = read_line_table(&self.unit);
+            self.charge.add(files.memory());
+            files
+        })
+    }
+}
+
+/// The units of one file, by offset.
+pub(super) struct UnitCache {
+    sections: Arc<Sections>,
+    units: OnceLock<Vec<(u64, Arc<Slot<Referenced>>)>>,
+    supplement: OnceLock<Option<Arc<UnitCache>>>,
+}
+
+impl UnitCache {
+    pub fn new(sections: Arc<Sections>) -> Arc<Self> {
+        Arc::new(Self {
+            sections,
+            units: OnceLock::new(),
+            supplement: OnceLock::new(),
+        })
+    }
+
+    /// Where a reference from the unit at `from` leads: the units of its file, its unit, and its
+    /// offset in that. `None` if it leads into a supplement that was not found.
+    pub fn follow(
+        self: &Arc<Self>,
+        from: u64,
+        reference: Reference,
+    ) -> Result<Option<(Arc<Self>, Arc<Referenced>, u64)>> {
+        let (cache, offset) = match reference {
+            Reference::Unit(offset) => (Some(self), from.saturating_add(offset)),
+            Reference::Section(offset) => (Some(self), offset),
+            Reference::Supplement(offset) => (
+                self.supplement
+                    .get_or_init(|| self.sections.supplement().cloned().map(Self::new))
+                    .as_ref(),
+                offset,
+            ),
+        };
+        let Some(cache) = cache else { return Ok(None) };
+        let referenced = cache.unit_containing(offset)?;
+        let offset = offset - referenced.unit.offset;
+        Ok(Some((cache.clone(), referenced, offset)))
+    }
+
+    fn unit_containing(&self, offset: u64) -> Result<Arc<Referenced>> {
+        let units = self.units.get_or_init(|| self.list_units());
+        let before = &units[..units.partition_point(|&(start, _)| start <= offset)];
+        let (start, slot) = before
+            .last()
+            .ok_or_else(|| Cause::damaged("a reference leads to no unit"))?;
+        slot.get_or_try_load(&self.sections.budget, || {
+            let unit = Unit::read(&self.sections, *start)?;
+            Ok(Referenced {
+                charge: self.sections.budget.charge(unit.memory()),
+                unit,
+                files: OnceLock::new(),
+            })
+        })
+    }
+
+    fn list_units(&self) -> Vec<(u64, Arc<Slot<Referenced>>)> {
+        let end = self.sections.data(Id::Info).map_or(0, |info| info.size());
+        let (mut units, mut offset) = (Vec::new(), 0);
+        while offset < end
+            && let Some((size, _)) = self
+                .sections
+                .or_warn_at(offset, self.sections.read_unit_start(offset, 0))
+        {
+            units.push((offset, Arc::default()));
+            offset += size;
+        }
+        units
+    }
+}

@@ -1,0 +1,41 @@
+//! The sources of answers. Each turns an address into frames and knows nothing of paths or flags.
+
+pub(crate) mod dwarf;
+pub(crate) mod spans;
+pub(crate) mod symtab;
+
+use crate::facts::{Frame, Global, Local, Query};
+
+/// Addresses are link-time ones; in an object file each section has been given its own.
+pub(crate) trait Backend: Send + Sync {
+    fn name(&self) -> &'static str;
+
+    /// Calls `visit` once with the frames, innermost first, or not at all on a miss.
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>]));
+
+    /// How many parts [`Self::boundaries`] has.
+    fn parts(&self) -> usize;
+
+    /// Over all parts, every address whose answer may differ from that of the address before it.
+    /// In any order; repeats and needless ones do no harm.
+    fn boundaries(&self, part: usize) -> Vec<u64>;
+
+    /// Addresses with one key share their data, and keys are cheapest to visit in ascending order.
+    fn group_of(&self, _address: u64) -> u64 {
+        0
+    }
+
+    /// Announces the groups of a batch, in ascending order.
+    fn expect_groups(&self, _groups: &[u64]) {}
+
+    /// Announces that the client sends one request at a time, so more may follow.
+    fn expect_more(&self) {}
+
+    /// Fills in where the variable at `address` is declared.
+    fn describe_global(&self, _address: u64, _global: &mut Global) {}
+
+    /// The variables in the stack frame of the function at `address`.
+    fn find_locals(&self, _address: u64) -> Vec<Local> {
+        Vec::new()
+    }
+}

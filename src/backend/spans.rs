@@ -1,0 +1,96 @@
+//! Maps addresses to small numbers, given ranges that may nest or overlap.
+
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+const NOTHING: u32 = u32::MAX;
+
+/// The value from `start` up to the next step.
+#[derive(Clone, Copy)]
+#[repr(Rust, packed(4))]
+struct Step {
+    start: u64,
+    value: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct SpanMap(Box<[Step]>);
+
+impl SpanMap {
+    /// Where spans overlap, the later one wins.
+    pub fn new(spans: impl IntoIterator<Item = (Range<u64>, u32)>) -> Self {
+        let mut spans: Vec<_> = spans
+            .into_iter()
+            .zip(0u32..)
+            .map(|((range, value), rank)| (range, value, rank))
+            .collect();
+        spans.sort_unstable_by_key(|(range, ..)| range.start);
+
+        let mut steps: Vec<Step> = Vec::with_capacity(spans.len() * 2);
+        let mut open = BinaryHeap::<(u32, u64, u32)>::new();
+        let mut waiting = spans.into_iter().peekable();
+        loop {
+            // The winner changes only where a span starts or the winner ends.
+            let next_start = waiting.peek().map(|(range, ..)| range.start);
+            let Some(start) = next_start
+                .into_iter()
+                .chain(open.peek().map(|&(_, end, _)| end))
+                .min()
+            else {
+                return Self(steps.into());
+            };
+            while let Some((range, value, rank)) =
+                waiting.next_if(|(range, ..)| range.start == start)
+            {
+                open.push((rank, range.end, value));
+            }
+            while open.peek().is_some_and(|&(_, end, _)| end <= start) {
+                open.pop();
+            }
+            let value = open.peek().map_or(NOTHING, |&(.., value)| value);
+            if steps.last().map_or(NOTHING, |step| step.value) != value {
+                steps.push(Step { start, value });
+            }
+        }
+    }
+
+    pub fn find(&self, address: u64) -> Option<usize> {
+        self.find_span(address).map(|(_, value)| value)
+    }
+
+    /// With the whole stretch around `address` that has the same value.
+    pub fn find_span(&self, address: u64) -> Option<(Range<u64>, usize)> {
+        let after = self.0.partition_point(|step| step.start <= address);
+        let (step, next) = (self.0[..after].last()?, self.0.get(after)?);
+        (step.value != NOTHING).then_some((step.start..next.start, step.value as usize))
+    }
+
+    /// Every address at which the value changes.
+    pub fn boundaries(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().map(|step| step.start)
+    }
+
+    pub fn memory(&self) -> usize {
+        size_of_val(&*self.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn agrees_with_a_linear_search(spans in prop::collection::vec((0..40u64, 0..40u64, 0..5u32), 0..12)) {
+            let map = SpanMap::new(spans.iter().map(|&(start, end, value)| (start..end, value)));
+            for address in 0..42 {
+                let last = spans.iter().rfind(|&&(start, end, _)| (start..end).contains(&address));
+                prop_assert_eq!(map.find(address), last.map(|&(.., value)| value as usize));
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The symbol table: the name of last resort, and the one LLVM prefers for the outermost frame.
+
+pub(crate) mod sorted;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+
+use self::sorted::{Entry, NameIndex, Sorted};
+use crate::binary::{Binary, RawSymbol, SectionMap, string_at};
+use crate::counters::{self, Counter};
+use crate::error::Warnings;
+use crate::facts::{Symbol, SymbolRule};
+use crate::memory::Charge;
+
+/// Sorting the table costs about as much as this many passes over it.
+const SCANS_BEFORE_SORTING: usize = 6;
+
+/// The most addresses that one pass looks for.
+const ADDRESSES_PER_SCAN: usize = 128;
+
+/// A binary's own table, or an index's copy of it.
+pub(crate) trait Symbols: Send + Sync {
+    fn find(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>>;
+
+    /// In address order.
+    fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>>;
+
+    /// Announces the addresses of a batch.
+    fn expect(&self, _addresses: &mut dyn ExactSizeIterator<Item = u64>) {}
+}
+
+pub(crate) struct SymbolTable {
+    /// Each with its string table. MiniDebugInfo adds a second file's symbols to `.dynsym`.
+    sources: Vec<(Arc<Binary>, Bytes)>,
+    sections: SectionMap,
+    sorted: OnceLock<Vec<Entry>>,
+    /// The addresses of the last pass, ascending, and the entries that bear on them.
+    scanned: Mutex<(Vec<u64>, Vec<Entry>)>,
+    scans: AtomicUsize,
+    names: OnceLock<NameIndex>,
+    warnings: Warnings,
+    charge: Charge,
+}
+
+impl SymbolTable {
+    pub fn new(
+        sources: &[Arc<Binary>],
+        sections: SectionMap,
+        warnings: Warnings,
+        charge: Charge,
+    ) -> Self {
+        Self {
+            sources: sources
+                .iter()
+                .map(|binary| (binary.clone(), binary.container.symbol_names()))
+                .collect(),
+            sections,
+            sorted: OnceLock::new(),
+            scanned: Mutex::default(),
+            scans: 0.into(),
+            names: OnceLock::new(),
+            warnings,
+            charge,
+        }
+    }
+
+    /// Every symbol, in address order.
+    pub fn entries(&self) -> &[Entry] {
+        self.sorted.get_or_init(|| {
+            let mut entries = Vec::new();
+            self.for_each(|symbol, source| entries.push(Entry::new(symbol, source, entries.len())));
+            entries.shrink_to_fit();
+            counters::add(Counter::SymbolsSorted, entries.len());
+            let names: usize = self.sources.iter().map(|(_, names)| names.len()).sum();
+            self.charge.add(size_of_val(&*entries) + names);
+            sorted::sort(entries)
+        })
+    }
+
+    pub fn symbol(&self, entry: &Entry) -> Symbol<'_> {
+        let names = &self.sources[usize::from(entry.source)].1;
+        Symbol {
+            name: string_at(names, entry.name as usize),
+            address: entry.address,
+            size: entry.size,
+            file: if entry.file == 0 {
+                &[]
+            } else {
+                string_at(names, entry.file as usize)
+            },
+            is_code: self.sections.is_code(entry.address),
+        }
+    }
+
+    /// Every symbol that starts at `address`, in table order.
+    pub fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
+        self.with_entries(address, |entries| {
+            entries
+                .starting_at(address)
+                .map(|entry| self.symbol(&entry))
+                .collect()
+        })
+    }
+
+    fn for_each(&self, mut visit: impl FnMut(RawSymbol, u8)) {
+        for ((binary, _), source) in self.sources.iter().zip(0..) {
+            if let Err(cause) = binary
+                .container
+                .for_each_symbol(binary, &mut |symbol| visit(symbol, source))
+            {
+                self.warnings
+                    .report(cause.within("symbol table").at(&binary.path));
+            }
+        }
+    }
+
+    /// Runs `search` on entries that include all that bear on `address`.
+    fn with_entries<R>(&self, address: u64, search: impl FnOnce(&[Entry]) -> R) -> R {
+        if self.sorted.get().is_none() {
+            let mut scanned = self.scanned.lock();
+            if scanned.0.binary_search(&address).is_ok()
+                || self.try_scan(vec![address], &mut scanned)
+            {
+                return search(&scanned.1);
+            }
+        }
+        search(self.entries())
+    }
+
+    /// One pass that keeps, for each address, the symbols that cover it and the nearest before it.
+    /// Returns false, having done nothing, once sorting has become the better deal.
+    fn try_scan(&self, mut addresses: Vec<u64>, scanned: &mut (Vec<u64>, Vec<Entry>)) -> bool {
+        if self.scans.fetch_add(1, Relaxed) >= SCANS_BEFORE_SORTING {
+            return false;
+        }
+        addresses.sort_unstable();
+        let mut covering = Vec::new();
+        let mut nearest = vec![(0, Vec::new()); addresses.len()];
+        let mut order = 0;
+        self.for_each(|symbol, source| {
+            order += 1;
+            let next = addresses.partition_point(|&address| address < symbol.address);
+            let Some((start, aliases)) = nearest.get_mut(next) else {
+                return;
+            };
+            if addresses[next] - symbol.address < symbol.size {
+                covering.push(Entry::new(symbol, source, order));
+            } else if symbol.address >= *start {
+                if symbol.address > *start {
+                    *start = symbol.address;
+                    aliases.clear();
+                }
+                aliases.push(Entry::new(symbol, source, order));
+            }
+        });
+        covering.extend(nearest.into_iter().flat_map(|(_, aliases)| aliases));
+        *scanned = (addresses, sorted::sort(covering));
+        true
+    }
+}
+
+impl Symbols for SymbolTable {
+    fn find(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>> {
+        let section = self.sections.find(address)?;
+        self.with_entries(address, |entries| {
+            entries.find(address, section.address, rule)
+        })
+        .map(|entry| self.symbol(&entry))
+    }
+
+    fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
+        let entries = self.entries();
+        let symbol = |index: usize| self.symbol(&entries[index]);
+        self.names
+            .get_or_init(|| NameIndex::new(entries.len(), symbol))
+            .find(name, symbol)
+    }
+
+    fn expect(&self, addresses: &mut dyn ExactSizeIterator<Item = u64>) {
+        if addresses.len() > ADDRESSES_PER_SCAN {
+            self.scans.store(SCANS_BEFORE_SORTING, Relaxed);
+        } else if self.sorted.get().is_none() {
+            self.try_scan(addresses.collect(), &mut self.scanned.lock());
+        }
+    }
+}

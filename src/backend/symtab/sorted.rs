@@ -1,0 +1,178 @@
+//! Searches symbols that are in address order, wherever they are stored.
+
+use std::cmp::Reverse;
+use std::hash::BuildHasher;
+
+use foldhash::fast::FixedState;
+
+use crate::binary::{RawSymbol, SymbolKind};
+use crate::facts::{Symbol, SymbolRule};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub address: u64,
+    pub size: u64,
+    pub name: u32,
+    pub file: u32,
+    /// How many entries back the nearest symbol that reaches this one's start is, counted to the
+    /// last of its aliases; 0 if there is none. Until [`sort`] runs, the position in the table.
+    pub enclosing: u32,
+    pub kind: SymbolKind,
+    /// Which string table `name` and `file` point into.
+    pub source: u8,
+}
+
+impl Entry {
+    pub(super) fn new(symbol: RawSymbol, source: u8, position: usize) -> Self {
+        let RawSymbol {
+            address,
+            size,
+            name,
+            file,
+            kind,
+        } = symbol;
+        Self {
+            address,
+            size,
+            name,
+            file,
+            enclosing: position as u32,
+            kind,
+            source,
+        }
+    }
+}
+
+/// Sorts by address, with aliases in table order, and links each entry to the one around it.
+pub(super) fn sort(mut entries: Vec<Entry>) -> Vec<Entry> {
+    entries.sort_unstable_by_key(|entry| {
+        u128::from(entry.address) << 32 | u128::from(entry.enclosing)
+    });
+    let mut open: Vec<(u32, u64)> = Vec::new();
+    let mut index = 0;
+    for aliases in entries.chunk_by_mut(|a, b| a.address == b.address) {
+        let start = aliases[0].address;
+        while open.pop_if(|(_, end)| *end <= start).is_some() {}
+        let mut end = start;
+        for entry in aliases {
+            entry.enclosing = open.last().map_or(0, |(outer, _)| index - outer);
+            end = end.max(start.saturating_add(entry.size));
+            index += 1;
+        }
+        open.push((index - 1, end));
+    }
+    entries
+}
+
+pub(crate) trait Sorted {
+    /// How many entries start at or before `address`.
+    fn count_up_to(&self, address: u64) -> usize;
+
+    fn address(&self, index: usize) -> u64;
+
+    fn entry(&self, index: usize) -> Entry;
+
+    /// The entries that start where entry `last` does, up to it.
+    fn aliases(&self, last: usize) -> impl Iterator<Item = Entry> {
+        let address = self.address(last);
+        let first = (0..last)
+            .rfind(|&index| self.address(index) != address)
+            .map_or(0, |index| index + 1);
+        (first..=last).map(|index| self.entry(index))
+    }
+
+    fn starting_at(&self, address: u64) -> impl Iterator<Item = Entry> {
+        let last = self
+            .count_up_to(address)
+            .checked_sub(1)
+            .filter(|&last| self.address(last) == address);
+        last.into_iter().flat_map(|last| self.aliases(last))
+    }
+
+    /// The symbol for `address`, which lies in the section that starts at `section_start`.
+    fn find(&self, address: u64, section_start: u64, rule: SymbolRule) -> Option<Entry> {
+        let nearest = self.count_up_to(address).checked_sub(1)?;
+        let mut last = nearest;
+        loop {
+            let covering = self
+                .aliases(last)
+                .filter(|entry| address.wrapping_sub(entry.address) < entry.size);
+            let best = match rule {
+                SymbolRule::Covering => covering.max_by_key(|entry| entry.size),
+                SymbolRule::Preceding => {
+                    covering.min_by_key(|entry| (Reverse(entry.kind), entry.size))
+                }
+            };
+            if best.is_some() {
+                return best;
+            }
+            match self.entry(last).enclosing {
+                0 => break,
+                distance => last = last.checked_sub(distance as usize)?,
+            }
+        }
+        let before = self
+            .aliases(nearest)
+            .filter(|entry| entry.address >= section_start);
+        match rule {
+            SymbolRule::Covering => before
+                .max_by_key(|entry| entry.size)
+                .filter(|entry| entry.size == 0),
+            SymbolRule::Preceding => before
+                .filter(|entry| entry.kind != SymbolKind::Data)
+                .min_by_key(|entry| (Reverse(entry.size), Reverse(entry.kind))),
+        }
+    }
+}
+
+impl Sorted for [Entry] {
+    fn count_up_to(&self, address: u64) -> usize {
+        self.partition_point(|entry| entry.address <= address)
+    }
+
+    fn address(&self, index: usize) -> u64 {
+        self[index].address
+    }
+
+    fn entry(&self, index: usize) -> Entry {
+        self[index]
+    }
+}
+
+/// Finds symbols by name: pairs of a name's hash and its entry's position, in order.
+pub(crate) struct NameIndex(Vec<(u32, u32)>);
+
+impl NameIndex {
+    pub fn new<'a>(count: usize, symbol: impl Fn(usize) -> Symbol<'a>) -> Self {
+        let mut pairs: Vec<_> = (0..count)
+            .map(|index| (hash(symbol(index).name), index as u32))
+            .collect();
+        pairs.sort_unstable();
+        Self(pairs)
+    }
+
+    /// `name` also finds `name@VERSION`, as a linked library's full table spells its exports.
+    pub fn find<'a>(&self, name: &[u8], symbol: impl Fn(usize) -> Symbol<'a>) -> Vec<Symbol<'a>> {
+        let wanted = hash(name);
+        let from = &self.0[self.0.partition_point(|&(hash, _)| hash < wanted)..];
+        let candidates = from
+            .iter()
+            .take_while(|&&(hash, _)| hash == wanted)
+            .map(|&(_, index)| symbol(index as usize));
+        candidates
+            .filter(|symbol| symbol.name == name || without_version(symbol.name) == name)
+            .collect()
+    }
+}
+
+fn hash(name: &[u8]) -> u32 {
+    FixedState::default().hash_one(without_version(name)) as u32
+}
+
+/// MSVC's names are full of `@`, and start with `?`.
+fn without_version(name: &[u8]) -> &[u8] {
+    match memchr::memchr(b'@', name) {
+        Some(at) if name[0] != b'?' => &name[..at],
+        _ => name,
+    }
+}

@@ -1,0 +1,121 @@
+//! Finds the files that DWARF points to: split units, their package, and the supplement of dwz.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::search::{Search, check_build_id, directory_of, spellings, to_path};
+use crate::backend::dwarf::Companions;
+use crate::binary::Binary;
+use crate::cursor::Cursor;
+use crate::error::{Cause, Result};
+
+pub(super) struct CompanionSearch {
+    pub binary: Arc<Binary>,
+    /// The file that holds the DWARF: `binary`, or its debug file.
+    pub holder: Arc<Binary>,
+    pub search: Arc<Search>,
+}
+
+impl CompanionSearch {
+    /// Every path of the debug file and of the binary.
+    fn paths(&self) -> Vec<PathBuf> {
+        let mut paths = spellings(&self.holder.path);
+        if self.binary.path != self.holder.path {
+            paths.extend(spellings(&self.binary.path));
+        }
+        paths
+    }
+
+    /// The name and the identity of a file's supplement or, in a supplement, its own identity.
+    fn supplement_link(&self, binary: &Binary) -> Option<(PathBuf, Vec<u8>)> {
+        let (gnu, standard) = (
+            binary.find_section(".gnu_debugaltlink"),
+            binary.find_section(".debug_sup"),
+        );
+        let section = binary
+            .section_data(Some(gnu.or(standard)?), &self.search.budget)
+            .ok()?;
+        let bytes = section.whole().ok()?;
+        // `.debug_sup` starts with a version and a flag, and gives the length of its checksum.
+        let mut cursor = Cursor::new(bytes, if gnu.is_some() { 0 } else { 3 }, binary.endian);
+        let name = to_path(cursor.string());
+        let length = if gnu.is_some() {
+            bytes.len().saturating_sub(cursor.position()) as u64
+        } else {
+            cursor.uleb()
+        };
+        Some((name, cursor.take(length).to_vec()))
+    }
+}
+
+impl Companions for CompanionSearch {
+    fn find_supplement(&self) -> Option<Binary> {
+        let (name, identity) = self.supplement_link(&self.holder)?;
+        let mut places: Vec<_> = self
+            .paths()
+            .iter()
+            .map(|path| directory_of(path).join(&name))
+            .collect();
+        places.extend(self.search.build_id_places(&identity));
+        // A distribution's debug tree may have been unpacked somewhere else.
+        if let Ok(below) = name.strip_prefix("/usr/lib/debug") {
+            places.extend(self.search.debug_directories().map(|root| root.join(below)));
+        }
+        places.extend(
+            name.file_name()
+                .map(|name| directory_of(&self.holder.path).join(name)),
+        );
+        self.search.find("dwz supplement", places, |file| {
+            match self.supplement_link(file) {
+                Some((_, checksum)) if checksum == identity => Ok(()),
+                Some(_) if file.build_id.is_empty() => Err(Cause::Unsuitable(
+                    "its checksum is not the one in .debug_sup".into(),
+                )),
+                _ => check_build_id(file, &identity),
+            }
+        })
+    }
+
+    fn find_package(&self) -> Option<Binary> {
+        let beside = self
+            .paths()
+            .into_iter()
+            .map(|path| path.with_added_extension("dwp"));
+        self.search.find(
+            "DWARF package",
+            self.search.options.dwp.clone().into_iter().chain(beside),
+            |file| {
+                file.find_section(".debug_cu_index")
+                    .map(drop)
+                    .ok_or_else(|| Cause::Unsuitable("it has no .debug_cu_index".into()))
+            },
+        )
+    }
+
+    fn find_split_file(
+        &self,
+        directory: &[u8],
+        name: &[u8],
+        accept: &mut dyn FnMut(Binary) -> Result<()>,
+    ) {
+        let name = to_path(name);
+        let compiled = to_path(directory).join(&name);
+        // A build tree that has moved keeps its files beside the binary.
+        let moved = std::iter::once_with(|| {
+            let names = [
+                &compiled,
+                &name,
+                Path::new(name.file_name().unwrap_or_default()),
+            ];
+            self.paths()
+                .iter()
+                .flat_map(|path| names.map(|name| directory_of(path).join(name)))
+                .collect::<Vec<_>>()
+        });
+        self.search.find_map(
+            "split DWARF",
+            [compiled.clone()].into_iter().chain(moved.flatten()),
+            accept,
+        );
+    }
+}

@@ -1,0 +1,90 @@
+//! Opens a binary, and chooses where its answers come from. `docs/formats.md` has the order.
+
+mod search;
+
+mod companions;
+mod debug_file;
+
+mod debug_data;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub(crate) use self::debug_data::DebugData;
+pub(crate) use self::search::{Search, Step};
+use crate::backend::Backend;
+use crate::backend::symtab::Symbols;
+use crate::binary::{Binary, Section, SectionMap};
+use crate::counters::{self, Counter};
+use crate::error::{Cause, Error};
+use crate::memory::{Budget, Charge};
+use crate::options::Options;
+
+/// What an open binary costs before anything is read: its mappings' first pages, and ours.
+const OPEN_BINARY_SIZE: usize = 128 << 10;
+
+/// A binary and everything found for it.
+pub(crate) struct Sources {
+    pub binary: Arc<Binary>,
+    pub sections: SectionMap,
+    pub search: Arc<Search>,
+    debug: OnceLock<DebugData>,
+    _charge: Charge,
+}
+
+impl Sources {
+    pub fn open(path: &Path, options: &Arc<Options>, budget: &Arc<Budget>) -> Result<Self, Error> {
+        let binary = Binary::open(path).map_err(|cause| cause.at(path))?;
+        Ok(Self::new(
+            binary,
+            Search::new(path, options.clone(), budget.clone()),
+        ))
+    }
+
+    /// Opens whatever file has this build ID.
+    pub fn open_build_id(
+        build_id: &[u8],
+        options: &Arc<Options>,
+        budget: &Arc<Budget>,
+    ) -> Result<Self, Error> {
+        let name = PathBuf::from(hex::encode_upper(build_id));
+        let search = Search::new(&name, options.clone(), budget.clone());
+        let binary = debug_file::find_by_build_id(build_id, &search)
+            .ok_or_else(|| Cause::BuildIdNotFound.at(name))?;
+        Ok(Self::new(binary, search))
+    }
+
+    fn new(binary: Binary, search: Search) -> Self {
+        counters::add(Counter::ModulesOpened, 1);
+        let size = OPEN_BINARY_SIZE
+            + binary.contents.heap_size()
+            + binary.sections.len() * 3 * size_of::<Section>();
+        Self {
+            sections: binary.section_map(),
+            binary: Arc::new(binary),
+            _charge: search.budget.charge(size),
+            search: Arc::new(search),
+            debug: OnceLock::new(),
+        }
+    }
+
+    /// Looked for on first use.
+    pub fn debug(&self) -> &DebugData {
+        self.debug
+            .get_or_init(|| DebugData::load(&self.binary, &self.sections, &self.search))
+    }
+
+    /// In the order in which they are asked.
+    pub fn backends(&self) -> impl Iterator<Item = &dyn Backend> {
+        self.debug().backends()
+    }
+
+    /// What answers first: "index", "gsym", "dwarf", "symtab" and so on.
+    pub fn backend_name(&self) -> &'static str {
+        self.backends().next().map_or("symtab", Backend::name)
+    }
+
+    pub fn symbols(&self) -> &dyn Symbols {
+        &self.debug().symbols
+    }
+}

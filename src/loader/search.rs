@@ -1,0 +1,164 @@
+//! Tries files on behalf of one binary, and keeps the trail of what was tried and how it went.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bstr::ByteSlice;
+use parking_lot::Mutex;
+
+use crate::binary::Binary;
+use crate::error::{Cause, Result, Warnings};
+use crate::memory::Budget;
+use crate::options::Options;
+
+/// A binary with thousands of split units could otherwise fill memory with its trail.
+const LONGEST_TRAIL: usize = 1000;
+
+/// One place that was tried.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Step {
+    /// What was looked for, such as "debug file".
+    pub role: &'static str,
+    pub place: PathBuf,
+    /// Why it was passed over; `None` if it is used.
+    pub refusal: Option<Cause>,
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} '{}': ", self.role, self.place.display())?;
+        match &self.refusal {
+            Some(cause) => cause.fmt(f),
+            None => f.write_str("used"),
+        }
+    }
+}
+
+pub(crate) struct Search {
+    /// The binary, as the user named it.
+    path: PathBuf,
+    pub options: Arc<Options>,
+    pub budget: Arc<Budget>,
+    pub warnings: Warnings,
+    trail: Mutex<Vec<Step>>,
+}
+
+impl Search {
+    pub fn new(path: &Path, options: Arc<Options>, budget: Arc<Budget>) -> Self {
+        Self {
+            path: path.to_owned(),
+            warnings: Warnings::new(options.warn.clone()),
+            options,
+            budget,
+            trail: Mutex::default(),
+        }
+    }
+
+    /// Notes the outcome of trying `place`, and passes a success on.
+    pub fn note<T>(&self, role: &'static str, place: &Path, outcome: Result<T>) -> Option<T> {
+        let step = Step {
+            role,
+            place: place.to_owned(),
+            refusal: outcome.as_ref().err().cloned(),
+        };
+        let mut trail = self.trail.lock();
+        if trail.len() < LONGEST_TRAIL && !trail.contains(&step) {
+            self.explain(format_args!("{step}"));
+            trail.push(step);
+        }
+        outcome.ok()
+    }
+
+    pub fn explain(&self, message: fmt::Arguments<'_>) {
+        if self.options.explain {
+            (self.options.warn)(&format!("'{}': {message}", self.path.display()));
+        }
+    }
+
+    /// The first of `places` that opens and passes `check`.
+    pub fn find(
+        &self,
+        role: &'static str,
+        places: impl IntoIterator<Item = PathBuf>,
+        check: impl Fn(&Binary) -> Result<()>,
+    ) -> Option<Binary> {
+        self.find_map(role, places, |binary| check(&binary).map(|()| binary))
+    }
+
+    /// What `accept` makes of the first of `places` that opens and that it takes.
+    pub fn find_map<T>(
+        &self,
+        role: &'static str,
+        places: impl IntoIterator<Item = PathBuf>,
+        mut accept: impl FnMut(Binary) -> Result<T>,
+    ) -> Option<T> {
+        places
+            .into_iter()
+            .find_map(|place| self.note(role, &place, Binary::open(&place).and_then(&mut accept)))
+    }
+
+    pub fn trail(&self) -> Vec<Step> {
+        self.trail.lock().clone()
+    }
+
+    /// The folders laid out as `/usr/lib/debug`: the user's, then the system's.
+    pub fn debug_directories(&self) -> impl Iterator<Item = &Path> {
+        let system = if cfg!(target_os = "netbsd") {
+            "/usr/libdata/debug"
+        } else {
+            "/usr/lib/debug"
+        };
+        let chosen = self
+            .options
+            .debug_file_directories
+            .iter()
+            .chain(&self.options.fallback_debug_path);
+        chosen.map(PathBuf::as_path).chain([Path::new(system)])
+    }
+
+    /// Where a debug file with this build ID may be.
+    pub fn build_id_places(&self, build_id: &[u8]) -> Vec<PathBuf> {
+        let Some((first, rest)) = build_id.split_first() else {
+            return Vec::new();
+        };
+        let name = format!(".build-id/{first:02x}/{}.debug", hex::encode(rest));
+        self.debug_directories()
+            .map(|directory| directory.join(&name))
+            .collect()
+    }
+}
+
+/// The file's path as given and, if that leads through a symbolic link, its real one.
+pub(super) fn spellings(path: &Path) -> Vec<PathBuf> {
+    let real = path
+        .canonicalize()
+        .ok()
+        .filter(|real| std::path::absolute(path).ok().as_ref() != Some(real));
+    [path.to_owned()].into_iter().chain(real).collect()
+}
+
+/// The folder that holds `path`.
+pub(super) fn directory_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new(""))
+}
+
+/// A path that a file names.
+pub(super) fn to_path(bytes: &[u8]) -> PathBuf {
+    bytes.to_path_lossy().into_owned()
+}
+
+pub(super) fn check_build_id(binary: &Binary, wanted: &[u8]) -> Result<()> {
+    match &binary.build_id[..] {
+        found if found == wanted => Ok(()),
+        [] => Err(Cause::Unsuitable(format!(
+            "it has no build ID, and {} is wanted",
+            hex::encode(wanted)
+        ))),
+        found => Err(Cause::Unsuitable(format!(
+            "its build ID is {}, not {}",
+            hex::encode(found),
+            hex::encode(wanted)
+        ))),
+    }
+}
