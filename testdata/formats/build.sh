@@ -184,7 +184,7 @@ variables() {
     clang++ "${cxxflags[@]}" "${link[@]}" -gdwarf-4 -o clang-optimized
     clang++ "${cxxflags[@]}" "${link[@]}" -O0 -gsplit-dwarf -o split
     g++ -gno-record-gcc-switches "${cxxflags[@]}" "${link[@]}" -o gcc
-    clang++ "${cxxflags[@]}" -target aarch64-linux-android30 -fsanitize=hwaddress -c -o tagged.o
+    clang++ "${cxxflags[@]}" -target aarch64-linux-android30 -fPIC -fsanitize=hwaddress -c -o tagged.o
     ld.lld -shared -z max-page-size=4096 tagged.o -o tagged
     keep ./*.dwo
     for file in clang clang-optimized split gcc tagged; do keep $file && probe $file; done
