@@ -4,8 +4,12 @@ mod compression;
 mod contents;
 mod elf;
 mod inflater;
+mod listed;
+pub(crate) mod macho;
+pub(crate) mod pe;
 mod section;
 mod section_data;
+pub(crate) mod wasm;
 mod window;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +28,9 @@ use crate::memory::Budget;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Elf,
+    MachO,
+    Pe,
+    Wasm,
 }
 
 impl Format {
@@ -31,6 +38,11 @@ impl Format {
     fn detect(start: &[u8]) -> Result<Self> {
         match start {
             [0x7f, b'E', b'L', b'F', ..] => Ok(Self::Elf),
+            [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xfe, 0xed, 0xfa, 0xce | 0xcf, ..] => {
+                Ok(Self::MachO)
+            }
+            [0, b'a', b's', b'm', ..] => Ok(Self::Wasm),
+            _ if pe::is_pe_or_coff(start) => Ok(Self::Pe),
             _ if start.starts_with(b"!<arch>\n") || start.starts_with(b"!<thin>\n") => {
                 Err(Cause::Archive)
             }
@@ -41,6 +53,9 @@ impl Format {
     pub fn name(self) -> &'static str {
         match self {
             Self::Elf => "elf",
+            Self::MachO => "mach-o",
+            Self::Pe => "pe",
+            Self::Wasm => "wasm",
         }
     }
 }
@@ -110,9 +125,14 @@ impl Binary {
         Self::parse(path, unpack(Contents::open(path)?)?)
     }
 
+    /// Of a fat Mach-O file, [`macho::select`] must first choose a slice unless there is only one.
     pub fn parse(path: &Path, contents: Contents) -> Result<Self> {
+        let contents = macho::select(contents, None)?;
         match Format::detect(contents.bytes())? {
             Format::Elf => elf::parse(path, contents),
+            Format::MachO => macho::parse(path, contents),
+            Format::Pe => pe::parse(path, contents),
+            Format::Wasm => wasm::parse(path, contents),
         }
     }
 

@@ -6,6 +6,10 @@ use bytes::Bytes;
 
 use super::Compression;
 
+/// Where the sections of an object file other than `.text` are placed: far enough from it that an
+/// offset past its end does not land in one of them.
+const OTHER_SECTIONS_ADDRESS: u64 = 1 << 28;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum SectionKind {
     Code,
@@ -50,6 +54,22 @@ impl Section {
                 own == stem.as_bytes()
                     || (is_cut && stem.as_bytes().starts_with(own) && !stem.ends_with(".dwo"))
             })
+    }
+}
+
+/// Gives each loaded section of an object file an address of its own, as a linker would. `.text`
+/// goes at 0. Only loaded sections count, so a stripped copy gets the same layout.
+pub(super) fn place_sections(sections: &mut [Section]) {
+    let text = sections.iter().position(|section| section.name == ".text");
+    let mut end = text
+        .map_or(0, |text| sections[text].size)
+        .max(OTHER_SECTIONS_ADDRESS);
+    for (index, section) in sections.iter_mut().enumerate() {
+        section.address = 0;
+        if section.kind != SectionKind::Unloaded && Some(index) != text {
+            section.address = end.saturating_add(32) & !15;
+            end = section.address.saturating_add(section.size);
+        }
     }
 }
 

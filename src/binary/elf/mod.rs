@@ -18,10 +18,6 @@ use super::{
 };
 use crate::error::{Cause, Result};
 
-/// Where the sections of an object file other than `.text` are placed: far enough from it that an
-/// offset past its end does not land in one of them.
-const OTHER_SECTIONS_ADDRESS: u64 = 1 << 28;
-
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     match object::FileKind::parse(&contents.bytes()[..])? {
         object::FileKind::Elf32 => parse_class::<elf::FileHeader32<Endianness>>(path, contents),
@@ -53,7 +49,7 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
         })
         .collect();
     if is_relocatable {
-        place_sections(&mut sections);
+        super::section::place_sections(&mut sections);
     }
 
     let headers = file.elf_section_table();
@@ -164,22 +160,6 @@ fn parse_section<C: Class>(
         size: section.size(),
         file_range: offset..offset.saturating_add(stored_size),
         compression,
-    }
-}
-
-/// Gives each loaded section of an object file an address of its own, as a linker would. `.text`
-/// goes at 0. Only loaded sections count, so a stripped copy gets the same layout.
-fn place_sections(sections: &mut [Section]) {
-    let text = sections.iter().position(|section| section.name == ".text");
-    let mut end = text
-        .map_or(0, |text| sections[text].size)
-        .max(OTHER_SECTIONS_ADDRESS);
-    for (index, section) in sections.iter_mut().enumerate() {
-        section.address = 0;
-        if section.kind != SectionKind::Unloaded && Some(index) != text {
-            section.address = end.saturating_add(32) & !15;
-            end = section.address.saturating_add(section.size);
-        }
     }
 }
 

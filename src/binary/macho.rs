@@ -1,0 +1,250 @@
+//! Mach-O: executables, libraries, bundles, object files and dSYMs, alone or in a fat file.
+//!
+//! Specification: Apple's `<mach-o/loader.h>`, `<mach-o/fat.h>`, `<mach-o/nlist.h>` and `<mach-o/stab.h>`.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use object::read::macho::{FatArch, MachHeader, MachOFatFile, MachOFile, Nlist};
+use object::{Endianness, FileKind, Object, ObjectSection, ObjectSegment, ObjectSymbol, macho};
+
+use super::listed::{self, SymbolList};
+use super::{Binary, Contents, Format, Section, SectionKind};
+use crate::error::{Cause, Result};
+
+pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
+    let file = object::File::parse(&contents.bytes()[..])?;
+    Ok(Binary {
+        base_address: text_address(&file).unwrap_or(0),
+        build_id: file
+            .mach_uuid()?
+            .map(|uuid| Bytes::copy_from_slice(&uuid))
+            .unwrap_or_default(),
+        ..listed::describe(path, &contents, &file, Format::MachO, kind_of, read_symbols)
+    })
+}
+
+fn text_address<'a>(file: &impl Object<'a>) -> Option<u64> {
+    Some(
+        file.segments()
+            .find(|segment| segment.name() == Ok(Some("__TEXT")))?
+            .address(),
+    )
+}
+
+fn kind_of(section: &object::Section<'_, '_>) -> SectionKind {
+    let instructions = macho::S_ATTR_PURE_INSTRUCTIONS.0 | macho::S_ATTR_SOME_INSTRUCTIONS.0;
+    match section.flags() {
+        _ if section.segment_name() == Ok(Some("__DWARF")) => SectionKind::Unloaded,
+        object::SectionFlags::MachO { flags, .. } if flags.0 & instructions != 0 => {
+            SectionKind::Code
+        }
+        _ if section.kind() == object::SectionKind::Text => SectionKind::Code,
+        _ => SectionKind::Data,
+    }
+}
+
+fn read_symbols(file: &object::File<'_>, _: &[Section]) -> Result<SymbolList> {
+    let mut list = SymbolList::default();
+    for symbol in file.symbols().filter(|symbol| symbol.is_definition()) {
+        match symbol.name_bytes() {
+            // arm64 object files have such a label at the start of each section.
+            Ok(name) if name.starts_with(b"ltmp") => list.other_starts.push(symbol.address()),
+            Ok(name) => list.push(source_name(name), symbol.address(), None),
+            Err(_) => {}
+        }
+    }
+    // `strip` keeps this list, so an exported name does not spread over the functions after it.
+    let starts = match file {
+        object::File::MachO32(file) => function_starts(file),
+        object::File::MachO64(file) => function_starts(file),
+        _ => None,
+    };
+    list.other_starts.extend(starts.unwrap_or_default());
+    Ok(list)
+}
+
+/// Without the underscore that the platform puts before every name.
+fn source_name(name: &[u8]) -> &[u8] {
+    name.strip_prefix(b"_").unwrap_or(name)
+}
+
+/// `LC_FUNCTION_STARTS`: LEB128 distances, from the start of `__TEXT` up to a zero.
+fn function_starts<Mach: MachHeader<Endian = Endianness>>(
+    file: &MachOFile<'_, Mach>,
+) -> Option<Vec<u64>> {
+    let endian = file.endian();
+    let mut commands = file.macho_load_commands().ok()?.map_while(Result::ok);
+    let command = commands.find(|command| command.cmd() == macho::LC_FUNCTION_STARTS)?;
+    let place: &macho::LinkeditDataCommand<Endianness> = command.data().ok()?;
+    let data = file
+        .data()
+        .get(place.dataoff.get(endian) as usize..)?
+        .get(..place.datasize.get(endian) as usize)?;
+    let mut data = gimli::EndianSlice::new(data, gimli::LittleEndian);
+    let mut address = text_address(file)?;
+    // On 32-bit Arm the low bit selects Thumb.
+    let mask = !u64::from(file.architecture() == object::Architecture::Arm);
+    let mut starts = Vec::new();
+    while let Ok(distance @ 1..) = gimli::Reader::read_uleb128(&mut data) {
+        address = address.checked_add(distance)?;
+        starts.push(address & mask);
+    }
+    Some(starts)
+}
+
+/// The part of a fat file that is for one architecture.
+pub(crate) struct Slice {
+    pub architecture: &'static str,
+    pub contents: Contents,
+}
+
+/// `None` if the file is not fat.
+pub(crate) fn slices(contents: &Contents) -> Result<Option<Vec<Slice>>> {
+    fn list<Fat: FatArch>(contents: &Contents) -> Result<Vec<Slice>> {
+        let slice = |entry: &Fat| {
+            let (offset, size) = entry.file_range();
+            Ok(Slice {
+                architecture: name_of(entry.cputype(), entry.cpusubtype()),
+                contents: contents.slice(offset, size)?,
+            })
+        };
+        MachOFatFile::<Fat>::parse(&contents.bytes()[..])?
+            .arches()
+            .iter()
+            .map(slice)
+            .collect()
+    }
+    match contents.bytes()[..] {
+        // A Java class file has the same magic number, and then a version of at least 45.
+        [0xca, 0xfe, 0xba, 0xbe, 0, 0, 0, 0..45, ..] => {
+            list::<macho::FatArch32>(contents).map(Some)
+        }
+        [0xca, 0xfe, 0xba, 0xbf, 0, 0, 0, ..] => list::<macho::FatArch64>(contents).map(Some),
+        _ => Ok(None),
+    }
+}
+
+/// The slice for `architecture` if the file is fat, else the whole file.
+pub(crate) fn select(contents: Contents, architecture: Option<&str>) -> Result<Contents> {
+    let Some(slices) = slices(&contents)? else {
+        return Ok(contents);
+    };
+    let wanted = architecture.map(|name| if name == "aarch64" { "arm64" } else { name });
+    let chosen = match wanted {
+        Some(wanted) => slices.iter().find(|slice| slice.architecture == wanted),
+        None => slices.first().filter(|_| slices.len() == 1),
+    };
+    chosen.map(|slice| slice.contents.clone()).ok_or_else(|| {
+        let names = slices
+            .iter()
+            .map(|slice| slice.architecture)
+            .collect::<Vec<_>>()
+            .join(", ");
+        Cause::Unsuitable(match architecture {
+            Some(name) => {
+                format!("No object file for requested architecture {name}: the file has {names}")
+            }
+            None => format!(
+                "choose an architecture with PATH:ARCH or --default-arch: the file has {names}"
+            ),
+        })
+    })
+}
+
+/// What Apple's tools call the architecture of a thin file.
+pub(crate) fn architecture_name(binary: &Binary) -> Option<&'static str> {
+    // The 64-bit header starts with the same fields.
+    let (header, _) =
+        object::from_bytes::<macho::MachHeader32<Endianness>>(binary.contents.bytes()).ok()?;
+    let endian = if binary.endian == gimli::RunTimeEndian::Little {
+        Endianness::Little
+    } else {
+        Endianness::Big
+    };
+    (binary.format == Format::MachO)
+        .then(|| name_of(header.cputype.get(endian), header.cpusubtype.get(endian)))
+}
+
+fn name_of(cpu: macho::CpuType, subtype: macho::CpuSubtype) -> &'static str {
+    match (cpu, subtype.id()) {
+        (macho::CPU_TYPE_X86, _) => "i386",
+        (macho::CPU_TYPE_X86_64, macho::CPU_SUBTYPE_X86_64_H) => "x86_64h",
+        (macho::CPU_TYPE_X86_64, _) => "x86_64",
+        (macho::CPU_TYPE_ARM64, macho::CPU_SUBTYPE_ARM64E) => "arm64e",
+        (macho::CPU_TYPE_ARM64, _) => "arm64",
+        (macho::CPU_TYPE_ARM64_32, _) => "arm64_32",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V6) => "armv6",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7) => "armv7",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7S) => "armv7s",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7K) => "armv7k",
+        (macho::CPU_TYPE_ARM, _) => "arm",
+        (macho::CPU_TYPE_POWERPC, _) => "ppc",
+        (macho::CPU_TYPE_POWERPC64, _) => "ppc64",
+        _ => "unknown",
+    }
+}
+
+/// An object file that went into a program and still holds its DWARF.
+pub(crate) struct MappedObject {
+    /// A path, or `archive(member)`.
+    pub name: Bytes,
+    /// In seconds since 1970; 0 from a reproducible link.
+    pub modified: u64,
+    pub symbols: Vec<MappedSymbol>,
+}
+
+/// Where the linker put a function or variable.
+pub(crate) struct MappedSymbol {
+    pub name: Bytes,
+    /// `None` for an external variable, which is found by name in the symbol table.
+    pub address: Option<u64>,
+    /// `None` for a variable.
+    pub code_size: Option<u64>,
+}
+
+/// The debug map, which the linker leaves in the symbol table as STABS entries.
+pub(crate) fn debug_map(binary: &Binary) -> Result<Vec<MappedObject>> {
+    let data = binary.contents.bytes();
+    match FileKind::parse(&data[..])? {
+        FileKind::MachO32 => read_debug_map::<macho::MachHeader32<Endianness>>(data),
+        _ => read_debug_map::<macho::MachHeader64<Endianness>>(data),
+    }
+}
+
+fn read_debug_map<Mach: MachHeader<Endian = Endianness>>(
+    data: &Bytes,
+) -> Result<Vec<MappedObject>> {
+    let file = MachOFile::<Mach>::parse(&data[..])?;
+    let (table, endian) = (file.macho_symbol_table(), file.endian());
+    let mut objects: Vec<MappedObject> = Vec::new();
+    for entry in table.iter() {
+        let Some(kind) = entry.stab() else { continue };
+        let name = entry.name(endian, table.strings()).unwrap_or_default();
+        let value = entry.n_value(endian).into();
+        let symbol = |address| MappedSymbol {
+            name: data.slice_ref(source_name(name)),
+            address,
+            code_size: None,
+        };
+        match (kind, objects.last_mut()) {
+            (macho::N_OSO, _) => objects.push(MappedObject {
+                name: data.slice_ref(name),
+                modified: value,
+                symbols: Vec::new(),
+            }),
+            // A function has two entries: its name and address, then no name and its size.
+            (macho::N_FUN, Some(object)) if name.is_empty() => {
+                if let Some(function) = object.symbols.last_mut() {
+                    function.code_size = Some(value);
+                }
+            }
+            (macho::N_FUN | macho::N_STSYM, Some(object)) => {
+                object.symbols.push(symbol(Some(value)))
+            }
+            (macho::N_GSYM, Some(object)) => object.symbols.push(symbol(None)),
+            _ => {}
+        }
+    }
+    Ok(objects)
+}

@@ -1,0 +1,168 @@
+//! Windows programs and libraries (PE), and their object files (COFF).
+//!
+//! Specification: <https://learn.microsoft.com/windows/win32/debug/pe-format>.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use object::read::pe::{ImageNtHeaders, PeFile, PeFile64};
+use object::{Architecture, FileKind, LittleEndian, Object, ObjectSection, ObjectSymbol, U32, pe};
+
+use super::listed::{self, SymbolList};
+use super::{Binary, Contents, Format, Section, SectionKind};
+use crate::error::Result;
+
+/// In the first byte of x86-64 unwind data: the entry continues the function of another.
+const CHAINED_UNWIND_DATA: u8 = 0x20;
+
+const FUNCTION_ALIGNMENT: u64 = 16;
+
+pub(super) fn is_pe_or_coff(data: &[u8]) -> bool {
+    matches!(
+        FileKind::parse(data),
+        Ok(FileKind::Pe32 | FileKind::Pe64 | FileKind::Coff | FileKind::CoffBig)
+    )
+}
+
+pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
+    let file = object::File::parse(&contents.bytes()[..])?;
+    // What pairs a program with its PDB serves as its build ID.
+    let identity = file
+        .pdb_info()
+        .ok()
+        .flatten()
+        .map(|pdb| [&pdb.guid()[..], &pdb.age().to_le_bytes()].concat());
+    Ok(Binary {
+        build_id: identity.map(Bytes::from).unwrap_or_default(),
+        ..listed::describe(path, &contents, &file, Format::Pe, kind_of, read_symbols)
+    })
+}
+
+/// The path that the linker gave the PDB.
+pub(crate) fn pdb_path(binary: &Binary) -> Option<Bytes> {
+    let file = object::File::parse(&binary.contents.bytes()[..]).ok()?;
+    let info = file.pdb_info().ok()??;
+    (!info.path().is_empty()).then(|| Bytes::copy_from_slice(info.path()))
+}
+
+fn kind_of(section: &object::Section<'_, '_>) -> SectionKind {
+    let object::SectionFlags::Coff {
+        characteristics, ..
+    } = section.flags()
+    else {
+        return SectionKind::Unloaded;
+    };
+    let has = |flag| characteristics.contains(flag);
+    if has(pe::IMAGE_SCN_MEM_EXECUTE) || has(pe::IMAGE_SCN_CNT_CODE) {
+        SectionKind::Code
+    } else if has(pe::IMAGE_SCN_MEM_DISCARDABLE) || has(pe::IMAGE_SCN_LNK_REMOVE) {
+        SectionKind::Unloaded
+    } else {
+        SectionKind::Data
+    }
+}
+
+fn read_symbols(file: &object::File<'_>, sections: &[Section]) -> Result<SymbolList> {
+    let mut list = SymbolList::default();
+    let is_x86 = file.architecture() == Architecture::I386;
+    let mut has_symbols = false;
+    for symbol in file.symbols() {
+        // The pieces of sections have symbols too: `.text`, `.text$name`.
+        if let Ok(name @ [first, ..]) = symbol.name_bytes()
+            && !matches!(first, b'.' | b'$')
+            && let Some(address) = listed::placed_address(&symbol, sections)
+        {
+            list.push(if is_x86 { undecorate(name) } else { name }, address, None);
+            has_symbols = true;
+        }
+    }
+    match file {
+        _ if has_symbols => {}
+        object::File::Pe32(file) => add_exports(file, &mut list)?,
+        object::File::Pe64(file) => {
+            add_exports(file, &mut list)?;
+            list.other_starts
+                .extend(function_limits(file).unwrap_or_default());
+        }
+        _ => {}
+    }
+    Ok(list)
+}
+
+/// The C name behind what 32-bit x86 makes of it: `_cdecl`, `_stdcall@8`, `@fastcall@8`, `vectorcall@@8`.
+pub(crate) fn undecorate(name: &[u8]) -> &[u8] {
+    if name.starts_with(b"?") {
+        return name;
+    }
+    let name = match memchr::memrchr(b'@', name) {
+        Some(at) if at > 0 && name[at + 1..].iter().all(u8::is_ascii_digit) => &name[..at],
+        _ => name,
+    };
+    match name {
+        [plain @ .., b'@'] | [b'_' | b'@', plain @ ..] => plain,
+        _ => name,
+    }
+}
+
+fn add_exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, list: &mut SymbolList) -> Result<()> {
+    let Some(table) = file.export_table()? else {
+        return Ok(());
+    };
+    let place = |offset: u32| file.relative_address_base().wrapping_add(offset.into());
+    for (name, index) in table.name_iter() {
+        let offset = table.address_by_index(index)?;
+        if !table.is_forward(offset) {
+            list.push(table.name_from_pointer(name)?, place(offset), None);
+        }
+    }
+    // Some are exported by number alone.
+    list.other_starts.extend(
+        table
+            .addresses()
+            .iter()
+            .map(|offset| place(offset.get(LittleEndian))),
+    );
+    Ok(())
+}
+
+/// Where functions start and where their padding ends, by x86-64's unwind table. Without these an
+/// export would give its name to every unexported function after it.
+fn function_limits(file: &PeFile64<'_>) -> Option<Vec<u64>> {
+    let sections = file.section_table();
+    let directory = file
+        .data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION)
+        .filter(|_| file.architecture() == Architecture::X86_64)?;
+    let words: &[U32<LittleEndian>] =
+        object::slice_from_all_bytes(directory.data(file.data(), &sections).ok()?).ok()?;
+    let mut limits = Vec::new();
+    for entry in words.as_chunks::<3>().0 {
+        let [start, end, unwind_data] = entry.map(|word| word.get(LittleEndian));
+        let flags = sections
+            .pe_data_at(file.data(), unwind_data)
+            .and_then(<[u8]>::first);
+        if flags.is_some_and(|flags| flags & CHAINED_UNWIND_DATA != 0) {
+            limits.pop();
+        } else {
+            limits.push(u64::from(start));
+        }
+        limits.push(u64::from(end).next_multiple_of(FUNCTION_ALIGNMENT));
+    }
+    Some(
+        limits
+            .into_iter()
+            .map(|limit| file.relative_address_base().wrapping_add(limit))
+            .collect(),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_calling_convention_loses_its_decoration() {
+        for name in ["_plain", "_plain@12", "@plain@8", "plain@@16", "plain"] {
+            assert_eq!(super::undecorate(name.as_bytes()), b"plain", "{name}");
+        }
+        assert_eq!(super::undecorate(b"__ZN1a1bEv"), b"_ZN1a1bEv");
+        assert_eq!(super::undecorate(b"?f@@YAXXZ"), b"?f@@YAXXZ");
+    }
+}

@@ -1,0 +1,209 @@
+//! WebAssembly modules and object files.
+//!
+//! DWARF counts addresses from the start of the code section, and so do our backends. Users count
+//! from the start of the file in a linked module, as browsers do. An object file needs no
+//! relocation: the assembler leaves each field with the value that it has within that file.
+//!
+//! Specification: <https://webassembly.github.io/spec/core/binary/> and
+//! <https://github.com/WebAssembly/tool-conventions>.
+
+use std::path::Path;
+
+use bytes::Bytes;
+use wasmparser::{
+    BinaryReader, ExternalKind, KnownCustom, Linking, Name, Parser, Payload, SymbolInfo, TypeRef,
+};
+
+use super::listed::{Listed, SymbolList};
+use super::{Binary, Contents, Format, Section, SectionKind, Segment};
+use crate::error::{Cause, Result};
+
+const HEADER_SIZE: usize = 8;
+const CUSTOM_SECTION: u8 = 0;
+const CODE_SECTION: u8 = 10;
+
+impl From<wasmparser::BinaryReaderError> for Cause {
+    fn from(error: wasmparser::BinaryReaderError) -> Self {
+        Self::damaged(error)
+    }
+}
+
+pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
+    let data = contents.bytes().clone();
+    let mut sections = parse_sections(&data)?;
+    let is_linked = !sections.iter().any(|section| section.name == "linking");
+    let mut segments = Vec::new();
+    for code in sections
+        .iter_mut()
+        .filter(|section| section.kind == SectionKind::Code)
+    {
+        // The first byte counts the functions. Leaving it out drops the DWARF of dead code, which
+        // Binaryen moves to address 0.
+        code.file_range.start += 1;
+        (code.address, code.size) = (1, code.size - 1);
+        code.stated_address = if is_linked { code.file_range.start } else { 1 };
+        let (address, file_offset) = (code.stated_address, code.file_range.start);
+        segments.push(Segment {
+            address,
+            file_offset,
+            file_size: code.size,
+            is_executable: true,
+        });
+    }
+    let has_names = !is_linked || sections.iter().any(|section| section.name == "name");
+    let mut binary = Binary {
+        path: path.to_owned(),
+        contents,
+        format: Format::Wasm,
+        architecture: object::Architecture::Wasm32,
+        endian: gimli::RunTimeEndian::Little,
+        address_size: 4,
+        base_address: 0,
+        build_id: Bytes::new(),
+        is_relocatable: false,
+        container: Box::new(Listed::new(&sections, has_names, move || {
+            read_symbols(&data)
+        })),
+        sections,
+        segments,
+    };
+    binary.build_id = counted_bytes(&binary, "build_id").unwrap_or_default();
+    Ok(binary)
+}
+
+/// The file that holds the module's DWARF, as Emscripten's `-gseparate-dwarf` records it.
+pub(crate) fn external_debug_file(binary: &Binary) -> Option<Bytes> {
+    counted_bytes(binary, "external_debug_info")
+}
+
+/// The contents of a custom section that holds a length and that many bytes.
+fn counted_bytes(binary: &Binary, section: &str) -> Option<Bytes> {
+    let stored = binary.find_stored(section)?;
+    let mut reader = BinaryReader::new(stored.bytes(), 0);
+    let size = reader.read_var_u32().ok()?;
+    Some(
+        stored
+            .bytes()
+            .slice_ref(reader.read_bytes(size as usize).ok()?),
+    )
+}
+
+/// The code section and the custom ones. Their headers are enough: no function is visited.
+fn parse_sections(data: &Bytes) -> Result<Vec<Section>> {
+    let mut reader = BinaryReader::new(data, 0);
+    if !Parser::is_core_wasm(reader.read_bytes(HEADER_SIZE)?) {
+        return Err(Cause::Unsuitable(
+            "not a WebAssembly core module of version 1".into(),
+        ));
+    }
+    let mut sections = Vec::new();
+    while !reader.eof() {
+        let id = reader.read_u8()?;
+        let mut body = reader.read_reader()?;
+        let (name, kind) = match id {
+            CUSTOM_SECTION => (
+                data.slice_ref(body.read_string()?.as_bytes()),
+                SectionKind::Unloaded,
+            ),
+            CODE_SECTION if !body.eof() => (Bytes::from_static(b"CODE"), SectionKind::Code),
+            _ => continue,
+        };
+        let (start, size) = (body.original_position(), body.bytes_remaining() as u64);
+        sections.push(Section {
+            name,
+            kind,
+            size,
+            file_range: start..start + size,
+            ..Section::default()
+        });
+    }
+    Ok(sections)
+}
+
+/// Names each function by the name section, else by the linker's symbol table, else by its export.
+fn read_symbols(data: &[u8]) -> Result<SymbolList> {
+    let (mut imported, mut code_start) = (0, 0);
+    // A function starts with its size, where the one before it ends.
+    let mut starts = Vec::new();
+    let (mut exports, mut names) = (Vec::new(), Vec::new());
+    for payload in Parser::new(0).parse_all(data) {
+        match payload? {
+            Payload::ImportSection(section) => {
+                for import in section.into_imports() {
+                    imported += u32::from(matches!(
+                        import?.ty,
+                        TypeRef::Func(_) | TypeRef::FuncExact(_)
+                    ));
+                }
+            }
+            Payload::ExportSection(section) => {
+                let functions = section
+                    .into_iter()
+                    .map_while(Result::ok)
+                    .filter(|export| export.kind == ExternalKind::Func);
+                exports.extend(functions.map(|export| (export.index, export.name)));
+            }
+            Payload::CodeSectionStart {
+                unchecked_range,
+                size,
+                ..
+            } => {
+                code_start = unchecked_range.start;
+                starts = vec![(unchecked_range.end - code_start).saturating_sub(size.into())];
+            }
+            Payload::CodeSectionEntry(body) => starts.push(body.range().end - code_start),
+            // The specification has a reader ignore what it cannot parse in a custom section.
+            Payload::CustomSection(section) => _ = read_names(section.as_known(), &mut names),
+            _ => {}
+        }
+    }
+    names.extend(exports);
+    names.sort_by_key(|&(index, _)| index);
+    names.dedup_by_key(|(index, _)| *index);
+    let mut list = SymbolList::default();
+    for (index, name) in names {
+        if let Some([start, end, ..]) = index
+            .checked_sub(imported)
+            .and_then(|index| starts.get(index as usize..))
+        {
+            list.push(name.as_bytes(), *start, Some(end - start));
+        }
+    }
+    Ok(list)
+}
+
+fn read_names<'a>(section: KnownCustom<'a>, names: &mut Vec<(u32, &'a str)>) -> Result<()> {
+    match section {
+        KnownCustom::Name(subsections) => {
+            for subsection in subsections {
+                if let Name::Function(functions) = subsection? {
+                    names.extend(
+                        functions
+                            .into_iter()
+                            .map_while(Result::ok)
+                            .map(|naming| (naming.index, naming.name)),
+                    );
+                }
+            }
+        }
+        KnownCustom::Linking(subsections) => {
+            for subsection in subsections {
+                let Linking::SymbolTable(symbols) = subsection? else {
+                    continue;
+                };
+                for symbol in symbols {
+                    if let SymbolInfo::Func {
+                        index,
+                        name: Some(name),
+                        ..
+                    } = symbol?
+                    {
+                        names.push((index, name));
+                    }
+                }
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
