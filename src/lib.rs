@@ -44,6 +44,6 @@ mod cli;
 pub use cli::main;
 pub use error::Error;
 pub use frame::Frame;
-pub use module::Module;
+pub use module::{Module, Span};
 pub use options::Options;
 pub use symbolizer::Symbolizer;

@@ -1,6 +1,9 @@
 //! The sources of answers. Each turns an address into frames and knows nothing of paths or flags.
 
+pub(crate) mod debug_map;
 pub(crate) mod dwarf;
+pub(crate) mod go;
+pub(crate) mod pdb;
 pub(crate) mod spans;
 pub(crate) mod symtab;
 

@@ -130,6 +130,25 @@ impl Container for Listed {
     }
 }
 
+impl Binary {
+    /// The same image with the symbols that `read` finds in the file at `path`.
+    pub fn with_symbols(
+        &self,
+        path: &Path,
+        read: impl Fn() -> SymbolList + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            path: path.to_owned(),
+            contents: Contents::default(),
+            build_id: self.build_id.clone(),
+            sections: self.sections.clone(),
+            segments: Vec::new(),
+            container: Box::new(Listed::new(&self.sections, true, move || Ok(read()))),
+            ..*self
+        }
+    }
+}
+
 /// Describes a Mach-O, PE or COFF file. `kind_of` classifies its sections.
 pub(super) fn describe(
     path: &Path,

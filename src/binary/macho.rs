@@ -130,8 +130,7 @@ pub(crate) fn select(contents: Contents, architecture: Option<&str>) -> Result<C
     let Some(slices) = slices(&contents)? else {
         return Ok(contents);
     };
-    let wanted = architecture.map(|name| if name == "aarch64" { "arm64" } else { name });
-    let chosen = match wanted {
+    let chosen = match architecture.map(apple_spelling) {
         Some(wanted) => slices.iter().find(|slice| slice.architecture == wanted),
         None => slices.first().filter(|_| slices.len() == 1),
     };
@@ -141,15 +140,27 @@ pub(crate) fn select(contents: Contents, architecture: Option<&str>) -> Result<C
             .map(|slice| slice.architecture)
             .collect::<Vec<_>>()
             .join(", ");
-        Cause::Unsuitable(match architecture {
-            Some(name) => {
-                format!("No object file for requested architecture {name}: the file has {names}")
-            }
-            None => format!(
+        match architecture {
+            Some(name) => no_such_architecture(name, &names),
+            None => Cause::Unsuitable(format!(
                 "choose an architecture with PATH:ARCH or --default-arch: the file has {names}"
-            ),
-        })
+            )),
+        }
     })
+}
+
+pub(crate) fn no_such_architecture(wanted: &str, present: &str) -> Cause {
+    Cause::Unsuitable(format!(
+        "No object file for requested architecture {wanted}: the file has {present}"
+    ))
+}
+
+pub(crate) fn apple_spelling(architecture: &str) -> &str {
+    match architecture {
+        "aarch64" => "arm64",
+        "amd64" | "x86-64" => "x86_64",
+        other => other,
+    }
 }
 
 /// What Apple's tools call the architecture of a thin file.

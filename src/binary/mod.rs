@@ -19,6 +19,7 @@ use bytes::Bytes;
 
 pub(crate) use compression::{Compression, unpack};
 pub(crate) use contents::Contents;
+pub(crate) use listed::SymbolList;
 pub(crate) use section::{Section, SectionKind, SectionMap, Segment};
 pub(crate) use section_data::{Relocations, SectionData};
 
@@ -134,6 +135,11 @@ impl Binary {
             Format::Pe => pe::parse(path, contents),
             Format::Wasm => wasm::parse(path, contents),
         }
+    }
+
+    /// Whether users and backends count addresses differently: see [`Section::stated_address`].
+    pub fn has_stated_addresses(&self) -> bool {
+        self.is_relocatable || self.format == Format::Wasm
     }
 
     /// The position of the section that ELF calls `name`, if it has bytes in this file.

@@ -15,7 +15,7 @@ use wasmparser::{
 };
 
 use super::listed::{Listed, SymbolList};
-use super::{Binary, Contents, Format, Section, SectionKind, Segment};
+use super::{Binary, Contents, Format, Section, SectionKind};
 use crate::error::{Cause, Result};
 
 const HEADER_SIZE: usize = 8;
@@ -32,7 +32,6 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let data = contents.bytes().clone();
     let mut sections = parse_sections(&data)?;
     let is_linked = !sections.iter().any(|section| section.name == "linking");
-    let mut segments = Vec::new();
     for code in sections
         .iter_mut()
         .filter(|section| section.kind == SectionKind::Code)
@@ -42,13 +41,6 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
         code.file_range.start += 1;
         (code.address, code.size) = (1, code.size - 1);
         code.stated_address = if is_linked { code.file_range.start } else { 1 };
-        let (address, file_offset) = (code.stated_address, code.file_range.start);
-        segments.push(Segment {
-            address,
-            file_offset,
-            file_size: code.size,
-            is_executable: true,
-        });
     }
     let has_names = !is_linked || sections.iter().any(|section| section.name == "name");
     let mut binary = Binary {
@@ -65,7 +57,7 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
             read_symbols(&data)
         })),
         sections,
-        segments,
+        segments: Vec::new(),
     };
     binary.build_id = counted_bytes(&binary, "build_id").unwrap_or_default();
     Ok(binary)

@@ -4,16 +4,37 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::search::{Search, check_build_id, directory_of, spellings, to_path};
-use crate::backend::dwarf::Companions;
+use crate::backend::dwarf::{CodeMap, Companions, Dwarf};
 use crate::binary::Binary;
 use crate::cursor::Cursor;
 use crate::error::{Cause, Result};
 
-pub(super) struct CompanionSearch {
-    pub binary: Arc<Binary>,
+/// The backend for the DWARF that `holder` has about `binary`.
+pub(super) fn open_dwarf(
+    binary: &Arc<Binary>,
+    holder: Arc<Binary>,
+    code: CodeMap,
+    search: &Arc<Search>,
+) -> Dwarf {
+    let companions = CompanionSearch {
+        binary: binary.clone(),
+        holder: holder.clone(),
+        search: search.clone(),
+    };
+    Dwarf::new(
+        holder,
+        code,
+        Arc::new(companions),
+        search.budget.clone(),
+        search.warnings.clone(),
+    )
+}
+
+struct CompanionSearch {
+    binary: Arc<Binary>,
     /// The file that holds the DWARF: `binary`, or its debug file.
-    pub holder: Arc<Binary>,
-    pub search: Arc<Search>,
+    holder: Arc<Binary>,
+    search: Arc<Search>,
 }
 
 impl CompanionSearch {

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::companions::CompanionSearch;
-use super::debug_file;
+use super::companions::open_dwarf;
 use super::search::Search;
+use super::{debug_file, dsym, objects, pdb};
 use crate::backend::Backend;
 use crate::backend::dwarf::{self, CodeMap, Dwarf};
+use crate::backend::go::Go;
 use crate::backend::symtab::SymbolTable;
-use crate::binary::{Binary, SectionMap};
+use crate::binary::{Binary, Format, SectionMap};
 use crate::error::Cause;
 
 pub(crate) struct DebugData {
@@ -16,7 +17,7 @@ pub(crate) struct DebugData {
     pub holder: Option<Arc<Binary>>,
     pub dwarf: Option<Dwarf>,
     /// Tried in order, after DWARF.
-    pub others: Vec<Box<dyn Backend>>,
+    pub others: Vec<Arc<dyn Backend>>,
     pub symbols: SymbolTable,
 }
 
@@ -38,7 +39,26 @@ impl DebugData {
             );
         }
 
-        let symbol_files = symbol_files(binary, separate.as_ref(), search);
+        let mut others: Vec<Arc<dyn Backend>> = Vec::new();
+        let mut fullest = separate;
+        match binary.format {
+            Format::MachO if holder.is_none() => others
+                .extend(objects::follow_debug_map(binary, search).map(|map| Arc::new(map) as _)),
+            Format::Pe if holder.is_none() => {
+                if let Some(pdb) = pdb::find(binary, search).map(Arc::new) {
+                    others.push(pdb.clone());
+                    fullest = Some(Arc::new(
+                        binary.with_symbols(&pdb.path.clone(), move || pdb.symbols()),
+                    ));
+                }
+            }
+            _ => {}
+        }
+        let go =
+            Go::parse(binary).and_then(|go| search.note("Go function table", &binary.path, go));
+        others.extend(go.map(|go| Arc::new(go) as _));
+
+        let symbol_files = symbol_files(binary, fullest.as_ref(), search);
         let symbols = SymbolTable::new(
             &symbol_files,
             sections.clone(),
@@ -56,24 +76,13 @@ impl DebugData {
                 sections: sections.clone(),
                 size_at_zero: sizes.max().filter(|&size| size != 0),
             };
-            let companions = CompanionSearch {
-                binary: binary.clone(),
-                holder: holder.clone(),
-                search: search.clone(),
-            };
-            Dwarf::new(
-                holder,
-                code,
-                Arc::new(companions),
-                search.budget.clone(),
-                search.warnings.clone(),
-            )
+            open_dwarf(binary, holder, code, search)
         });
 
         let data = Self {
             holder,
             dwarf,
-            others: Vec::new(),
+            others,
             symbols,
         };
         search.explain(format_args!("backend: {}", data.backend_name()));
@@ -93,6 +102,15 @@ impl DebugData {
 
 /// As in LLVM, a file found by build ID beats the binary's own DWARF.
 fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
+    let by_container = match binary.format {
+        _ if dwarf::is_in(binary) => None,
+        Format::MachO => dsym::find(binary, search),
+        Format::Wasm => debug_file::find_external(binary, search),
+        Format::Elf | Format::Pe => None,
+    };
+    if by_container.is_some() {
+        return by_container;
+    }
     let by_build_id = debug_file::find_by_build_id(&binary.build_id, search);
     if dwarf::is_in(binary) || by_build_id.as_ref().is_some_and(dwarf::is_in) {
         return by_build_id;
@@ -100,16 +118,24 @@ fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
     debug_file::find_by_debug_link(binary, search).or(by_build_id)
 }
 
-/// The binary's full table, else the debug file's, else the binary's exports.
+/// The binary's full table, else the debug file's, else the binary's exports and MiniDebugInfo.
 fn symbol_files(
     binary: &Arc<Binary>,
     separate: Option<&Arc<Binary>>,
     search: &Search,
 ) -> Vec<Arc<Binary>> {
-    let full = [binary]
+    // Outside ELF, a table does not show whether it has been stripped.
+    let own = Some(binary).filter(|binary| binary.format == Format::Elf);
+    let full = own
         .into_iter()
         .chain(separate)
+        .chain([binary])
         .find(|file| file.container.has_full_symbols());
+    if full.is_none()
+        && let Some(embedded) = debug_file::find_embedded(binary, search)
+    {
+        return vec![binary.clone(), Arc::new(embedded)];
+    }
     let outcome = full.ok_or_else(|| {
         Cause::Unsuitable("it is stripped, so only exported names are known".into())
     });

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::search::{Search, check_build_id, directory_of, spellings, to_path};
 use crate::backend::dwarf;
-use crate::binary::Binary;
+use crate::binary::{Binary, unpack, wasm};
 use crate::cursor::Cursor;
 use crate::error::{Cause, Result};
 
@@ -61,6 +61,34 @@ fn debug_link_places(binary: &Binary, name: &Path, search: &Search) -> Vec<PathB
         );
     }
     places
+}
+
+/// The file that a WebAssembly module names. It repeats the module's code, its build ID, or both.
+pub(super) fn find_external(module: &Binary, search: &Search) -> Option<Binary> {
+    let name = to_path(&wasm::external_debug_file(module)?);
+    let directory = directory_of(&module.path);
+    let places = [directory.join(&name), directory.join(name.file_name()?)];
+    search.find(ROLE, places, |file| {
+        let code = |binary: &Binary| Some(binary.find_stored("CODE")?.bytes().clone());
+        match code(file) {
+            _ if !module.build_id.is_empty() => check_build_id(file, &module.build_id)?,
+            Some(own) if Some(&own) != code(module).as_ref() => {
+                return Err(Cause::Unsuitable("its code is not the module's".into()));
+            }
+            _ => {}
+        }
+        check_useful(file)
+    })
+}
+
+/// MiniDebugInfo: a compressed ELF file inside the binary, with the symbols that `.dynsym` lacks.
+pub(super) fn find_embedded(binary: &Binary, search: &Search) -> Option<Binary> {
+    let packed = binary.find_stored(".gnu_debugdata")?;
+    search.note(
+        "MiniDebugInfo",
+        &binary.path,
+        unpack(packed).and_then(|contents| Binary::parse(&binary.path, contents)),
+    )
 }
 
 fn check_useful(file: &Binary) -> Result<()> {

@@ -4,6 +4,10 @@ mod search;
 
 mod companions;
 mod debug_file;
+mod dsym;
+mod named;
+mod objects;
+mod pdb;
 
 mod debug_data;
 
@@ -34,7 +38,7 @@ pub(crate) struct Sources {
 
 impl Sources {
     pub fn open(path: &Path, options: &Arc<Options>, budget: &Arc<Budget>) -> Result<Self, Error> {
-        let binary = Binary::open(path).map_err(|cause| cause.at(path))?;
+        let binary = named::open(path, options.default_architecture.as_deref())?;
         Ok(Self::new(
             binary,
             Search::new(path, options.clone(), budget.clone()),

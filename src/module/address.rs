@@ -34,7 +34,7 @@ impl Module {
     /// A bare address. In an object file it means `.text` or, where that is too short to have it,
     /// the first other code section that does.
     pub(crate) fn locate(&self, address: u64) -> Option<Address> {
-        if !self.binary().is_relocatable {
+        if !self.binary().has_stated_addresses() {
             return Some(Address(address));
         }
         let mut code = self
@@ -116,7 +116,7 @@ impl Module {
     pub(super) fn stated(&self, address: u64) -> u64 {
         let section = self
             .binary()
-            .is_relocatable
+            .has_stated_addresses()
             .then(|| self.sources.sections.find(address))
             .flatten();
         section.map_or(address, |section| {

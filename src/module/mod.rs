@@ -2,6 +2,7 @@
 
 mod address;
 mod batch;
+mod function;
 
 use std::fmt;
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 pub(crate) use self::address::{Address, NamedSymbol};
+pub use self::function::Span;
 use crate::binary::Binary;
 use crate::demangle::Demangler;
 use crate::facts::{self, Answer, Global, Local, Query, Symbol, SymbolRule};
@@ -135,7 +137,7 @@ impl Module {
         answer: Answer<'_>,
         visit: impl FnOnce(Answer<'_>) -> R,
     ) -> R {
-        if !self.binary().is_relocatable {
+        if !self.binary().has_stated_addresses() {
             return visit(answer);
         }
         let mut frames = SmallVec::<[_; 8]>::from_slice(answer.frames);

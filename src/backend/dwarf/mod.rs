@@ -22,7 +22,9 @@ mod referenced;
 mod split;
 
 mod declarations;
+mod entry;
 mod functions;
+mod variables;
 
 mod digest;
 mod unit_map;
@@ -34,17 +36,19 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::code_map::CodeMap;
 use self::digest::{Digest, Frames};
+use self::entry::Entry;
 use self::read_ahead::ReadAhead;
-use self::referenced::UnitCache;
+use self::referenced::{Referenced, UnitCache};
 use self::sections::{Id, Sections};
 pub(crate) use self::split::Companions;
 use self::split::SplitUnits;
 use self::unit::Unit;
 use self::unit_map::{UnitMap, UnitSlot};
+use self::variables::Globals;
 use super::Backend;
-use crate::binary::Binary;
+use crate::binary::{Binary, SectionKind};
 use crate::error::Warnings;
-use crate::facts::{Frame, Query};
+use crate::facts::{Frame, Global, Local, Query};
 use crate::memory::Budget;
 use crate::workers;
 
@@ -64,6 +68,7 @@ pub(crate) struct Dwarf {
     units: Arc<Units>,
     read_ahead: Arc<ReadAhead>,
     lone_requests: AtomicUsize,
+    globals: OnceLock<Globals>,
 }
 
 /// All that loading a unit takes, shared with the threads that read ahead.
@@ -104,6 +109,7 @@ impl Dwarf {
             units: Arc::new(units),
             read_ahead: Arc::default(),
             lone_requests: 0.into(),
+            globals: OnceLock::new(),
         }
     }
 
@@ -209,6 +215,25 @@ impl Units {
         }
     }
 
+    /// The root entry of the unit at `offset`, or of the split unit that it stands for.
+    fn root(&self, offset: u64) -> Option<Entry> {
+        let unit = self
+            .sections
+            .or_warn_at(offset, Unit::read(&self.sections, offset))?;
+        let (units, holder) = match self.split.find(&unit) {
+            Some(split) => (
+                UnitCache::new(split.context.sections.clone()),
+                Referenced::new(split, Some(&unit)),
+            ),
+            None => (self.referenced.clone(), Referenced::new(unit, None)),
+        };
+        Some(Entry {
+            units,
+            offset: holder.unit.root.offset,
+            holder: Arc::new(holder),
+        })
+    }
+
     fn digest(&self, slot: &UnitSlot) -> Arc<Option<Digest>> {
         slot.digest.get_or_load(&self.sections.budget, || {
             let unit = self
@@ -269,6 +294,38 @@ impl Backend for Dwarf {
             .as_ref()
             .as_ref()
             .map(Digest::boundaries)
+            .unwrap_or_default()
+    }
+
+    fn describe_global(&self, address: u64, global: &mut Global) {
+        let units = &*self.units;
+        if let Some(section) = units
+            .code
+            .sections
+            .find(address)
+            .filter(|section| section.kind != SectionKind::Code)
+        {
+            let root = |offset| units.root(offset);
+            let globals = self.globals.get_or_init(|| {
+                Globals::collect(&units.referenced.offsets().collect::<Vec<_>>(), root)
+            });
+            globals.describe(section.address..=address, root, global);
+        }
+    }
+
+    fn find_locals(&self, address: u64) -> Vec<Local> {
+        let function = self.units_at(address).find_map(|slot| {
+            let offset = self
+                .digest(slot)
+                .as_ref()
+                .as_ref()?
+                .functions
+                .find(address)?
+                .offset;
+            Some(self.units.root(slot.offset)?.at(offset))
+        });
+        function
+            .map(|function| variables::find_locals(&function, address))
             .unwrap_or_default()
     }
 

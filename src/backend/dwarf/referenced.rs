@@ -17,6 +17,17 @@ pub(super) struct Referenced {
 }
 
 impl Referenced {
+    /// A split unit takes its files from its `skeleton`.
+    pub fn new(unit: Unit, skeleton: Option<&Unit>) -> Self {
+        let files =
+            skeleton.map_or_else(OnceLock::new, |skeleton| read_line_table(skeleton).0.into());
+        Self {
+            charge: unit.context.sections.budget.charge(unit.memory()),
+            unit,
+            files,
+        }
+    }
+
     pub fn files(&self) -> &Files {
         self.files.get_or_init(|| {
             let (files, _) = read_line_table(&self.unit);
@@ -65,6 +76,14 @@ impl UnitCache {
         Ok(Some((cache.clone(), referenced, offset)))
     }
 
+    /// Where each unit starts.
+    pub fn offsets(&self) -> impl Iterator<Item = u64> {
+        self.units
+            .get_or_init(|| self.list_units())
+            .iter()
+            .map(|&(offset, _)| offset)
+    }
+
     fn unit_containing(&self, offset: u64) -> Result<Arc<Referenced>> {
         let units = self.units.get_or_init(|| self.list_units());
         let before = &units[..units.partition_point(|&(start, _)| start <= offset)];
@@ -72,12 +91,7 @@ impl UnitCache {
             .last()
             .ok_or_else(|| Cause::damaged("a reference leads to no unit"))?;
         slot.get_or_try_load(&self.sections.budget, || {
-            let unit = Unit::read(&self.sections, *start)?;
-            Ok(Referenced {
-                charge: self.sections.budget.charge(unit.memory()),
-                unit,
-                files: OnceLock::new(),
-            })
+            Unit::read(&self.sections, *start).map(|unit| Referenced::new(unit, None))
         })
     }
 

@@ -1,0 +1,232 @@
+//! A Mach-O program without a dSYM. Its DWARF is still in the object files, and the debug map says
+//! which of them each function and variable came from.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Backend;
+use super::dwarf::Dwarf;
+use super::spans::SpanMap;
+use crate::binary::macho::MappedObject;
+use crate::binary::{Binary, string_at};
+use crate::error::{Cause, Result};
+use crate::facts::{Frame, Global, Local, Query};
+use crate::memory::{Budget, Charge, Slot};
+
+/// Linkers count the padding after a function differently, and may leave only a jump in its place.
+const SIZE_TOLERANCE: u64 = 16;
+
+/// What an open object file costs before anything is read.
+const OPEN_OBJECT_SIZE: usize = 64 << 10;
+
+/// An object file that has been found.
+pub(crate) struct ObjectFile {
+    dwarf: Dwarf,
+    /// For each of [`MappedObject::symbols`], its address in this file.
+    addresses: Vec<Option<u64>>,
+    _charge: Charge,
+}
+
+impl ObjectFile {
+    /// Without a date to go by, the functions must at least be those that were linked.
+    pub fn new(
+        file: &Binary,
+        mapped: &MappedObject,
+        dwarf: Dwarf,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
+        let symbols = Symbols::of(file)?;
+        let mut addresses = Vec::new();
+        for symbol in &mapped.symbols {
+            let found = symbols.0.get(&symbol.name[..]);
+            if let (0, Some(linked)) = (mapped.modified, symbol.code_size)
+                && found.is_none_or(|found| {
+                    linked > SIZE_TOLERANCE
+                        && linked.abs_diff(found.end - found.start) >= SIZE_TOLERANCE
+                })
+            {
+                let name = symbol.name.escape_ascii();
+                return Err(Cause::Unsuitable(format!(
+                    "it has changed since the link: {name} is gone or has another size"
+                )));
+            }
+            addresses.push(found.map(|found| found.start));
+        }
+        Ok(Self {
+            dwarf,
+            addresses,
+            _charge: budget.charge(OPEN_OBJECT_SIZE + file.contents.heap_size()),
+        })
+    }
+}
+
+struct Symbols(HashMap<bytes::Bytes, Range<u64>>);
+
+impl Symbols {
+    fn of(file: &Binary) -> Result<Self> {
+        let (names, mut symbols) = (file.container.symbol_names(), HashMap::default());
+        file.container.for_each_symbol(file, &mut |symbol| {
+            symbols.insert(
+                names.slice_ref(string_at(&names, symbol.name as usize)),
+                symbol.address..symbol.address + symbol.size,
+            );
+        })?;
+        Ok(Self(symbols))
+    }
+}
+
+/// A function or variable in the program.
+struct Piece {
+    linked: Range<u64>,
+    object: usize,
+    symbol: usize,
+}
+
+type OpenObject = Box<dyn Fn(&MappedObject) -> Option<ObjectFile> + Send + Sync>;
+
+pub(crate) struct DebugMap {
+    objects: Vec<(MappedObject, Arc<Slot<Option<ObjectFile>>>)>,
+    /// In the order of `objects`.
+    pieces: Vec<Piece>,
+    spans: SpanMap,
+    open: OpenObject,
+    budget: Arc<Budget>,
+}
+
+impl DebugMap {
+    /// `open` is called when an object file is first needed.
+    pub fn new(
+        program: &Binary,
+        objects: Vec<MappedObject>,
+        open: OpenObject,
+        budget: Arc<Budget>,
+    ) -> Result<Self> {
+        let by_name = Symbols::of(program)?.0;
+        let by_start: HashMap<_, _> = by_name
+            .values()
+            .map(|range| (range.start, range.end))
+            .collect();
+        let mut pieces = Vec::new();
+        for (object, mapped) in objects.iter().enumerate() {
+            for (symbol, entry) in mapped.symbols.iter().enumerate() {
+                let linked = match (entry.address, entry.code_size) {
+                    (Some(start), Some(size)) => Some(start..start.saturating_add(size)),
+                    (Some(start), None) => Some(
+                        start
+                            ..by_start
+                                .get(&start)
+                                .copied()
+                                .unwrap_or(start.saturating_add(1)),
+                    ),
+                    (None, _) => by_name.get(&entry.name[..]).cloned(),
+                };
+                pieces.extend(linked.map(|linked| Piece {
+                    linked,
+                    object,
+                    symbol,
+                }));
+            }
+        }
+        let spans = SpanMap::new(
+            pieces
+                .iter()
+                .map(|piece| piece.linked.clone())
+                .zip(0..pieces.len() as u32)
+                .rev(),
+        );
+        Ok(Self {
+            objects: objects
+                .into_iter()
+                .map(|object| (object, Arc::default()))
+                .collect(),
+            pieces,
+            spans,
+            open,
+            budget,
+        })
+    }
+
+    fn object(&self, index: usize) -> Arc<Option<ObjectFile>> {
+        let (mapped, slot) = &self.objects[index];
+        slot.get_or_load(&self.budget, || (self.open)(mapped))
+    }
+
+    /// Calls `ask` with the object file's DWARF and the same place in that file.
+    fn translate<R>(&self, address: u64, ask: impl FnOnce(&Dwarf, u64) -> R) -> Option<R> {
+        let piece = &self.pieces[self.spans.find(address)?];
+        let object = self.object(piece.object);
+        let object = object.as_ref().as_ref()?;
+        Some(ask(
+            &object.dwarf,
+            object.addresses[piece.symbol]?.checked_add(address - piece.linked.start)?,
+        ))
+    }
+}
+
+impl Backend for DebugMap {
+    fn name(&self) -> &'static str {
+        "debug-map"
+    }
+
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+        self.translate(address, |dwarf, inside| {
+            dwarf.find_frames(inside, query, &mut |frames| {
+                let linked = |start: u64| start.wrapping_add(address.wrapping_sub(inside));
+                let moved = frames.iter().map(|frame| Frame {
+                    start: frame.start.map(linked),
+                    ..*frame
+                });
+                visit(&moved.collect::<smallvec::SmallVec<[_; 8]>>());
+            });
+        });
+    }
+
+    fn parts(&self) -> usize {
+        self.objects.len()
+    }
+
+    fn boundaries(&self, part: usize) -> Vec<u64> {
+        let object = self.object(part);
+        let Some(object) = &*object else {
+            return Vec::new();
+        };
+        let mut inside: Vec<_> = (0..object.dwarf.parts())
+            .flat_map(|part| object.dwarf.boundaries(part))
+            .collect();
+        inside.sort_unstable();
+        let mut boundaries = Vec::new();
+        let pieces = &self.pieces[self.pieces.partition_point(|piece| piece.object < part)..];
+        for Piece { linked, symbol, .. } in pieces.iter().take_while(|piece| piece.object == part) {
+            boundaries.extend([linked.start, linked.end]);
+            let Some(start) = object.addresses[*symbol] else {
+                continue;
+            };
+            let later = inside[inside.partition_point(|&address| address < start)..].iter();
+            boundaries.extend(
+                later
+                    .map(|address| linked.start.saturating_add(address - start))
+                    .take_while(|&address| address < linked.end),
+            );
+        }
+        boundaries
+    }
+
+    fn group_of(&self, address: u64) -> u64 {
+        self.spans
+            .find(address)
+            .map_or(u64::MAX, |piece| self.pieces[piece].object as u64)
+    }
+
+    fn describe_global(&self, address: u64, global: &mut Global) {
+        self.translate(address, |dwarf, inside| {
+            dwarf.describe_global(inside, global)
+        });
+    }
+
+    fn find_locals(&self, address: u64) -> Vec<Local> {
+        self.translate(address, |dwarf, inside| dwarf.find_locals(inside))
+            .unwrap_or_default()
+    }
+}

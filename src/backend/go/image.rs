@@ -1,0 +1,142 @@
+//! A Go program's data as the run time would see it, read by address.
+
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use gimli::{Endianity, RunTimeEndian};
+
+use crate::binary::{Binary, Format, SectionKind};
+
+/// The bits of a Mach-O chained fix-up that hold its target.
+const FIX_UP_TARGET: u64 = (1 << 36) - 1;
+
+pub(super) struct Image {
+    /// Each loaded data section, with its address.
+    pub sections: Vec<(u64, Bytes)>,
+    pub endian: RunTimeEndian,
+    pub pointer_size: u64,
+    /// In Mach-O, what a pointer is relative to if it is too small to be an address.
+    fix_up_base: Option<u64>,
+    /// `.rela.dyn`: lld leaves the pointers of a position-independent program zero in the file.
+    relocations: Bytes,
+    relocated: OnceLock<Vec<(u64, u64)>>,
+}
+
+impl Image {
+    pub fn new(sections: Vec<(u64, Bytes)>, endian: RunTimeEndian, pointer_size: u8) -> Self {
+        let pointer_size = pointer_size.into();
+        Self {
+            sections,
+            endian,
+            pointer_size,
+            fix_up_base: None,
+            relocations: Bytes::new(),
+            relocated: OnceLock::new(),
+        }
+    }
+
+    pub fn of(binary: &Binary) -> Self {
+        let sections = (binary
+            .sections
+            .iter()
+            .filter(|section| section.kind == SectionKind::Data))
+        .filter_map(|section| {
+            Some((
+                section.address,
+                binary.stored(section).ok()?.bytes().clone(),
+            ))
+        })
+        .collect();
+        Self {
+            fix_up_base: (binary.format == Format::MachO).then_some(binary.base_address),
+            relocations: binary
+                .find_stored(".rela.dyn")
+                .unwrap_or_default()
+                .bytes()
+                .clone(),
+            ..Self::new(sections, binary.endian, binary.address_size)
+        }
+    }
+
+    /// The bytes from `address` to the end of its section.
+    pub fn bytes(&self, address: u64) -> Option<&[u8]> {
+        self.sections.iter().find_map(|(start, bytes)| {
+            let rest = bytes.get(usize::try_from(address.checked_sub(*start)?).ok()?..)?;
+            (!rest.is_empty()).then_some(rest)
+        })
+    }
+
+    /// The element `index` of an array of 32-bit numbers.
+    pub fn u32(&self, array: u64, index: u64) -> Option<u32> {
+        Some(
+            self.endian
+                .read_u32(self.bytes(element(array, index, 4)?)?.get(..4)?),
+        )
+    }
+
+    /// The element `index` of an array of numbers as wide as a pointer.
+    pub fn word(&self, array: u64, index: u64) -> Option<u64> {
+        let bytes = self.bytes(element(array, index, self.pointer_size)?)?;
+        Some(self.decode(bytes.get(..self.pointer_size as usize)?))
+    }
+
+    /// The element `index` of an array of pointers.
+    pub fn pointer(&self, array: u64, index: u64) -> Option<u64> {
+        Some(self.resolve(
+            element(array, index, self.pointer_size)?,
+            self.word(array, index)?,
+        ))
+    }
+
+    /// The addresses at which a pointer to `target` is stored, in the section at `start`.
+    pub fn pointers_to(&self, target: u64, start: u64) -> impl Iterator<Item = u64> {
+        let words = self
+            .bytes(start)
+            .unwrap_or_default()
+            .chunks_exact(self.pointer_size as usize);
+        words.enumerate().filter_map(move |(index, word)| {
+            let address = element(start, index as u64, self.pointer_size)?;
+            (self.resolve(address, self.decode(word)) == target).then_some(address)
+        })
+    }
+
+    fn decode(&self, word: &[u8]) -> u64 {
+        if word.len() == 8 {
+            self.endian.read_u64(word)
+        } else {
+            self.endian.read_u32(word).into()
+        }
+    }
+
+    fn resolve(&self, address: u64, stored: u64) -> u64 {
+        match self.fix_up_base {
+            Some(base) if stored != 0 => match stored & FIX_UP_TARGET {
+                offset if offset < base => base.wrapping_add(offset),
+                target => target,
+            },
+            _ if stored == 0 => {
+                let relocated = self.relocated.get_or_init(|| self.read_relocations());
+                relocated
+                    .binary_search_by_key(&address, |&(place, _)| place)
+                    .map_or(0, |at| relocated[at].1)
+            }
+            _ => stored,
+        }
+    }
+
+    /// The place and addend of each entry. One that is relative to the load address has no symbol,
+    /// and its addend is the whole pointer.
+    fn read_relocations(&self) -> Vec<(u64, u64)> {
+        let size = self.pointer_size as usize;
+        let entries = self.relocations.chunks_exact(3 * size);
+        let mut relocated: Vec<_> = entries
+            .map(|entry| (self.decode(&entry[..size]), self.decode(&entry[2 * size..])))
+            .collect();
+        relocated.sort_unstable();
+        relocated
+    }
+}
+
+pub(super) fn element(array: u64, index: u64, size: u64) -> Option<u64> {
+    array.checked_add(index.checked_mul(size)?)
+}

@@ -1,0 +1,56 @@
+//! Describes every byte of a function at once, as AutoFDO asks.
+
+use std::ops::Range;
+
+use super::{Address, Module};
+use crate::facts::{self, Query};
+use crate::frame::Frame;
+
+/// Consecutive bytes of code that have the same frames.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Span {
+    /// In an object file or kernel module, offsets into the function's own section.
+    pub addresses: Range<u64>,
+    /// Innermost first.
+    pub frames: Vec<Frame>,
+}
+
+impl Module {
+    /// The frames of every byte of the function whose symbol is `name`, in address order. Static
+    /// functions that share the name follow one another. Empty if there is no such function.
+    pub fn symbolize_function(&self, name: &str) -> Vec<Span> {
+        let mut spans: Vec<Span> = Vec::new();
+        for function in self
+            .find_symbols(name.as_bytes())
+            .into_iter()
+            .filter(|symbol| symbol.is_code)
+        {
+            let first = spans.len();
+            for (offset, address) in
+                (0..function.size).map_while(|offset| Some((offset, function.at(offset)?)))
+            {
+                let stated = function.address.saturating_add(offset);
+                let end = stated.saturating_add(1);
+                match spans[first..].last_mut() {
+                    Some(span) if self.continues_previous(address) => span.addresses.end = end,
+                    _ => spans.push(Span {
+                        addresses: stated..end,
+                        frames: self.frames(address),
+                    }),
+                }
+            }
+        }
+        spans
+    }
+
+    /// Compares borrowed frames, so that paths are joined and names demangled once for each span.
+    fn continues_previous(&self, address: Address) -> bool {
+        let is_same = |frames: &[facts::Frame<'_>]| {
+            self.answer(Address(address.0 - 1), Query::default(), |before| {
+                before.frames == frames
+            })
+        };
+        self.answer(address, Query::default(), |answer| is_same(answer.frames))
+    }
+}
