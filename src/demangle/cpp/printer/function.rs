@@ -53,6 +53,7 @@ impl Printer<'_> {
         }
     }
 
+    #[cold]
     fn move_stray(&mut self) {
         let stray = std::mem::take(&mut self.list.element.stray);
         self.list.element.stray_depth = 0;

@@ -240,6 +240,17 @@ impl<'a> Printer<'a> {
         }
     }
 
+    #[inline(never)]
+    fn close_lists_of_node(&mut self) {
+        while self.list.depth > self.nodes.len() {
+            match self.list.kind {
+                Kind::TemplateArguments => self.close_template_arguments(),
+                Kind::TemplateParameter => self.close_template_parameter(),
+                _ => _ = self.close(),
+            }
+        }
+    }
+
     fn open_parenthesis(&mut self) {
         let kind = match self.text() {
             _ if self.list.element.operand.is_some() => {
@@ -316,12 +327,8 @@ impl DemangleWrite for Printer<'_> {
     #[inline]
     fn pop_demangle_node(&mut self) {
         let node = self.nodes.pop();
-        while self.list.depth > self.nodes.len() {
-            match self.list.kind {
-                Kind::TemplateArguments => self.close_template_arguments(),
-                Kind::TemplateParameter => self.close_template_parameter(),
-                _ => _ = self.close(),
-            }
+        if self.list.depth > self.nodes.len() {
+            self.close_lists_of_node();
         }
         if node == Some(DemangleNodeType::NestedName) {
             self.end_qualified_name();
