@@ -26,3 +26,9 @@ pub(crate) const ENTRY_ATTRIBUTES: usize = 1024;
 
 /// Warnings printed about one binary.
 pub(crate) const WARNINGS_PER_BINARY: usize = 20;
+
+/// Bytes in a file from a debuginfod server, unless `DEBUGINFOD_MAXSIZE` sets another limit.
+pub(crate) const DOWNLOAD_SIZE: u64 = 16 << 30;
+
+/// Bytes in a list of a process's mappings.
+pub(crate) const MAPS_SIZE: u64 = 256 << 20;

@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::debuginfod::Artifact;
 use super::search::{Search, check_build_id, directory_of, spellings, to_path};
 use crate::backend::dwarf::{CodeMap, Companions, Dwarf};
 use crate::binary::Binary;
 use crate::cursor::Cursor;
 use crate::error::{Cause, Result};
+
+const SUPPLEMENT: &str = "dwz supplement";
 
 /// The backend for the DWARF that `holder` has about `binary`.
 pub(super) fn open_dwarf(
@@ -86,7 +89,7 @@ impl Companions for CompanionSearch {
             name.file_name()
                 .map(|name| directory_of(&self.holder.path).join(name)),
         );
-        self.search.find("dwz supplement", places, |file| {
+        let local = self.search.find(SUPPLEMENT, places, |file| {
             match self.supplement_link(file) {
                 Some((_, checksum)) if checksum == identity => Ok(()),
                 Some(_) if file.build_id.is_empty() => Err(Cause::Unsuitable(
@@ -94,6 +97,10 @@ impl Companions for CompanionSearch {
                 )),
                 _ => check_build_id(file, &identity),
             }
+        });
+        local.or_else(|| {
+            self.search
+                .fetch(SUPPLEMENT, &identity, Artifact::DebugInfo)
         })
     }
 

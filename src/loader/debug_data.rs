@@ -115,7 +115,11 @@ fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
     if dwarf::is_in(binary) || by_build_id.as_ref().is_some_and(dwarf::is_in) {
         return by_build_id;
     }
-    debug_file::find_by_debug_link(binary, search).or(by_build_id)
+    let local = debug_file::find_by_debug_link(binary, search).or(by_build_id);
+    if binary.format != Format::Elf || local.as_ref().is_some_and(dwarf::is_in) {
+        return local;
+    }
+    debug_file::fetch(&binary.build_id, search).or(local)
 }
 
 /// The binary's full table, else the debug file's, else the binary's exports and MiniDebugInfo.

@@ -4,6 +4,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use super::debuginfod::Artifact;
 use super::search::{Search, check_build_id, directory_of, spellings, to_path};
 use crate::backend::dwarf;
 use crate::binary::{Binary, unpack, wasm};
@@ -16,6 +17,10 @@ pub(super) fn find_by_build_id(build_id: &[u8], search: &Search) -> Option<Binar
     search.find(ROLE, search.build_id_places(build_id), |file| {
         check_build_id(file, build_id).and_then(|()| check_useful(file))
     })
+}
+
+pub(super) fn fetch(build_id: &[u8], search: &Search) -> Option<Binary> {
+    search.fetch(ROLE, build_id, Artifact::DebugInfo)
 }
 
 pub(super) fn find_by_debug_link(binary: &Binary, search: &Search) -> Option<Binary> {

@@ -1,5 +1,6 @@
 //! Opens a binary, and chooses where its answers come from. `docs/formats.md` has the order.
 
+mod debuginfod;
 mod search;
 
 mod companions;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::debug_data::DebugData;
+use self::debuginfod::Artifact;
 pub(crate) use self::search::{Search, Step};
 use crate::backend::Backend;
 use crate::backend::symtab::Symbols;
@@ -54,6 +56,8 @@ impl Sources {
         let name = PathBuf::from(hex::encode_upper(build_id));
         let search = Search::new(&name, options.clone(), budget.clone());
         let binary = debug_file::find_by_build_id(build_id, &search)
+            .or_else(|| debug_file::fetch(build_id, &search))
+            .or_else(|| search.fetch("executable", build_id, Artifact::Executable))
             .ok_or_else(|| Cause::BuildIdNotFound.at(name))?;
         Ok(Self::new(binary, search))
     }

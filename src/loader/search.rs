@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bstr::ByteSlice;
 use parking_lot::Mutex;
 
+use super::debuginfod::{Artifact, Debuginfod};
 use crate::binary::Binary;
 use crate::error::{Cause, Result, Warnings};
 use crate::memory::Budget;
@@ -96,6 +97,33 @@ impl Search {
         places
             .into_iter()
             .find_map(|place| self.note(role, &place, Binary::open(&place).and_then(&mut accept)))
+    }
+
+    /// The file with this build ID from a debuginfod server, if the user has named one.
+    pub(super) fn fetch(
+        &self,
+        role: &'static str,
+        build_id: &[u8],
+        artifact: Artifact,
+    ) -> Option<Binary> {
+        if build_id.is_empty() {
+            return None;
+        }
+        let fetched = match (self.options.debuginfod, Debuginfod::shared()) {
+            (Some(false), _) => Err("it is turned off".to_owned()),
+            (_, None) => Err("DEBUGINFOD_URLS is not set".to_owned()),
+            (_, Some(client)) => client.fetch(build_id, artifact, &|text| {
+                (self.options.warn)(&format!("warning: {text}"))
+            }),
+        };
+        match fetched {
+            Ok(path) => self.find(role, [path], |file| check_build_id(file, build_id)),
+            Err(reason) => self.note(
+                role,
+                Path::new("debuginfod"),
+                Err(Cause::Unsuitable(reason)),
+            ),
+        }
     }
 
     pub fn trail(&self) -> Vec<Step> {

@@ -1,0 +1,145 @@
+//! One download from one server, within the limits on time and size.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+use std::time::Instant;
+
+use ureq::Agent;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::settings::Settings;
+
+/// A server must deliver this much in each period of [`Settings::timeout`].
+const LEAST_PROGRESS: u64 = 100 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("not found")]
+    NotFound,
+    #[error("HTTP status {0}")]
+    Status(u16),
+    #[error("the file is larger than the limit of {0} bytes (DEBUGINFOD_MAXSIZE)")]
+    TooLarge(u64),
+    #[error("timed out (DEBUGINFOD_TIMEOUT)")]
+    Stalled,
+    #[error("the download took too long (DEBUGINFOD_MAXTIME)")]
+    TooLong,
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("the download broke off: {0}")]
+    Broken(String),
+    /// The text says what came in place of the file.
+    #[error("{0}")]
+    WrongFile(String),
+    #[error("cannot write to the cache: {0}")]
+    Cache(io::Error),
+}
+
+pub(super) struct Http {
+    agent: Agent,
+    headers: Vec<(String, String)>,
+}
+
+impl Http {
+    /// Fails if the file of headers cannot be read.
+    pub fn new(settings: &Settings) -> io::Result<Self> {
+        let headers = settings.headers_file.as_ref().map(fs::read_to_string);
+        let headers = headers.transpose()?.unwrap_or_default();
+        let headers = (headers.trim_start_matches('\u{feff}').lines())
+            .filter_map(|line| line.split_once(':'))
+            .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()));
+        let tls = TlsConfig::builder()
+            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .root_certs(trusted_roots());
+        let config = Agent::config_builder()
+            .user_agent(concat!("quicksym/", env!("CARGO_PKG_VERSION")))
+            .tls_config(tls.build())
+            .timeout_global(settings.max_time)
+            .timeout_resolve(settings.timeout)
+            .timeout_connect(settings.timeout)
+            .timeout_send_request(settings.timeout)
+            .timeout_recv_response(settings.timeout)
+            .timeout_per_read(settings.timeout);
+        Ok(Self {
+            agent: config.build().new_agent(),
+            headers: headers.collect(),
+        })
+    }
+
+    pub fn download(&self, url: &str, settings: &Settings, out: &mut File) -> Result<(), Failure> {
+        if let Some(path) = url.strip_prefix("file://") {
+            let source = File::open(path).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => Failure::NotFound,
+                _ => Failure::Broken(error.to_string()),
+            })?;
+            return copy(source, settings, out);
+        }
+        let mut request = self.agent.get(url);
+        request = request.header("X-DEBUGINFOD-MAXSIZE", settings.max_size);
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        let response = request.call().map_err(|error| match error {
+            ureq::Error::StatusCode(404) => Failure::NotFound,
+            // debuginfod's answer to `X-DEBUGINFOD-MAXSIZE`.
+            ureq::Error::StatusCode(406) => Failure::TooLarge(settings.max_size),
+            ureq::Error::StatusCode(status) => Failure::Status(status),
+            error => classify(error, Failure::Unreachable),
+        })?;
+        if response.body().content_length() > Some(settings.max_size) {
+            return Err(Failure::TooLarge(settings.max_size));
+        }
+        copy(response.into_body().into_reader(), settings, out)
+    }
+}
+
+/// The system's certificates, or those that `SSL_CERT_FILE` and `SSL_CERT_DIR` name. A bare
+/// container has none, and gets Mozilla's.
+fn trusted_roots() -> RootCerts {
+    let found = rustls_native_certs::load_native_certs().certs;
+    if found.is_empty() {
+        return RootCerts::WebPki;
+    }
+    RootCerts::from(
+        found
+            .iter()
+            .map(|der| Certificate::from_der(der).to_owned()),
+    )
+}
+
+fn classify(error: ureq::Error, other: fn(String) -> Failure) -> Failure {
+    match error {
+        ureq::Error::Timeout(ureq::Timeout::Global) => Failure::TooLong,
+        ureq::Error::Timeout(_) => Failure::Stalled,
+        ureq::Error::Io(error) => other(error.to_string()),
+        // Its text quotes the URL, with any password in it.
+        ureq::Error::BadUri(_) => other("not a valid URL".to_owned()),
+        error => other(error.to_string()),
+    }
+}
+
+fn copy(mut source: impl Read, settings: &Settings, out: &mut File) -> Result<(), Failure> {
+    let mut buffer = vec![0; 64 << 10];
+    let mut total = 0;
+    let mut milestone = (Instant::now(), 0);
+    loop {
+        let count = source.read(&mut buffer);
+        let count = count.map_err(|error| classify(error.into(), Failure::Broken))?;
+        if count == 0 {
+            return Ok(());
+        }
+        total += count as u64;
+        if total > settings.max_size {
+            return Err(Failure::TooLarge(settings.max_size));
+        } else if total - milestone.1 >= LEAST_PROGRESS {
+            milestone = (Instant::now(), total);
+        } else if settings
+            .timeout
+            .is_some_and(|timeout| milestone.0.elapsed() > timeout)
+        {
+            return Err(Failure::Stalled);
+        }
+        out.write_all(&buffer[..count]).map_err(Failure::Cache)?;
+    }
+}
