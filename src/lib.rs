@@ -38,6 +38,8 @@ mod frame;
 mod module;
 mod symbolizer;
 
+mod inspect;
+
 mod cli;
 
 #[doc(hidden)]

@@ -2,6 +2,7 @@
 //!
 //! To add a command, implement [`Run`] for its flags and give it a line in [`COMMANDS`].
 
+mod inspect;
 mod links;
 
 use std::ffi::{OsStr, OsString};
@@ -16,6 +17,7 @@ const COMMANDS: &[Entry] = &[
     // Tools that quicksym stands in for.
 
     // Its own.
+    Entry::own::<inspect::Inspect>("inspect"),
     Entry::own::<links::Links>("links"),
 ];
 
