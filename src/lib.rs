@@ -39,6 +39,8 @@ mod module;
 mod symbolizer;
 
 mod inspect;
+mod output;
+mod protocol;
 
 mod cli;
 

@@ -32,3 +32,15 @@ pub(crate) const DOWNLOAD_SIZE: u64 = 16 << 30;
 
 /// Bytes in a list of a process's mappings.
 pub(crate) const MAPS_SIZE: u64 = 256 << 20;
+
+/// Bytes in one request line.
+pub(crate) const REQUEST_LENGTH: usize = 1 << 20;
+
+/// `@FILE` arguments on one command line, nested ones included.
+pub(crate) const RESPONSE_FILES: usize = 2000;
+
+/// Bytes in all of those files together.
+pub(crate) const RESPONSE_FILE_BYTES: u64 = 64 << 20;
+
+/// Bytes of a source file that are searched for the lines around a location.
+pub(crate) const SOURCE_FILE_SIZE: u64 = 256 << 20;

@@ -2,23 +2,36 @@
 //!
 //! To add a command, implement [`Run`] for its flags and give it a line in [`COMMANDS`].
 
+mod addr2line;
+mod arguments;
+mod help;
 mod inspect;
 mod links;
+mod llvm;
+mod lookup;
+mod run;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
+
+use crate::{counters, options};
 
 const COMMANDS: &[Entry] = &[
     // Tools that quicksym stands in for.
-
+    Entry::personality::<addr2line::Addr2line>("addr2line"),
+    Entry::personality::<llvm::LlvmSymbolizer>("llvm-symbolizer"),
+    Entry::personality::<llvm::LlvmAddr2line>("llvm-addr2line"),
     // Its own.
     Entry::own::<inspect::Inspect>("inspect"),
     Entry::own::<links::Links>("links"),
+    Entry::own::<run::Run>("run"),
+    Entry::own::<help::Completions>("completions"),
+    Entry::own::<help::Man>("man"),
 ];
 
 /// What a shell reports for a program that `SIGPIPE` ended.
@@ -123,19 +136,21 @@ pub fn main() -> ExitCode {
     let mut arguments: Vec<_> = arguments.collect();
     let named = |first: &OsString| COMMANDS.iter().find(|entry| first == entry.name);
 
-    let (program, entry) = if let Some(entry) = find_personality(&invoked_as) {
-        (invoked_as.to_string_lossy().into_owned(), Some(entry))
+    let (program, start) = if let Some(entry) = find_personality(&invoked_as) {
+        (invoked_as.to_string_lossy().into_owned(), entry.start)
     } else if let Some(entry) = arguments.first().and_then(named) {
         arguments.remove(0);
-        (format!("quicksym {}", entry.name), Some(entry))
+        (format!("quicksym {}", entry.name), entry.start)
     } else {
-        ("quicksym".to_owned(), None)
+        ("quicksym".to_owned(), start::<llvm::Plain> as _)
     };
-    let run = || match entry {
-        Some(entry) => (entry.start)(&program, arguments),
-        None => bail!("name a command"),
-    };
-    run().unwrap_or_else(|error| report(&program, &error))
+    let status = start(&program, arguments).unwrap_or_else(|error| report(&program, &error));
+    if options::is_on("QUICKSYM_STATS") {
+        for (name, count) in counters::all() {
+            let _ = writeln!(io::stderr(), "{name} {count}");
+        }
+    }
+    status
 }
 
 fn report(program: &str, error: &anyhow::Error) -> ExitCode {

@@ -2,4 +2,13 @@
 
 mod support;
 
+mod bad_input;
+mod clients;
+mod differences;
+mod differential;
+mod elf;
+mod environment;
+mod help;
 mod links;
+mod recorded;
+mod streaming;

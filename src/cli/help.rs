@@ -1,0 +1,99 @@
+//! What quicksym says about itself: the overview, the man page and shell completions.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::llvm::Plain;
+use super::{COMMANDS, Run};
+
+const EXAMPLES: &str = "\
+Examples:
+  quicksym -e ./app 0x1160 11a9      where in the source are these addresses?
+  quicksym -e ./app -p < addresses   the same for a list, one line per frame
+  quicksym run -- pprof -top app.pb  use quicksym as another tool's symbolizer
+  quicksym triage crash.log          symbolize and group the crashes in a log";
+
+/// `quicksym --help`, which fits a screen.
+pub(super) fn overview() -> String {
+    let about = |command: clap::Command| {
+        command
+            .get_about()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+    };
+    let mut text = format!(
+        "{}\n\n{EXAMPLES}\n\nUsage: quicksym -e BINARY [OPTIONS] [ADDRESS]...\n",
+        about(Plain::command())
+    );
+    text += "       quicksym COMMAND [ARGUMENT]...\n\nCommands:\n";
+    for entry in COMMANDS {
+        let _ = writeln!(text, "  {:17}{}", entry.name, about((entry.command)()));
+    }
+    text + "\nOPTIONS are those of 'quicksym llvm-symbolizer --help'. Addresses are hex.\n"
+}
+
+/// Every command and flag, which no look-up has to build.
+fn whole_command() -> clap::Command {
+    let subcommands = COMMANDS.iter().map(|entry| {
+        (entry.command)()
+            .name(entry.name)
+            .display_name(format!("quicksym-{}", entry.name))
+    });
+    Plain::command()
+        .subcommands(subcommands)
+        .disable_help_subcommand(true)
+        .args_conflicts_with_subcommands(true)
+}
+
+/// Print a completion script for a shell
+#[derive(clap::Parser)]
+#[command(
+    after_help = "Example:\n  quicksym completions bash > ~/.local/share/bash-completion/completions/quicksym"
+)]
+pub(super) struct Completions {
+    shell: Shell,
+}
+
+impl Run for Completions {
+    fn run(self, _program: &str) -> Result<ExitCode> {
+        // The generator panics on a failed write.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut whole_command(), "quicksym", &mut script);
+        io::stdout().write_all(&script)?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Print the man page
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  quicksym man > ~/.local/share/man/man1/quicksym.1")]
+pub(super) struct Man {
+    /// Print this command's page, to be saved as quicksym-COMMAND.1
+    #[arg(value_parser = clap::builder::PossibleValuesParser::new(COMMANDS.iter().map(|entry| entry.name)))]
+    command: Option<String>,
+}
+
+impl Run for Man {
+    fn run(self, _program: &str) -> Result<ExitCode> {
+        let mut whole = whole_command().after_help(EXAMPLES);
+        whole.build();
+        let chosen = self
+            .command
+            .and_then(|name| whole.find_subcommand(name).cloned());
+        clap_mangen::Man::new(chosen.unwrap_or(whole)).render(&mut io::stdout().lock())?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn flag_definitions_are_consistent() {
+        super::whole_command().debug_assert();
+    }
+}

@@ -1,0 +1,128 @@
+//! `quicksym run`: starts a command with quicksym in the place of every symbolizer it may look for.
+
+use std::env::{self, consts::EXE_SUFFIX};
+use std::ffi::OsString;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use super::links::make_links;
+use crate::options::Options;
+
+/// Each sanitizer reads only its own. LLVM's crash handler and `asan_symbolize` read the last.
+const SYMBOLIZER_VARIABLES: [&str; 8] = [
+    "ASAN_SYMBOLIZER_PATH",
+    "HWASAN_SYMBOLIZER_PATH",
+    "LSAN_SYMBOLIZER_PATH",
+    "MSAN_SYMBOLIZER_PATH",
+    "RTSAN_SYMBOLIZER_PATH",
+    "TSAN_SYMBOLIZER_PATH",
+    "UBSAN_SYMBOLIZER_PATH",
+    "LLVM_SYMBOLIZER_PATH",
+];
+
+/// Run pprof, perf or a sanitized program with quicksym as its symbolizer
+#[derive(clap::Parser)]
+#[command(after_help = "Example:\n  quicksym run -- pprof -top -lines ./app app.prof")]
+pub(super) struct Run {
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl super::Run for Run {
+    fn run(self, program: &str) -> Result<ExitCode> {
+        let links = links_directory()?;
+        let mut command = Command::new(&self.command[0]);
+        command.args(&self.command[1..]);
+
+        let inherited = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+        let path = env::join_paths(
+            [links.clone()]
+                .into_iter()
+                .chain(env::split_paths(&inherited)),
+        )?;
+        command
+            .env("PATH", path)
+            .env("PPROF_TOOLS", pprof_tools(&links));
+        for name in SYMBOLIZER_VARIABLES {
+            command.env(name, links.join(format!("llvm-symbolizer{EXE_SUFFIX}")));
+        }
+
+        hand_over(command).or_else(|error| {
+            let _ = writeln!(
+                io::stderr(),
+                "{program}: error: cannot run '{}': {error}",
+                self.command[0].display()
+            );
+            // As a shell does.
+            Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            }))
+        })
+    }
+}
+
+/// The links stay after the command, whose children may outlive it. Each installed copy of
+/// quicksym has its own.
+fn links_directory() -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    env::current_exe()?.hash(&mut hasher);
+    let in_cache = |cache: PathBuf| {
+        let directory = std::path::absolute(cache)?.join(format!("links/{:016x}", hasher.finish()));
+        make_links(&directory).map(|_| directory)
+    };
+    match Options::default().cache_directory.map(in_cache) {
+        Some(Ok(directory)) => Ok(directory),
+        // Containers often have no home directory that can be written.
+        _ => {
+            let directory = tempfile::Builder::new().prefix("quicksym-links-").tempdir();
+            let directory = directory
+                .context("cannot create a directory for the links")?
+                .keep();
+            make_links(&directory).map(|_| directory)
+        }
+    }
+}
+
+/// A list that both pprofs read. Go's takes `TOOL:DIRECTORY` and looks on `PATH` for the rest;
+/// the Perl one takes `TOOL:FILE`, and then needs a prefix for its other tools.
+fn pprof_tools(links: &Path) -> OsString {
+    let mut tools = OsString::new();
+    for (tool, file) in [("llvm-symbolizer", ""), ("addr2line", "addr2line")] {
+        tools.push(format!("{tool}:"));
+        tools.push(links.join(file));
+        tools.push(",");
+    }
+    let has_objdump =
+        |directory: &PathBuf| directory.join(format!("objdump{EXE_SUFFIX}")).is_file();
+    let binutils = || {
+        env::split_paths(&env::var_os("PATH")?)
+            .find(has_objdump)
+            .map(|directory| directory.join("").into())
+    };
+    tools.push(
+        env::var_os("PPROF_TOOLS")
+            .filter(|tools| !tools.is_empty())
+            .or_else(binutils)
+            .unwrap_or_default(),
+    );
+    tools
+}
+
+/// Becomes the command, so that its exit status and signals need no passing on.
+#[cfg(unix)]
+fn hand_over(mut command: Command) -> io::Result<ExitCode> {
+    Err(std::os::unix::process::CommandExt::exec(&mut command))
+}
+
+#[cfg(windows)]
+fn hand_over(mut command: Command) -> io::Result<ExitCode> {
+    // An `ExitCode` has 8 bits, and a crash's status on Windows has 32.
+    std::process::exit(command.status()?.code().unwrap_or(1))
+}

@@ -1,0 +1,60 @@
+//! Which frames each tool shows, and which name wins in them: the debug data's or the symbol's.
+
+use super::{Names, Printer, Style};
+use crate::facts::{Answer, Frame, Function, Location, SourceFile, Symbol};
+
+/// A frame as it is printed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Shown<'a> {
+    /// Still mangled; empty if unknown or not wanted.
+    pub name: &'a [u8],
+    pub function: Function<'a>,
+    pub start: Option<u64>,
+    pub location: Location<'a>,
+    pub approximate: bool,
+}
+
+/// The frames to print, innermost first. There is always one.
+pub(super) fn frames<'a>(printer: &Printer, answer: Answer<'a>) -> impl Iterator<Item = Shown<'a>> {
+    let depth = answer.frames.len().max(1);
+    let count = if printer.inlines { depth } else { 1 };
+    // Without inlines LLVM pairs the innermost line with the outermost symbol, except in GNU style.
+    let is_flattened = !printer.inlines && matches!(printer.style, Style::Llvm | Style::Json);
+    (0..count).map(move |index| {
+        let symbol = answer.symbol.filter(|_| is_flattened || index + 1 == depth);
+        show(printer, answer.frames.get(index), symbol)
+    })
+}
+
+/// The innermost line under the outermost symbol, as LLVM answers a symbol's name.
+pub(super) fn flattened<'a>(printer: &Printer, answer: Answer<'a>) -> Shown<'a> {
+    show(printer, answer.frames.first(), answer.symbol)
+}
+
+fn show<'a>(printer: &Printer, frame: Option<&Frame<'a>>, symbol: Option<Symbol<'a>>) -> Shown<'a> {
+    let frame = frame.copied().unwrap_or_default();
+    let function = frame.function.unwrap_or_default();
+    let mut shown = Shown {
+        name: match printer.names {
+            Names::None => b"",
+            Names::Short => function.name,
+            Names::Linkage => function.best_name(),
+        },
+        function,
+        start: frame.start,
+        location: frame.location,
+        approximate: frame.approximate,
+    };
+    let symbol_wins = match printer.style {
+        Style::Binutils => !function.has_linkage_name(),
+        _ => printer.names == Names::Linkage,
+    };
+    if let Some(symbol) = symbol.filter(|_| symbol_wins) {
+        shown.name = symbol.name;
+        shown.start = Some(symbol.address);
+        if !shown.location.file.is_known() {
+            shown.location.file = SourceFile::from_path(symbol.file);
+        }
+    }
+    shown
+}

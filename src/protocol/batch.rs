@@ -1,0 +1,273 @@
+//! Requests whose replies are owed.
+//!
+//! Look-ups are far cheaper in the order of the debug data, and on all cores, than in the order
+//! of the requests. So they are collected per module, rendered in any order into chunks, and only
+//! then copied out in turn. A request costs 28 bytes here, besides its reply.
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+use super::modules::{Modules, Opened};
+use super::stream::Output;
+use crate::facts::Answer;
+use crate::module::Address;
+use crate::output::Printer;
+
+const MOST_REQUESTS: usize = 128 << 10;
+
+/// Small enough for the allocator to reuse it without asking the system.
+const CHUNK_SIZE: usize = 64 << 10;
+
+/// The size of a reply, until some have been measured. Those for C++ are about twice that.
+const GUESSED_REPLY_SIZE: usize = 512;
+
+pub(super) struct Batch {
+    order: Vec<Run>,
+    /// Replies that needed no look-up.
+    ready: Vec<u8>,
+    /// By the position of the module.
+    groups: Vec<Group>,
+    requests: usize,
+    /// The bytes that rendered replies should take. They never take much more than twice that.
+    allowance: usize,
+    reply_size: usize,
+}
+
+/// Consecutive requests whose replies come from the same place.
+enum Run {
+    Ready(Range<usize>),
+    Lookups { module: usize, count: usize },
+}
+
+/// The look-ups in one module, in the order of the requests.
+#[derive(Default)]
+struct Group {
+    addresses: Vec<Address>,
+    /// As the requests gave them.
+    numbers: Vec<u64>,
+    written: usize,
+    window: Window,
+}
+
+impl Batch {
+    pub fn new(allowance: usize) -> Self {
+        Self {
+            order: Vec::new(),
+            ready: Vec::new(),
+            groups: Vec::new(),
+            requests: 0,
+            allowance,
+            reply_size: GUESSED_REPLY_SIZE,
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.requests >= MOST_REQUESTS || self.ready.len() > self.allowance / 4
+    }
+
+    /// Adds what `write` appends.
+    pub fn push_text(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let start = self.ready.len();
+        write(&mut self.ready);
+        match self.order.last_mut() {
+            Some(Run::Ready(range)) => range.end = self.ready.len(),
+            _ => self.order.push(Run::Ready(start..self.ready.len())),
+        }
+    }
+
+    /// Adds the reply to the code address that a request gave as `number`.
+    pub fn push_lookup(&mut self, module: usize, address: Address, number: u64) {
+        if self.groups.len() <= module {
+            self.groups.resize_with(module + 1, Group::default);
+        }
+        self.groups[module].addresses.push(address);
+        self.groups[module].numbers.push(number);
+        self.requests += 1;
+        match self.order.last_mut() {
+            Some(Run::Lookups {
+                module: last,
+                count,
+            }) if *last == module => *count += 1,
+            _ => self.order.push(Run::Lookups { module, count: 1 }),
+        }
+    }
+
+    /// Writes every reply, and is then empty. It keeps its vectors for the next requests.
+    pub fn drain(
+        &mut self,
+        modules: &Modules,
+        printer: &Printer,
+        output: &mut Output,
+    ) -> io::Result<()> {
+        for run in self.order.drain(..) {
+            let (module, count) = match run {
+                Run::Lookups { module, count } => (module, count),
+                Run::Ready(range) => {
+                    output.buffer.extend_from_slice(&self.ready[range]);
+                    output.flush_if_full()?;
+                    continue;
+                }
+            };
+            let opened = modules
+                .get(module)
+                .expect("only an open module gives an address");
+            let group = &mut self.groups[module];
+            let share = self.allowance / self.requests * group.addresses.len();
+            for _ in 0..count {
+                group.write_next(
+                    opened,
+                    printer,
+                    share,
+                    &mut self.reply_size,
+                    &mut output.buffer,
+                );
+                output.flush_if_full()?;
+            }
+            if self.requests == 1 {
+                opened.module.expect_more();
+            }
+        }
+        self.ready.clear();
+        self.requests = 0;
+        Ok(())
+    }
+}
+
+impl Group {
+    fn write_next(
+        &mut self,
+        opened: &Opened,
+        printer: &Printer,
+        share: usize,
+        reply_size: &mut usize,
+        out: &mut Vec<u8>,
+    ) {
+        let next = self.written;
+        if self.window.get(next).is_none() {
+            self.window = Window::default();
+            let left = self.addresses.len() - next;
+            // Windows of equal size: each one may have to read the whole debug data again.
+            let count = left.div_ceil(left.div_ceil((share / *reply_size).max(1)));
+            if count > 1 {
+                self.window =
+                    self.render(next..next + count, opened, printer, share.saturating_mul(2));
+                *reply_size = self.window.reply_size.max(1);
+            }
+        }
+        match self.window.get(next) {
+            Some(reply) => out.extend_from_slice(reply),
+            None => opened
+                .module
+                .answer(self.addresses[next], printer.query(), |answer| {
+                    printer.write_code(opened.subject(Some(self.numbers[next])), answer, out);
+                }),
+        }
+        self.written += 1;
+        if self.written == self.addresses.len() {
+            self.addresses.clear();
+            self.numbers.clear();
+            (self.written, self.window) = (0, Window::default());
+        }
+    }
+
+    /// Renders the replies in `range`, and leaves out those that come after `limit` bytes.
+    fn render(
+        &self,
+        range: Range<usize>,
+        opened: &Opened,
+        printer: &Printer,
+        limit: usize,
+    ) -> Window {
+        let numbers = &self.numbers[range.clone()];
+        let places: Vec<_> = numbers.iter().map(|_| Place::default()).collect();
+        let (next_chunk, bytes) = (AtomicU32::new(0), AtomicUsize::new(0));
+        let render = |worker: &mut Worker, index: usize, answer: Answer<'_>| {
+            if worker.needs_chunk() {
+                let filled = worker.chunks.last().map_or(0, |(_, chunk)| chunk.len());
+                if bytes.load(Relaxed) > limit {
+                    return;
+                }
+                bytes.fetch_add(filled, Relaxed);
+                worker.add_chunk(next_chunk.fetch_add(1, Relaxed), CHUNK_SIZE.min(limit));
+            }
+            let subject = opened.subject(Some(numbers[index]));
+            worker.write(&places[index], |out| {
+                printer.write_code(subject, answer, out)
+            });
+        };
+        let addresses = &self.addresses[range.clone()];
+        let workers = opened
+            .module
+            .answer_all(addresses, printer.query(), Worker::default, render);
+
+        let replies: usize = workers.iter().map(|worker| worker.replies).sum();
+        let mut chunks = vec![Vec::new(); next_chunk.into_inner() as usize];
+        for (number, chunk) in workers.into_iter().flat_map(|worker| worker.chunks) {
+            chunks[number as usize] = chunk;
+        }
+        let reply_size = chunks.iter().map(Vec::len).sum::<usize>() / replies.max(1);
+        Window {
+            first: range.start,
+            places,
+            chunks,
+            reply_size,
+        }
+    }
+}
+
+/// The rendered replies to some consecutive look-ups of a group.
+#[derive(Default)]
+struct Window {
+    first: usize,
+    places: Vec<Place>,
+    chunks: Vec<Vec<u8>>,
+    /// On average.
+    reply_size: usize,
+}
+
+impl Window {
+    fn get(&self, index: usize) -> Option<&[u8]> {
+        let place = self.places.get(index - self.first)?;
+        let [chunk, start, length] = place.each_ref().map(|field| field.load(Relaxed) as usize);
+        (length != 0).then(|| &self.chunks[chunk][start..start + length])
+    }
+}
+
+/// The chunk, start and length of a reply; all 0 until it is rendered.
+type Place = [AtomicU32; 3];
+
+/// One thread's replies. A single vector would double, and hold up to twice what it needs.
+#[derive(Default)]
+struct Worker {
+    /// Each with its number in the window.
+    chunks: Vec<(u32, Vec<u8>)>,
+    replies: usize,
+}
+
+impl Worker {
+    fn needs_chunk(&self) -> bool {
+        self.chunks
+            .last()
+            .is_none_or(|(_, chunk)| chunk.len() >= CHUNK_SIZE / 16 * 15)
+    }
+
+    fn add_chunk(&mut self, number: u32, capacity: usize) {
+        // A long reply may have made the last one grow.
+        if let Some((_, last)) = self.chunks.last_mut() {
+            last.shrink_to(CHUNK_SIZE);
+        }
+        self.chunks.push((number, Vec::with_capacity(capacity)));
+    }
+
+    fn write(&mut self, place: &Place, write: impl FnOnce(&mut Vec<u8>)) {
+        let (number, chunk) = self.chunks.last_mut().expect("a chunk was added");
+        let start = chunk.len();
+        write(chunk);
+        self.replies += 1;
+        let length = u32::try_from(chunk.len() - start).unwrap_or(0);
+        for (field, value) in place.iter().zip([*number, start as u32, length]) {
+            field.store(value, Relaxed);
+        }
+    }
+}

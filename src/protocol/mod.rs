@@ -1,0 +1,15 @@
+//! The request protocols of addr2line and llvm-symbolizer: exactly one reply for each line.
+//!
+//! `stream` cuts stdin into lines and says when replies are due, `request` reads a line, `session`
+//! decides what it asks of which of the `modules`, and `batch` holds the replies that are owed.
+
+mod batch;
+mod modules;
+mod request;
+mod session;
+mod stream;
+
+pub(crate) use modules::Origin;
+pub(crate) use request::{ModuleName, Syntax, parse_number};
+pub(crate) use session::{Session, Settings};
+pub(crate) use stream::{Line, Output, Responder, serve};

@@ -1,0 +1,210 @@
+//! The loop between stdin and stdout: lines in, replies out, and no reply owed while it waits.
+//!
+//! A client in lock step costs one read and one write for each request. Input that is already
+//! waiting is all handed over before any reply is due, so that it can be answered as a batch.
+
+use std::io::{self, ErrorKind, Read};
+use std::thread;
+use std::time::Duration;
+
+use crate::limits;
+
+const READ_SIZE: usize = 64 << 10;
+const WRITE_SIZE: usize = 64 << 10;
+
+/// A read of this much comes from a file or a program that streams, not from a client in lock step.
+const BULK_READ: usize = 4096;
+
+/// The time for the other end of a pipe to be scheduled.
+const PAUSE: Duration = Duration::from_millis(1);
+
+const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
+
+pub(crate) enum Line<'a> {
+    /// Without its line ending.
+    Text(&'a [u8]),
+    /// Longer than [`limits::REQUEST_LENGTH`], and dropped.
+    TooLong,
+}
+
+/// What answers the lines.
+pub(crate) trait Responder {
+    /// Takes a request. Its reply may wait until [`Responder::catch_up`].
+    fn accept(&mut self, line: Line<'_>, output: &mut Output) -> io::Result<()>;
+
+    /// Writes every reply that is owed.
+    fn catch_up(&mut self, output: &mut Output) -> io::Result<()>;
+
+    /// Tells the user about a fault in the input.
+    fn warn(&self, message: &str);
+}
+
+/// Answers stdin to its end.
+pub(crate) fn serve(responder: &mut impl Responder, output: &mut Output) -> io::Result<()> {
+    let mut lines = Lines::new();
+    loop {
+        let count = lines
+            .fill(&mut io::stdin())
+            .map_err(|error| described("read stdin", &error))?;
+        lines.deliver(count == 0, responder, output)?;
+        if count < BULK_READ || !is_more_waiting() {
+            responder.catch_up(output)?;
+            output.flush()?;
+        }
+        if count == 0 {
+            return Ok(());
+        }
+    }
+}
+
+/// Whether a read of stdin would return at once.
+#[cfg(unix)]
+fn is_more_waiting() -> bool {
+    let has_bytes = || rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|count| count != 0);
+    // A writer that filled the pipe has only now been woken.
+    has_bytes() || {
+        thread::sleep(PAUSE);
+        has_bytes()
+    }
+}
+
+#[cfg(windows)]
+fn is_more_waiting() -> bool {
+    use std::os::windows::io::AsHandle;
+
+    let stdin = io::stdin()
+        .as_handle()
+        .try_clone_to_owned()
+        .map(std::fs::File::from);
+    stdin
+        .and_then(|file| file.metadata())
+        .is_ok_and(|metadata| metadata.is_file())
+}
+
+/// Splits input into lines within a bounded buffer.
+struct Lines {
+    buffer: Vec<u8>,
+    filled: usize,
+    /// The front of the buffer that is known to hold no line ending.
+    searched: usize,
+    /// The start of the current line has been dropped.
+    is_too_long: bool,
+    is_first: bool,
+}
+
+impl Lines {
+    fn new() -> Self {
+        Self {
+            buffer: vec![0; READ_SIZE],
+            filled: 0,
+            searched: 0,
+            is_too_long: false,
+            is_first: true,
+        }
+    }
+
+    fn fill(&mut self, input: &mut impl Read) -> io::Result<usize> {
+        if self.filled > limits::REQUEST_LENGTH {
+            (self.filled, self.searched, self.is_too_long) = (0, 0, true);
+        } else if self.filled > self.buffer.len() - READ_SIZE / 2 {
+            self.buffer.resize(self.filled + READ_SIZE, 0);
+        }
+        let count = patiently(|| input.read(&mut self.buffer[self.filled..]))?;
+        self.filled += count;
+        Ok(count)
+    }
+
+    /// Hands over the complete lines, and at the end of input what is left.
+    fn deliver(
+        &mut self,
+        is_end: bool,
+        responder: &mut impl Responder,
+        output: &mut Output,
+    ) -> io::Result<()> {
+        let text = &self.buffer[..self.filled];
+        let is_unfinished = text.last().map_or(self.is_too_long, |&byte| byte != b'\n');
+        let ends = memchr::memchr_iter(b'\n', &text[self.searched..]).map(|at| self.searched + at);
+        let mut start = 0;
+        for end in ends.chain((is_end && is_unfinished).then_some(text.len())) {
+            let mut line = &text[start..end];
+            start = text.len().min(end + 1);
+            if std::mem::take(&mut self.is_first) {
+                line = line.strip_prefix(UTF8_MARK).unwrap_or(line);
+                if matches!(line, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+                    responder.warn("the input is UTF-16, which cannot be read: save it as UTF-8");
+                }
+            }
+            let line =
+                if std::mem::take(&mut self.is_too_long) || line.len() > limits::REQUEST_LENGTH {
+                    Line::TooLong
+                } else {
+                    Line::Text(line.strip_suffix(b"\r").unwrap_or(line))
+                };
+            responder.accept(line, output)?;
+        }
+        self.buffer.copy_within(start..self.filled, 0);
+        self.filled -= start;
+        self.searched = self.filled;
+        Ok(())
+    }
+}
+
+/// Stdout, behind a buffer that replies are rendered into.
+#[derive(Default)]
+pub(crate) struct Output {
+    pub buffer: Vec<u8>,
+}
+
+impl Output {
+    /// Call it between replies.
+    pub fn flush_if_full(&mut self) -> io::Result<()> {
+        if self.buffer.len() < WRITE_SIZE {
+            Ok(())
+        } else {
+            self.flush()
+        }
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        let mut rest = &self.buffer[..];
+        while !rest.is_empty() {
+            match patiently(|| write_stdout(rest))
+                .map_err(|error| described("write to stdout", &error))?
+            {
+                0 => return Err(ErrorKind::WriteZero.into()),
+                count => rest = &rest[count..],
+            }
+        }
+        self.buffer.clear();
+        Ok(())
+    }
+}
+
+/// Not through `Stdout`, which searches the bytes for line endings and hides a closed descriptor.
+#[cfg(unix)]
+fn write_stdout(bytes: &[u8]) -> io::Result<usize> {
+    Ok(rustix::io::write(io::stdout(), bytes)?)
+}
+
+#[cfg(windows)]
+fn write_stdout(bytes: &[u8]) -> io::Result<usize> {
+    use std::io::Write;
+
+    io::stdout().write_all(bytes)?;
+    io::stdout().flush().map(|()| bytes.len())
+}
+
+/// Retries after a signal, and on a pipe that the client left in non-blocking mode.
+fn patiently(mut transfer: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match transfer() {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => thread::sleep(PAUSE),
+            result => return result,
+        }
+    }
+}
+
+fn described(action: &str, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {action}: {error}"))
+}
