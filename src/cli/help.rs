@@ -1,6 +1,5 @@
 //! What quicksym says about itself: the overview, the man page and shell completions.
 
-use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -9,7 +8,7 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::llvm::Plain;
-use super::{COMMANDS, Run};
+use super::{COMMANDS, Run, personalities};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,6 +16,11 @@ Examples:
   quicksym -e ./app -p < addresses   the same for a list, one line per frame
   quicksym run -- pprof -top app.pb  use quicksym as another tool's symbolizer
   quicksym triage crash.log          symbolize and group the crashes in a log";
+
+const USAGE: &str = "\
+Usage: quicksym -e BINARY [OPTIONS] [HEX_ADDRESS]...
+       quicksym COMMAND [ARGUMENT]...
+The options are those of 'quicksym llvm-symbolizer --help'.";
 
 /// `quicksym --help`, which fits a screen.
 pub(super) fn overview() -> String {
@@ -26,15 +30,17 @@ pub(super) fn overview() -> String {
             .map(ToString::to_string)
             .unwrap_or_default()
     };
-    let mut text = format!(
-        "{}\n\n{EXAMPLES}\n\nUsage: quicksym -e BINARY [OPTIONS] [ADDRESS]...\n",
-        about(Plain::command())
-    );
-    text += "       quicksym COMMAND [ARGUMENT]...\n\nCommands:\n";
-    for entry in COMMANDS {
-        let _ = writeln!(text, "  {:17}{}", entry.name, about((entry.command)()));
-    }
-    text + "\nOPTIONS are those of 'quicksym llvm-symbolizer --help'. Addresses are hex.\n"
+    let own = COMMANDS.iter().filter(|entry| !entry.is_personality);
+    let commands: Vec<_> = own
+        .map(|entry| format!("  {:13}{}", entry.name, about((entry.command)())))
+        .collect();
+    let tools: Vec<_> = personalities().map(|entry| entry.name).collect();
+    format!(
+        "{}\n\n{EXAMPLES}\n\n{USAGE}\n\nCommands:\n{}\n  {}: act as that tool\n",
+        about(Plain::command()),
+        commands.join("\n"),
+        tools.join(", "),
+    )
 }
 
 /// Every command and flag, which no look-up has to build.

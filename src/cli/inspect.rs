@@ -13,7 +13,7 @@ use crate::inspect::Report;
 use crate::options::Options;
 use crate::symbolizer::Symbolizer;
 
-/// Show what would be used for a binary and why, and whether it keeps frame pointers
+/// Explain a binary's debug data and frame pointers
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:
   quicksym inspect ./app

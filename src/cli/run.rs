@@ -24,7 +24,7 @@ const SYMBOLIZER_VARIABLES: [&str; 8] = [
     "LLVM_SYMBOLIZER_PATH",
 ];
 
-/// Run pprof, perf or a sanitized program with quicksym as its symbolizer
+/// Run pprof, perf or a sanitized program with quicksym in place
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  quicksym run -- pprof -top -lines ./app app.prof")]
 pub(super) struct Run {

@@ -122,9 +122,8 @@ impl Syntax {
             (_, []) => Err("no module offset has been specified"),
             (_, [b'0'..=b'9', ..]) => Err("expected a number as module offset"),
             (_, b"," | b"-1") if self == Self::LlvmAddr2line => Ok(Target::EndMarker),
-            (_, [b'+', digits @ ..]) if self == Self::LlvmAddr2line => {
-                let address = parse_digits(without_hex_prefix(digits), 16);
-                Ok(address.map_or(Target::Nothing, Target::Address))
+            (_, [b'+', b'0', b'x' | b'X', digits @ ..]) if self == Self::LlvmAddr2line => {
+                Ok(parse_digits(digits, 16).map_or(Target::Nothing, Target::Address))
             }
             _ => Ok(parse_llvm_symbol(line.trim_ascii())),
         }
