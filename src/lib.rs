@@ -40,6 +40,7 @@ mod symbolizer;
 
 mod inspect;
 mod output;
+mod process;
 mod protocol;
 
 mod cli;

@@ -35,10 +35,10 @@ pub(super) struct Addr2line {
     #[arg(value_name = "ADDRESS", trailing_var_arg = std::env::var_os("POSIXLY_CORRECT").is_some())]
     requests: Vec<OsString>,
 
-    /// The binary that the addresses are in
-    // The aliases here and on --functions keep the prefixes that our own flags would make ambiguous.
-    #[arg(short, long, value_name = "FILE", default_value = "a.out", allow_hyphen_values = true, aliases = ["e", "ex"])]
-    exe: OsString,
+    /// The binary that the addresses are in [default: a.out]
+    // The aliases here and on other flags keep the prefixes that our own flags would make ambiguous.
+    #[arg(short, long, value_name = "FILE", allow_hyphen_values = true, aliases = ["e", "ex"])]
+    exe: Option<OsString>,
 
     /// Print each address before its answer
     #[arg(short, long)]
@@ -53,7 +53,7 @@ pub(super) struct Addr2line {
     inlines: bool,
 
     /// Print each frame on one line
-    #[arg(short, long)]
+    #[arg(short, long, alias = "p")]
     pretty_print: bool,
 
     /// Print file names without their directories
@@ -64,16 +64,18 @@ pub(super) struct Addr2line {
     #[arg(short = 'C', long, value_name = "STYLE", num_args = 0..=1, require_equals = true, default_missing_value = "auto")]
     demangle: Option<Mangling>,
 
-    /// Accepted; the depth of demangling is always limited
+    /// Leave C++ names of over 1,024 bytes mangled (the default)
     #[arg(
         short = 'R',
         long,
         alias = "recursion-limit",
-        short_alias = 'r',
-        visible_alias = "no-recurse-limit",
-        alias = "no-recursion-limit"
+        overrides_with = "no_recurse_limit"
     )]
     recurse_limit: bool,
+
+    /// Demangle long names too
+    #[arg(short = 'r', long, alias = "no-recursion-limit")]
+    no_recurse_limit: bool,
 
     /// Fail unless the binary is of this BFD target's kind, such as elf64-x86-64
     #[arg(short = 'b', long, value_name = "NAME")]
@@ -120,10 +122,15 @@ impl Run for Addr2line {
     fn run(self, program: &str) -> Result<ExitCode> {
         let symbolizer = Symbolizer::new(self.lookup.options());
         let printer = self.printer(symbolizer.cache_size());
+        let process = self.lookup.process(self.exe.as_ref())?;
+        let exe = self
+            .exe
+            .or_else(|| process.is_none().then(|| "a.out".into()));
         let settings = Settings {
             program: program.to_owned(),
             syntax: Syntax::Binutils,
-            module: Some(module_at(self.exe)),
+            module: exe.map(module_at),
+            process,
             origin: self.lookup.origin().unwrap_or_default(),
             has_end_markers: true,
             ..Settings::default()
@@ -155,6 +162,7 @@ impl Addr2line {
         let demangler = |languages| {
             Demangler::new(Dialect::Gnu)
                 .with_languages(languages)
+                .with_long_names(self.no_recurse_limit)
                 .within_budget(budget)
         };
         Printer {

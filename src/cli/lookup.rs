@@ -1,11 +1,14 @@
 //! The flags that quicksym adds to every tool that looks addresses up.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
+use anyhow::{Result, ensure};
 use bstr::ByteVec;
 use clap::builder::FalseyValueParser;
 
 use crate::options::Options;
+use crate::process::{Process, Source};
 use crate::protocol::{ModuleName, Origin};
 
 #[derive(clap::Args)]
@@ -17,6 +20,18 @@ pub(super) struct LookupFlags {
     /// Take addresses as offsets into the file, as perf script and simpleperf print them
     #[arg(long, env = "QUICKSYM_FILE_OFFSETS", value_parser = FalseyValueParser::new())]
     file_offsets: bool,
+
+    /// Take addresses as those of this running process, and find the file for each
+    #[arg(long, env = "QUICKSYM_PID", conflicts_with = "maps")]
+    pid: Option<u32>,
+
+    /// The same, from a saved copy of /proc/PID/maps
+    #[arg(long, value_name = "FILE", env = "QUICKSYM_MAPS")]
+    maps: Option<PathBuf>,
+
+    /// Look for the files that --maps lists under this folder
+    #[arg(long, value_name = "DIR", env = "QUICKSYM_MAPS_ROOT")]
+    maps_root: Option<PathBuf>,
 
     /// Say on stderr where each binary's debug data was sought, and why it was passed over
     /// [env: QUICKSYM_EXPLAIN]
@@ -33,9 +48,30 @@ impl LookupFlags {
         section.or(self.file_offsets.then_some(Origin::FileStart))
     }
 
+    pub fn process_source(&self) -> Option<Source> {
+        let root = self.maps_root.clone();
+        let saved = self.maps.clone().map(|maps| Source::Saved { maps, root });
+        self.pid.map(|pid| Source::Running { pid }).or(saved)
+    }
+
+    /// `None` unless addresses are run-time ones. `file` is the one that the command line names.
+    pub fn process(&self, file: Option<&OsString>) -> Result<Option<Process>> {
+        let source = self.process_source();
+        ensure!(
+            source.is_none() || self.origin().is_none(),
+            "--pid and --maps take run-time addresses, not offsets into a section or file"
+        );
+        let open = |source| Process::open(source, file.map(PathBuf::from));
+        Ok(source.map(open).transpose()?)
+    }
+
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.explain |= self.explain;
+        let root = self.process_source().and_then(|source| source.root());
+        options
+            .debug_file_directories
+            .extend(root.map(|root| root.join("usr/lib/debug")));
         options
     }
 }

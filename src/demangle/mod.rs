@@ -59,11 +59,13 @@ impl Demangler {
     }
 
     /// GNU's `--no-recurse-limit`. Without it, GNU leaves long C++ names mangled.
-    pub fn with_long_names(self) -> Self {
-        Self {
-            longest: NAME_LENGTH,
-            ..self
-        }
+    pub fn with_long_names(self, allowed: bool) -> Self {
+        let longest = if allowed {
+            NAME_LENGTH
+        } else {
+            Self::GNU_LONGEST
+        };
+        Self { longest, ..self }
     }
 
     /// Takes an eighth of the process's memory budget, if that is less than the usual size.

@@ -49,7 +49,7 @@ fn gnu_demangles_long_names_only_on_request() {
     let demangler = Demangler::new(Dialect::Gnu);
     assert!(text(&demangler, &name(1024)).ends_with("a()"));
     assert_eq!(text(&demangler, &name(1025)), name(1025));
-    let demangler = Demangler::new(Dialect::Gnu).with_long_names();
+    let demangler = Demangler::new(Dialect::Gnu).with_long_names(true);
     assert!(text(&demangler, &name(1025)).ends_with("a()"));
 }
 

@@ -16,6 +16,7 @@ use crate::facts::{Answer, Global};
 use crate::limits;
 use crate::module::{Address, Module};
 use crate::output::{Printer, Style, Subject};
+use crate::process::{Place, Process};
 use crate::symbolizer::Symbolizer;
 
 /// How to read requests.
@@ -27,6 +28,8 @@ pub(crate) struct Settings {
     /// The module of every request. Without one, each request names its own.
     pub module: Option<ModuleName<'static>>,
     pub origin: Origin,
+    /// Addresses are this process's, and each one's mapping gives its module.
+    pub process: Option<Process>,
     /// Subtracted from every address.
     pub adjustment: u64,
     /// Answer the addr2line clients' end markers as binutils does.
@@ -91,12 +94,24 @@ impl Session {
     }
 
     fn ask(&mut self, line: &[u8]) {
-        let request = self
-            .settings
-            .syntax
-            .parse(line, self.settings.module.is_some());
+        let has_module = self.settings.module.is_some() || self.settings.process.is_some();
+        let mut request = self.settings.syntax.parse(line, has_module);
         if let Target::Malformed(reason) = request.target {
             report(&self.settings.program, line, reason);
+        }
+        let mut place = None;
+        if let Some(process) = &mut self.settings.process {
+            if let Target::Address(number) = request.target {
+                place = process.find(number.wrapping_sub(self.settings.adjustment));
+            }
+            match (place, request.target) {
+                (Some(place), _) => {
+                    let path = Vec::from_path_lossy(process.file(place));
+                    request.module = Some(ModuleName::Path(path.into_owned().into()));
+                }
+                (None, Target::Address(number)) => return self.miss(request.verb, number),
+                _ => {}
+            }
         }
         let name = request.module.as_ref().or(self.settings.module.as_ref());
         let is_question = matches!(request.target, Target::Address(_) | Target::Symbol { .. });
@@ -108,7 +123,7 @@ impl Session {
 
         match (name, position) {
             (_, Some(position)) if is_question && self.modules.get(position).is_ok() => {
-                self.look_up(position, request.verb, request.target);
+                self.look_up(position, place, request.verb, request.target);
             }
             (Some(name), Some(position)) if is_question => {
                 let is_news = self.modules.should_report(name);
@@ -146,7 +161,21 @@ impl Session {
         }
     }
 
-    fn look_up(&mut self, position: usize, verb: Verb, target: Target<'_>) {
+    /// The reply for a run-time address that lies in no file.
+    fn miss(&mut self, verb: Verb, number: u64) {
+        let subject = Subject {
+            address: Some(number),
+            address_size: 8,
+            ..Subject::default()
+        };
+        let printer = &self.printer;
+        self.batch.push_text(|out| match verb {
+            Verb::Code => printer.write_code(subject, Answer::default(), out),
+            _ => write_failure(printer, "", subject, verb, None, out),
+        });
+    }
+
+    fn look_up(&mut self, position: usize, place: Option<Place>, verb: Verb, target: Target<'_>) {
         let opened = self.modules.get(position).expect("the caller checked");
         let (module, printer) = (&opened.module, &self.printer);
         let mut subject = subject_of(target, opened.subject(None));
@@ -163,6 +192,9 @@ impl Session {
                 let adjusted = number.wrapping_sub(self.settings.adjustment);
                 if is_marker {
                     None
+                } else if let Some((process, place)) = self.settings.process.as_ref().zip(place) {
+                    let address = process.link_address(place, module.binary());
+                    address.and_then(|address| module.locate(address))
                 } else {
                     self.modules.locate(opened, adjusted)
                 }
@@ -231,6 +263,9 @@ impl Responder for Session {
     fn catch_up(&mut self, output: &mut Output) -> io::Result<()> {
         self.batch.drain(&self.modules, &self.printer, output)?;
         self.modules.release();
+        if let Some(process) = &mut self.settings.process {
+            process.pause();
+        }
         Ok(())
     }
 

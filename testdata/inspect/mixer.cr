@@ -1,8 +1,8 @@
 module Demo
   class Mixer(T)
     @[NoInline]
-    def mix(value : T) : T
-      value &* 31 &+ 7 # @mix
+    def mix(value : T) : T # @mix
+      value &* 31 &+ 7
     end
   end
 end

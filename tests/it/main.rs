@@ -4,11 +4,14 @@ mod support;
 
 mod bad_input;
 mod clients;
+mod debuginfod;
 mod differences;
 mod differential;
 mod elf;
 mod environment;
 mod help;
+mod inspect;
 mod links;
+mod process;
 mod recorded;
 mod streaming;

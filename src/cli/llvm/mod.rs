@@ -139,7 +139,7 @@ enum Defaults {
 
 impl Flags {
     fn has_module(&self) -> bool {
-        self.obj.is_some() || self.build_id.is_some()
+        self.obj.is_some() || self.build_id.is_some() || self.lookup.process_source().is_some()
     }
 
     fn run(self, program: &str, syntax: Syntax, defaults: Defaults) -> Result<ExitCode> {
@@ -156,6 +156,7 @@ impl Flags {
         let settings = Settings {
             program: program.to_owned(),
             syntax,
+            process: self.lookup.process(self.obj.as_ref())?,
             module: self.obj.map(module_at).or(self.build_id),
             origin: origin.unwrap_or_default(),
             adjustment: self.adjust_vma.unwrap_or(0),

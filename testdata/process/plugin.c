@@ -1,0 +1,1 @@
+int plugged_in(void) { return 1; }

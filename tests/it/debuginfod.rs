@@ -1,0 +1,353 @@
+//! Fetching debug data, from servers that the tests start on the loopback interface.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use object::Object;
+
+use crate::support::{DEADLINE, Output, Run, Sandbox, address_of, fixture, line_of, outside_tool};
+
+const DEBUG_FILE: &str = "elf/linked.debug";
+
+struct Server {
+    url: String,
+    /// The head of each request.
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    fn start(respond: impl Fn(&mut TcpStream) -> io::Result<()> + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let requests = Arc::<Mutex<Vec<String>>>::default();
+        let (log, respond) = (requests.clone(), Arc::new(respond));
+        thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+                log.lock().unwrap().push(head.join("\n"));
+                let respond = respond.clone();
+                thread::spawn(move || respond(&mut stream));
+            }
+        });
+        Self { url, requests }
+    }
+
+    /// Answers every request with the same status and body.
+    fn replying(status: u16, body: Vec<u8>) -> Self {
+        Self::start(move |stream| {
+            write!(
+                stream,
+                "HTTP/1.0 {status} X\r\nContent-Length: {}\r\n\r\n",
+                body.len()
+            )?;
+            stream.write_all(&body)
+        })
+    }
+
+    fn serving(name: &str) -> Self {
+        Self::replying(200, contents(name))
+    }
+
+    /// Sends `piece` for ever, with no length.
+    fn streaming(piece: &'static [u8], pause: Duration) -> Self {
+        Self::start(move |stream| {
+            stream.write_all(b"HTTP/1.0 200 OK\r\n\r\n")?;
+            loop {
+                stream.write_all(piece)?;
+                thread::sleep(pause);
+            }
+        })
+    }
+
+    fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+fn contents(name: &str) -> Vec<u8> {
+    fs::read(fixture(name)).unwrap()
+}
+
+fn build_id(name: &str) -> String {
+    hex::encode(
+        object::File::parse(&*contents(name))
+            .unwrap()
+            .build_id()
+            .unwrap()
+            .unwrap(),
+    )
+}
+
+fn cached(sandbox: &Sandbox) -> PathBuf {
+    sandbox
+        .path("debuginfod")
+        .join(build_id(DEBUG_FILE))
+        .join("debuginfo")
+}
+
+fn with_servers(run: Run, urls: &str) -> Run {
+    run.env("DEBUGINFOD_URLS", urls)
+        .env("NO_PROXY", "*")
+        .env("no_proxy", "*")
+}
+
+/// Asks about `main` in two stripped copies of one program.
+fn look_up(sandbox: &Sandbox, urls: &str) -> Run {
+    let main = address_of(fixture(DEBUG_FILE), "main");
+    let requests = ["one", "two"].map(|name| {
+        sandbox.copy("elf/stripped", name);
+        format!("{name} {main:#x}\n")
+    });
+    with_servers(sandbox.quicksym("llvm-symbolizer"), urls).stdin(requests.concat())
+}
+
+#[track_caller]
+fn assert_found(output: &Output) {
+    let expected = format!(
+        "main\n/src/program.c:{}:",
+        line_of("elf/src/program.c", "main")
+    );
+    assert!(output.stdout.starts_with(&expected), "{output:?}");
+}
+
+#[track_caller]
+fn assert_missed(output: &Output, warning: Option<&str>) {
+    assert_eq!(output.stdout, "??\n??:0:0\n\n".repeat(2), "{output:?}");
+    assert!(output.status.success());
+    assert_eq!(
+        output.stderr.lines().count(),
+        usize::from(warning.is_some()),
+        "{output:?}"
+    );
+    assert!(
+        output.stderr.contains(warning.unwrap_or_default()),
+        "{output:?}"
+    );
+}
+
+#[test]
+fn a_debug_file_is_fetched_once_into_the_shared_cache() {
+    let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
+    assert_found(&look_up(&sandbox, &server.url).output());
+    assert_found(&look_up(&sandbox, &server.url).output());
+    let [request] = &server.requests()[..] else {
+        panic!("{:?}", server.requests())
+    };
+    assert!(request.starts_with(&format!("GET /buildid/{}/debuginfo ", build_id(DEBUG_FILE))));
+    assert_eq!(fs::read(cached(&sandbox)).unwrap(), contents(DEBUG_FILE));
+}
+
+#[test]
+fn a_build_id_request_is_fetched() {
+    let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
+    let main = address_of(fixture(DEBUG_FILE), "main");
+    let run = with_servers(sandbox.quicksym("llvm-symbolizer"), &server.url);
+    assert_found(
+        &run.stdin(format!("BUILDID:{} {main:#x}\n", build_id(DEBUG_FILE)))
+            .output(),
+    );
+}
+
+#[test]
+fn a_dwz_supplement_is_fetched() {
+    let (sandbox, server) = (Sandbox::new(), Server::serving("formats/dwz/gnu.shared"));
+    sandbox.copy("formats/dwz/gnu", "alone");
+    let text = with_servers(sandbox.quicksym("inspect alone"), &server.url).succeeds();
+    assert!(
+        text.lines()
+            .any(|line| line.contains("dwz supplement") && line.ends_with(": used")),
+        "{text}"
+    );
+}
+
+#[test]
+fn nothing_is_asked_when_turned_off_or_when_the_data_is_at_hand() {
+    let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
+    assert_missed(&look_up(&sandbox, "").arg("--debuginfod").output(), None);
+    assert_missed(
+        &look_up(&sandbox, &server.url)
+            .arg("--no-debuginfod")
+            .output(),
+        None,
+    );
+    assert_missed(
+        &look_up(&sandbox, &server.url)
+            .env("QUICKSYM_DEBUGINFOD", "0")
+            .output(),
+        None,
+    );
+    with_servers(sandbox.quicksym("inspect"), &server.url)
+        .arg(fixture("elf/linked"))
+        .succeeds();
+    assert!(server.requests().is_empty() && !sandbox.path("debuginfod").exists());
+}
+
+#[test]
+fn a_miss_is_quiet_and_remembered_for_a_while() {
+    let (sandbox, server) = (Sandbox::new(), Server::replying(404, Vec::new()));
+    assert_missed(&look_up(&sandbox, &server.url).output(), None);
+    assert_missed(&look_up(&sandbox, &server.url).output(), None);
+    assert_eq!(server.requests().len(), 1);
+
+    sandbox.write("debuginfod/cache_miss_s", "0\n");
+    assert_found(&look_up(&sandbox, &Server::serving(DEBUG_FILE).url).output());
+}
+
+#[test]
+fn a_faulty_server_costs_one_warning_and_leaves_nothing_in_the_cache() {
+    let broken_off = |stream: &mut TcpStream| {
+        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nab")
+    };
+    let cases = [
+        (Server::serving("elf/gcc-cpp"), "sent the file of build ID"),
+        (
+            Server::replying(200, b"<html>Sign in</html>".to_vec()),
+            "unusable file",
+        ),
+        (Server::replying(503, Vec::new()), "HTTP status 503"),
+        (Server::start(broken_off), "broke off"),
+        (Server::start(|_| Ok(())), "debuginfod server"),
+        (
+            Server::streaming(&[0; 4096], Duration::ZERO),
+            "limit of 100000 bytes",
+        ),
+        (
+            Server::replying(200, vec![0; 100_001]),
+            "limit of 100000 bytes",
+        ),
+    ];
+    for (server, warning) in cases {
+        let sandbox = Sandbox::new();
+        let run = look_up(&sandbox, &server.url).env("DEBUGINFOD_MAXSIZE", "100000");
+        assert_missed(&run.output(), Some(warning));
+        assert_eq!(fs::read_dir(sandbox.path("debuginfod")).unwrap().count(), 0);
+    }
+}
+
+#[test]
+fn a_slow_server_is_waited_for_once() {
+    let silent = Server::start(|_| {
+        thread::sleep(DEADLINE);
+        Ok(())
+    });
+    for server in [silent, Server::streaming(b"x", Duration::from_millis(100))] {
+        let sandbox = Sandbox::new();
+        let run = || {
+            look_up(&sandbox, &server.url)
+                .env("DEBUGINFOD_TIMEOUT", "1")
+                .output()
+        };
+        assert_missed(&run(), Some("DEBUGINFOD_TIMEOUT"));
+        assert_missed(&run(), None);
+        assert_eq!(server.requests().len(), 1);
+    }
+}
+
+#[test]
+fn a_steady_download_ends_at_the_time_limit() {
+    let (sandbox, server) = (
+        Sandbox::new(),
+        Server::streaming(&[0; 4096], Duration::from_millis(10)),
+    );
+    let run = look_up(&sandbox, &server.url).env("DEBUGINFOD_MAXTIME", "1");
+    assert_missed(&run.output(), Some("DEBUGINFOD_MAXTIME"));
+}
+
+#[test]
+fn later_servers_make_up_for_earlier_ones_and_for_a_damaged_cache() {
+    let sandbox = Sandbox::new();
+    sandbox.write(cached(&sandbox), "damaged");
+    let servers = [
+        Server::replying(404, Vec::new()),
+        Server::serving("elf/gcc-cpp"),
+        Server::serving(DEBUG_FILE),
+    ];
+    assert_found(&look_up(&sandbox, &servers.map(|server| server.url).join("/ ")).output());
+}
+
+#[test]
+fn a_folder_can_be_a_server() {
+    let sandbox = Sandbox::new();
+    sandbox.copy(
+        DEBUG_FILE,
+        format!("mirror/buildid/{}/debuginfo", build_id(DEBUG_FILE)),
+    );
+    assert_found(
+        &look_up(
+            &sandbox,
+            &format!("file://{}", sandbox.path("mirror").display()),
+        )
+        .output(),
+    );
+}
+
+#[test]
+fn credentials_are_sent_but_never_printed() {
+    let (sandbox, server) = (Sandbox::new(), Server::replying(403, Vec::new()));
+    let headers = sandbox.write("headers", "\u{feff}X-Token: abc\r\n\r\n");
+    let run = look_up(&sandbox, &server.url.replace("//", "//user:secret@"));
+    let output = run.env("DEBUGINFOD_HEADERS_FILE", headers).output();
+    assert_missed(&output, Some("HTTP status 403"));
+    assert!(!output.stderr.contains("secret"));
+    let request = server.requests()[0].to_lowercase();
+    assert!(
+        request.contains("x-token: abc") && request.contains("authorization: basic"),
+        "{request}"
+    );
+}
+
+#[test]
+#[ignore = "needs debuginfod"]
+fn elfutils_serves_a_file_and_then_finds_it_in_our_cache() {
+    struct Daemon(std::process::Child);
+    impl Drop for Daemon {
+        fn drop(&mut self) {
+            let _ = self.0.kill().and_then(|()| self.0.wait());
+        }
+    }
+
+    let sandbox = Sandbox::new();
+    sandbox.copy(DEBUG_FILE, "served/program.debug");
+    let address = TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
+    let arguments = [
+        "-F",
+        "served",
+        "-d",
+        ":memory:",
+        "-p",
+        &address.port().to_string(),
+    ];
+    let mut server = sandbox
+        .program(outside_tool("debuginfod"))
+        .args(arguments)
+        .command;
+    let daemon = Daemon(
+        server
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
+
+    // The server needs a moment to listen and to scan its folder.
+    sandbox.write("debuginfod/cache_miss_s", "0");
+    let (url, start) = (format!("http://{address}"), Instant::now());
+    while look_up(&sandbox, &url).succeeds().starts_with("??") && start.elapsed() < DEADLINE {
+        thread::sleep(Duration::from_millis(100));
+    }
+    assert_found(&look_up(&sandbox, &url).output());
+    drop(daemon);
+
+    let find = with_servers(sandbox.program(outside_tool("debuginfod-find")), &url);
+    let found = find.args(["debuginfo", &build_id(DEBUG_FILE)]).succeeds();
+    assert_eq!(PathBuf::from(found.trim()), cached(&sandbox));
+}
