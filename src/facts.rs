@@ -119,6 +119,13 @@ pub(crate) struct Frame<'a> {
     pub approximate: bool,
 }
 
+impl<'a> Frame<'a> {
+    /// The function's best name; empty if there is none.
+    pub fn name(&self) -> &'a [u8] {
+        self.function.unwrap_or_default().best_name()
+    }
+}
+
 /// An entry of the symbol table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Symbol<'a> {

@@ -26,14 +26,16 @@ mod error;
 mod demangle;
 mod facts;
 
-mod binary;
 mod gsym;
+
+mod binary;
 
 mod backend;
 mod options;
 
 mod loader;
 
+mod convert;
 mod frame;
 mod module;
 mod symbolizer;

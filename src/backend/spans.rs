@@ -65,6 +65,12 @@ impl SpanMap {
         (step.value != NOTHING).then_some((step.start..next.start, step.value as usize))
     }
 
+    /// Every stretch that has a value, ascending.
+    pub fn spans(&self) -> impl Iterator<Item = (Range<u64>, usize)> {
+        let stretches = self.0.windows(2).filter(|pair| pair[0].value != NOTHING);
+        stretches.map(|pair| (pair[0].start..pair[1].start, pair[0].value as usize))
+    }
+
     /// Every address at which the value changes.
     pub fn boundaries(&self) -> impl Iterator<Item = u64> {
         self.0.iter().map(|step| step.start)

@@ -3,6 +3,7 @@
 mod compression;
 mod contents;
 mod elf;
+mod gsym;
 mod inflater;
 mod listed;
 pub(crate) mod macho;
@@ -32,6 +33,7 @@ pub(crate) enum Format {
     MachO,
     Pe,
     Wasm,
+    Gsym,
 }
 
 impl Format {
@@ -43,6 +45,7 @@ impl Format {
                 Ok(Self::MachO)
             }
             [0, b'a', b's', b'm', ..] => Ok(Self::Wasm),
+            _ if crate::gsym::is_gsym(start) => Ok(Self::Gsym),
             _ if pe::is_pe_or_coff(start) => Ok(Self::Pe),
             _ if start.starts_with(b"!<arch>\n") || start.starts_with(b"!<thin>\n") => {
                 Err(Cause::Archive)
@@ -57,6 +60,7 @@ impl Format {
             Self::MachO => "mach-o",
             Self::Pe => "pe",
             Self::Wasm => "wasm",
+            Self::Gsym => "gsym",
         }
     }
 }
@@ -134,6 +138,7 @@ impl Binary {
             Format::MachO => macho::parse(path, contents),
             Format::Pe => pe::parse(path, contents),
             Format::Wasm => wasm::parse(path, contents),
+            Format::Gsym => gsym::parse(path, contents),
         }
     }
 

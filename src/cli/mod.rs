@@ -4,6 +4,7 @@
 
 mod addr2line;
 mod arguments;
+mod gsymutil;
 mod help;
 mod inspect;
 mod links;
@@ -26,6 +27,7 @@ const COMMANDS: &[Entry] = &[
     Entry::personality::<addr2line::Addr2line>("addr2line"),
     Entry::personality::<llvm::LlvmSymbolizer>("llvm-symbolizer"),
     Entry::personality::<llvm::LlvmAddr2line>("llvm-addr2line"),
+    Entry::personality::<gsymutil::Gsymutil>("llvm-gsymutil"),
     // Its own.
     Entry::own::<inspect::Inspect>("inspect"),
     Entry::own::<links::Links>("links"),

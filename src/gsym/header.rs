@@ -10,7 +10,7 @@ use gimli::{Reader as _, RunTimeEndian};
 use super::encoding::{Encoding, Input, Version};
 use crate::error::{Cause, Result};
 
-pub(super) const MAGIC: u32 = u32::from_be_bytes(*b"GSYM");
+pub(crate) const MAGIC: u32 = u32::from_be_bytes(*b"GSYM");
 pub(super) const V1_SIZE: usize = 48;
 pub(super) const V1_UUID_SIZE: usize = 20;
 pub(super) const V2_SIZE: usize = 20;
@@ -43,7 +43,7 @@ fn byte_order(bytes: &[u8]) -> Option<RunTimeEndian> {
 #[derive(Clone, Debug)]
 pub(crate) struct Header {
     pub encoding: Encoding,
-    /// Bytes in an entry of the address table: 1, 2, 4 or 8.
+    /// Bytes in an entry of the address table: 1 to 8, in version 1 a power of two.
     pub address_size: usize,
     pub base_address: u64,
     pub record_count: usize,
@@ -73,7 +73,9 @@ impl Header {
             other => return Err(Cause::damaged(format!("unsupported GSYM version {other}"))),
         };
         let address_size = usize::from(input.read_u8()?);
-        if !matches!(address_size, 1 | 2 | 4 | 8) {
+        if !(1..=8).contains(&address_size)
+            || (version == Version::One && !address_size.is_power_of_two())
+        {
             return Err(Cause::damaged(format!(
                 "invalid address offset size {address_size}"
             )));

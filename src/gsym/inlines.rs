@@ -25,8 +25,17 @@ pub(crate) struct Inline {
     pub call: Call,
 }
 
+impl Inline {
+    /// The bytes of code that it covers.
+    pub fn size(&self) -> u64 {
+        self.ranges.iter().fold(0, |size, range| {
+            size.wrapping_add(range.end.wrapping_sub(range.start))
+        })
+    }
+}
+
 /// What was inlined, and where.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Call {
     /// An offset into the string table.
     pub name: u64,

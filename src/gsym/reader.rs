@@ -147,12 +147,13 @@ impl Reader {
     #[inline]
     fn entry(&self, table: &Range<usize>, size: usize, index: usize) -> u64 {
         let bytes = &self.part(table)[index * size..];
-        let endian = self.header.encoding.endian;
+        let mut endian = self.header.encoding.endian;
         match size {
             1 => bytes[0].into(),
             2 => endian.read_u16(bytes).into(),
             4 => endian.read_u32(bytes).into(),
-            _ => endian.read_u64(bytes),
+            8 => endian.read_u64(bytes),
+            _ => endian.read_uint(&bytes[..size]),
         }
     }
 }

@@ -13,6 +13,37 @@ const INLINES: u32 = 2;
 const MERGED: u32 = 3;
 const CALL_SITES: u32 = 4;
 
+/// What a conversion puts in records, where that is a choice. The default is llvm-gsymutil's.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Detail {
+    pub merged_functions: bool,
+    pub call_sites: bool,
+    /// Leave out each row that the next one hides. No look-up changes, and the line tables of
+    /// optimised GCC code lose a third of their rows.
+    pub one_row_per_address: bool,
+}
+
+impl Detail {
+    /// Everything that a look-up can use.
+    pub const ALL: Self = Self {
+        merged_functions: true,
+        call_sites: true,
+        one_row_per_address: true,
+    };
+
+    /// Appends `row`, unless it is on the same line as the last.
+    #[inline]
+    pub fn add_row(self, rows: &mut Vec<Row>, row: Row) {
+        rows.pop_if(|last| self.one_row_per_address && last.address == row.address);
+        if rows
+            .last()
+            .is_none_or(|last| (last.file, last.line) != (row.file, row.line))
+        {
+            rows.push(row);
+        }
+    }
+}
+
 /// One contiguous piece of a function, decoded. An empty list is a chunk left out.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
@@ -28,6 +59,8 @@ pub(crate) struct Record {
     /// The other functions that share this code. They have no such list themselves.
     pub merged: Vec<Record>,
     pub call_sites: Vec<CallSite>,
+    /// The chunk of call sites is there although it is empty: the function calls nothing.
+    pub is_leaf: bool,
 }
 
 impl Record {
@@ -51,7 +84,7 @@ impl Record {
                 }
             });
         }
-        if !self.call_sites.is_empty() {
+        if !self.call_sites.is_empty() || self.is_leaf {
             out.u32(CALL_SITES);
             out.with_length(|out| call_sites::write(&self.call_sites, out));
         }
@@ -170,6 +203,7 @@ impl<'a> RecordView<'a> {
         if let Some(input) = self.call_sites {
             record.call_sites =
                 call_sites::read(input, self.encoding)?.collect::<Result<_, _>>()?;
+            record.is_leaf = record.call_sites.is_empty();
         }
         Ok(record)
     }

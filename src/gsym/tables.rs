@@ -83,12 +83,24 @@ impl Tables {
         self.add_file_entry(entry)
     }
 
+    /// The string offset of a file's name, without its directory.
+    pub fn file_name(&self, index: u32) -> u64 {
+        self.files[index as usize].1
+    }
+
     fn add_file_entry(&mut self, entry: (u64, u64)) -> u32 {
         *self.file_index.entry(entry).or_insert_with(|| {
             self.files.push(entry);
             (self.files.len() - 1) as u32
         })
     }
+}
+
+/// Records with tables of their own, so that threads can each build some without sharing anything.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub tables: Tables,
+    pub records: Vec<Record>,
 }
 
 /// Moves records from one pair of tables to another, which gains only what those records use.

@@ -8,7 +8,7 @@ use super::{debug_file, dsym, objects, pdb};
 use crate::backend::Backend;
 use crate::backend::dwarf::{self, CodeMap, Dwarf};
 use crate::backend::go::Go;
-use crate::backend::symtab::SymbolTable;
+use crate::backend::symtab::{SymbolTable, Symbols};
 use crate::binary::{Binary, Format, SectionMap};
 use crate::error::Cause;
 
@@ -106,7 +106,7 @@ fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
         _ if dwarf::is_in(binary) => None,
         Format::MachO => dsym::find(binary, search),
         Format::Wasm => debug_file::find_external(binary, search),
-        Format::Elf | Format::Pe => None,
+        Format::Elf | Format::Pe | Format::Gsym => None,
     };
     if by_container.is_some() {
         return by_container;

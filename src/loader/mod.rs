@@ -6,6 +6,7 @@ mod search;
 mod companions;
 mod debug_file;
 mod dsym;
+mod gsym_file;
 mod named;
 mod objects;
 mod pdb;
@@ -19,6 +20,7 @@ pub(crate) use self::debug_data::DebugData;
 use self::debuginfod::Artifact;
 pub(crate) use self::search::{Search, Step};
 use crate::backend::Backend;
+use crate::backend::gsym::Gsym;
 use crate::backend::symtab::Symbols;
 use crate::binary::{Binary, Section, SectionMap};
 use crate::counters::{self, Counter};
@@ -34,6 +36,7 @@ pub(crate) struct Sources {
     pub binary: Arc<Binary>,
     pub sections: SectionMap,
     pub search: Arc<Search>,
+    gsym: OnceLock<Option<Gsym>>,
     debug: OnceLock<DebugData>,
     _charge: Charge,
 }
@@ -45,6 +48,17 @@ impl Sources {
             binary,
             Search::new(path, options.clone(), budget.clone()),
         ))
+    }
+
+    /// Opens each architecture of a fat file, or else the one binary.
+    pub fn open_slices(
+        path: &Path,
+        options: &Arc<Options>,
+        budget: &Arc<Budget>,
+    ) -> Result<Vec<Self>, Error> {
+        let binaries = named::open_slices(path).map_err(|cause| cause.at(path))?;
+        let open = |binary| Self::new(binary, Search::new(path, options.clone(), budget.clone()));
+        Ok(binaries.into_iter().map(open).collect())
     }
 
     /// Opens whatever file has this build ID.
@@ -72,6 +86,7 @@ impl Sources {
             binary: Arc::new(binary),
             _charge: search.budget.charge(size),
             search: Arc::new(search),
+            gsym: OnceLock::new(),
             debug: OnceLock::new(),
         }
     }
@@ -82,9 +97,15 @@ impl Sources {
             .get_or_init(|| DebugData::load(&self.binary, &self.sections, &self.search))
     }
 
-    /// In the order in which they are asked.
+    /// In the order in which they are asked. Debug data is not looked for until GSYM has missed.
     pub fn backends(&self) -> impl Iterator<Item = &dyn Backend> {
-        self.debug().backends()
+        let gsym = self.gsym.get_or_init(|| {
+            let reader = gsym_file::find(&self.binary, &self.search)?;
+            self.search.explain(format_args!("backend: gsym"));
+            Some(Gsym::new(reader, self.sections.clone()))
+        });
+        let rest = std::iter::once_with(|| self.debug().backends()).flatten();
+        gsym.iter().map(|gsym| gsym as &dyn Backend).chain(rest)
     }
 
     /// What answers first: "index", "gsym", "dwarf", "symtab" and so on.

@@ -67,6 +67,23 @@ fn split_architecture(path: &Path) -> Option<(PathBuf, &str)> {
 }
 
 fn open_file(path: &Path, architecture: Option<&str>) -> Result<Binary> {
+    let (path, contents) = read(path)?;
+    Binary::parse(&path, macho::select(contents, architecture)?)
+}
+
+pub(super) fn open_slices(path: &Path) -> Result<Vec<Binary>> {
+    let (path, contents) = read(path)?;
+    match macho::slices(&contents)? {
+        Some(slices) => slices
+            .into_iter()
+            .map(|slice| Binary::parse(&path, slice.contents))
+            .collect(),
+        None => Ok(vec![Binary::parse(&path, contents)?]),
+    }
+}
+
+/// The file at `path`, or the one that stands for the bundle there.
+fn read(path: &Path) -> Result<(PathBuf, Contents)> {
     let (path, contents) = match Contents::open(path) {
         Err(Cause::Directory) => {
             let file = file_in_bundle(path).ok_or(Cause::Directory)?;
@@ -75,7 +92,7 @@ fn open_file(path: &Path, architecture: Option<&str>) -> Result<Binary> {
         }
         contents => (path.to_owned(), contents?),
     };
-    Binary::parse(&path, macho::select(unpack(contents)?, architecture)?)
+    Ok((path, unpack(contents)?))
 }
 
 /// The debug file of a dSYM, or the code of a framework, application or plug-in.

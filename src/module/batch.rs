@@ -47,9 +47,11 @@ impl Module {
             groups.dedup();
             backend.expect_groups(&groups);
         }
-        self.sources
-            .symbols()
-            .expect(&mut addresses.iter().map(|address| address.0));
+        if !backend.is_some_and(|backend| backend.includes_symbols()) {
+            self.sources
+                .symbols()
+                .expect(&mut addresses.iter().map(|address| address.0));
+        }
 
         let threads = if tasks.len() <= 1 {
             1

@@ -2,7 +2,9 @@
 
 mod address;
 mod batch;
+mod folding;
 mod function;
+mod stack;
 
 use std::fmt;
 use std::path::Path;
@@ -12,6 +14,7 @@ use smallvec::SmallVec;
 
 pub(crate) use self::address::{Address, NamedSymbol};
 pub use self::function::Span;
+use crate::backend::Backend;
 use crate::binary::Binary;
 use crate::demangle::Demangler;
 use crate::facts::{self, Answer, Global, Local, Query, Symbol, SymbolRule};
@@ -95,40 +98,54 @@ impl Module {
         visit: impl FnOnce(Answer<'_>) -> R,
     ) -> R {
         let (mut visit, mut result) = (Some(visit), None);
-        let mut finish = |frames: &[facts::Frame<'_>]| {
+        let mut finish = |frames: &[facts::Frame<'_>], backend: Option<&dyn Backend>| {
             let answer = Answer {
                 frames,
-                symbol: self.symbol_for(address, frames, query.symbol_rule),
+                symbol: self.symbol_for(address, frames, backend, query.symbol_rule),
             };
             visit
                 .take()
                 .map(|visit| self.with_stated_addresses(answer, visit))
         };
         for backend in self.sources.backends() {
-            backend.find_frames(address.0, query, &mut |frames| result = finish(frames));
+            backend.find_frames(address.0, query, &mut |frames| {
+                result = finish(frames, Some(backend))
+            });
             if result.is_some() {
                 break;
             }
         }
         result
-            .or_else(|| finish(&[]))
+            .or_else(|| finish(&[], None))
             .expect("a backend visits at most once")
     }
 
-    fn symbol_for(
-        &self,
+    /// `backend` is the one that gave `frames`.
+    fn symbol_for<'a>(
+        &'a self,
         address: Address,
-        frames: &[facts::Frame<'_>],
+        frames: &[facts::Frame<'a>],
+        backend: Option<&dyn Backend>,
         rule: SymbolRule,
-    ) -> Option<Symbol<'_>> {
-        let is_named = frames
+    ) -> Option<Symbol<'a>> {
+        let find = || self.sources.symbols().find(address.0, rule);
+        let outermost = frames
             .last()
-            .and_then(|frame| frame.function)
-            .is_some_and(|function| function.has_linkage_name());
-        if rule == SymbolRule::Preceding && is_named {
+            .and_then(|frame| Some((frame.function?, frame.start)));
+        let (Some((function, start)), Some(backend)) = (outermost, backend) else {
+            return find();
+        };
+        if backend.includes_symbols() {
+            Some(Symbol {
+                name: function.best_name(),
+                address: start?,
+                is_code: true,
+                ..Symbol::default()
+            })
+        } else if rule == SymbolRule::Preceding && function.has_linkage_name() {
             None
         } else {
-            self.sources.symbols().find(address.0, rule)
+            self.symbol_agreeing_with(&function, find()?, backend, address)
         }
     }
 

@@ -180,6 +180,19 @@ impl Output {
     }
 }
 
+/// For text that is not divided into replies.
+impl io::Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.flush_if_full()?;
+        self.buffer.extend_from_slice(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Self::flush(self)
+    }
+}
+
 /// Not through `Stdout`, which searches the bytes for line endings and hides a closed descriptor.
 #[cfg(unix)]
 fn write_stdout(bytes: &[u8]) -> io::Result<usize> {

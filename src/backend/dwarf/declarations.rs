@@ -145,6 +145,10 @@ pub(super) struct Declarations {
     strings: Strings,
     units: Arc<UnitCache>,
     links_by_name: bool,
+    /// The language puts functions in namespaces and classes.
+    pub has_scopes: bool,
+    /// There, for those without a linkage name: the number, and the entry that has the plain name.
+    origins: Vec<(u32, Reference)>,
     /// While the unit is read: the numbers of the entries that others merely point to.
     by_origin: HashMap<Reference, u32>,
 }
@@ -157,6 +161,8 @@ impl Declarations {
             strings: Strings::new(unit.context.sections.clone()),
             units,
             links_by_name: unit.root.language.is_some_and(links_by_name),
+            has_scopes: unit.root.language.is_some_and(has_scopes),
+            origins: Vec::new(),
             by_origin: HashMap::default(),
         }
     }
@@ -171,9 +177,13 @@ impl Declarations {
                 return known;
             }
         }
+        let origin = naming.next;
         unit.context
             .sections
             .or_warn_at(unit.offset, naming.follow(unit));
+        if self.has_scopes && naming.linkage_name.is_none() && naming.next.is_none() {
+            self.origins.extend(origin.map(|origin| (number, origin)));
+        }
         let mut text = |value: Option<_>| {
             value
                 .map(|value| self.strings.add(unit.context.resolve(value)))
@@ -199,6 +209,19 @@ impl Declarations {
 
     pub fn len(&self) -> usize {
         self.list.len()
+    }
+
+    pub fn units(&self) -> &Arc<UnitCache> {
+        &self.units
+    }
+
+    /// An entry in the chain of a function that has scopes and no linkage name.
+    pub fn origin(&self, number: u32) -> Option<Reference> {
+        let foreign = self.list[number as usize].rest.as_ref().map(|rest| rest.0);
+        let position = self
+            .origins
+            .binary_search_by_key(&number, |&(number, _)| number);
+        foreign.or(position.ok().map(|position| self.origins[position].1))
     }
 
     /// `files` are those of the unit's line table.
@@ -247,7 +270,10 @@ impl Declarations {
             .iter()
             .filter(|declaration| declaration.rest.is_some())
             .count();
-        size_of_val(&*self.list) + self.strings.memory() + foreign * FOREIGN_SIZE
+        size_of_val(&*self.list)
+            + size_of_val(&*self.origins)
+            + self.strings.memory()
+            + foreign * FOREIGN_SIZE
     }
 }
 
@@ -278,5 +304,18 @@ pub(super) fn is_c(language: gimli::DwLang) -> bool {
             | dw::DW_LANG_C11
             | dw::DW_LANG_C17
             | DW_LANG_C23
+    )
+}
+
+/// The languages for which llvm-gsymutil qualifies a plain name. Some C++ compilers claim C.
+fn has_scopes(language: gimli::DwLang) -> bool {
+    matches!(
+        language,
+        dw::DW_LANG_C
+            | dw::DW_LANG_C_plus_plus
+            | dw::DW_LANG_C_plus_plus_03
+            | dw::DW_LANG_C_plus_plus_11
+            | dw::DW_LANG_C_plus_plus_14
+            | dw::DW_LANG_ObjC_plus_plus
     )
 }

@@ -10,6 +10,7 @@ use super::code_map::CodeMap;
 use super::context::Context;
 use super::declarations::Declarations;
 use super::files::{Files, read_line_table};
+use super::folding::own_sequences;
 use super::functions::{Functions, Subprogram};
 use super::lines::{Lines, Sequence};
 use super::referenced::UnitCache;
@@ -56,13 +57,17 @@ impl Digest {
 
         let sections = &unit.context.sections;
         let (files, program) = read_line_table(unit);
-        let (lines, result) = Lines::new(program, |range| {
+        let (mut lines, result) = Lines::new(program, |range| {
             keep(range) && !(range.start == 0 && impostors.contains(range))
         });
         sections.or_warn_at(
             unit.offset,
             result.map_err(|cause| cause.within("line table")),
         );
+
+        if lines.overlaps {
+            lines.prefer(own_sequences(full, &functions, &lines, &files));
+        }
 
         let charge = sections
             .budget

@@ -1,5 +1,5 @@
 //! One entry at a time, with its references followed wherever they lead. This is too slow for code
-//! addresses, and serves the rare requests about variables.
+//! addresses, and serves the rare questions: about variables, scopes and call sites.
 
 use std::sync::Arc;
 
@@ -56,7 +56,12 @@ impl Entry {
 
     /// The entry that the attribute `name` refers to.
     pub fn follow(&self, name: DwAt) -> Option<Self> {
-        match self.attribute(name)?.reference()? {
+        self.resolve(self.attribute(name)?.reference()?)
+    }
+
+    /// The entry that a reference in this one's unit leads to.
+    pub fn resolve(&self, reference: Reference) -> Option<Self> {
+        match reference {
             Reference::Unit(offset) => Some(self.at(offset)),
             reference => {
                 let (units, holder, offset) = self

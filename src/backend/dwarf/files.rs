@@ -50,7 +50,12 @@ impl Files {
         let program =
             DebugLine::new(bytes, endian).program(DebugLineOffset(0), address_size, None, None)?;
         self.add_names(unit, program.header());
-        Ok(LineProgram::new(program.header(), bytes, endian))
+        Ok(LineProgram::new(
+            program.header(),
+            bytes,
+            unit.root.line_program.unwrap_or(0),
+            endian,
+        ))
     }
 
     fn add_names(&mut self, unit: &Unit, header: &LineProgramHeader<Reader<'_>>) {

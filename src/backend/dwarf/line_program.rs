@@ -35,6 +35,8 @@ impl Row {
 #[derive(Default)]
 pub(super) struct LineProgram {
     opcodes: Bytes,
+    /// Where they start in the section.
+    pub start: u64,
     operand_counts: Bytes,
     endian: RunTimeEndian,
     instruction_length: u64,
@@ -44,14 +46,16 @@ pub(super) struct LineProgram {
 }
 
 impl LineProgram {
-    /// `header` was parsed from `bytes`.
+    /// `header` was parsed from `bytes`, which are at `offset` in the section.
     pub fn new(
         header: &LineProgramHeader<Reader<'_>>,
         bytes: &Bytes,
+        offset: u64,
         endian: RunTimeEndian,
     ) -> Self {
         Self {
             opcodes: bytes.slice_ref(header.raw_program_buf().slice()),
+            start: offset + (bytes.len() - header.raw_program_buf().slice().len()) as u64,
             operand_counts: bytes.slice_ref(header.standard_opcode_lengths().slice()),
             endian,
             instruction_length: header.minimum_instruction_length().into(),

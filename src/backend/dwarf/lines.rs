@@ -34,6 +34,8 @@ pub(super) struct Lines {
     checkpoints: Vec<Checkpoint>,
     /// In the program's order.
     pub sequences: Vec<Sequence>,
+    /// Some code has several sequences, as after identical code folding.
+    pub overlaps: bool,
     spans: SpanMap,
 }
 
@@ -85,15 +87,34 @@ impl Lines {
             .zip(0..)
             .collect();
         spans.sort_unstable_by_key(|(range, index)| (range.start, Reverse(*index)));
+        let overlaps = spans.windows(2).any(|pair| pair[1].0.start < pair[0].0.end);
         (
             Self {
                 program,
                 checkpoints,
                 sequences,
+                overlaps,
                 spans: SpanMap::new(spans),
             },
             result,
         )
+    }
+
+    /// Makes each sequence of `chosen`, given by its position, the one that is found in its range.
+    pub fn prefer(&mut self, chosen: Vec<(Range<u64>, u32)>) {
+        let known = self
+            .spans
+            .spans()
+            .map(|(range, index)| (range, index as u32));
+        self.spans = SpanMap::new(known.chain(chosen));
+    }
+
+    /// The position of the sequence that starts at `offset` in the section.
+    pub fn sequence_at(&self, offset: u64) -> Option<usize> {
+        let offset = offset.checked_sub(self.program.start)?;
+        self.sequences
+            .binary_search_by_key(&offset, |sequence| sequence.offset as u64)
+            .ok()
     }
 
     pub fn find_sequence(&self, address: u64) -> Option<&Sequence> {

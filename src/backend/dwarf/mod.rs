@@ -26,10 +26,17 @@ mod entry;
 mod functions;
 mod variables;
 
+mod folding;
+
 mod digest;
+mod shared_code;
 mod unit_map;
 
 mod read_ahead;
+mod records;
+
+mod conversion;
+mod groups;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -37,6 +44,7 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use self::code_map::CodeMap;
 use self::digest::{Digest, Frames};
 use self::entry::Entry;
+use self::groups::Folds;
 use self::read_ahead::ReadAhead;
 use self::referenced::{Referenced, UnitCache};
 use self::sections::{Id, Sections};
@@ -45,10 +53,11 @@ use self::split::SplitUnits;
 use self::unit::Unit;
 use self::unit_map::{UnitMap, UnitSlot};
 use self::variables::Globals;
-use super::Backend;
+use super::{Aliases, Backend};
 use crate::binary::{Binary, SectionKind};
 use crate::error::Warnings;
 use crate::facts::{Frame, Global, Local, Query};
+use crate::gsym::Reader;
 use crate::memory::Budget;
 use crate::workers;
 
@@ -69,6 +78,7 @@ pub(crate) struct Dwarf {
     read_ahead: Arc<ReadAhead>,
     lone_requests: AtomicUsize,
     globals: OnceLock<Globals>,
+    folds: Folds,
 }
 
 /// All that loading a unit takes, shared with the threads that read ahead.
@@ -110,6 +120,7 @@ impl Dwarf {
             read_ahead: Arc::default(),
             lone_requests: 0.into(),
             globals: OnceLock::new(),
+            folds: Folds::default(),
         }
     }
 
@@ -327,6 +338,18 @@ impl Backend for Dwarf {
         function
             .map(|function| variables::find_locals(&function, address))
             .unwrap_or_default()
+    }
+
+    fn may_be_folded(&self) -> bool {
+        self.folds.may_exist(&self.units)
+    }
+
+    fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool {
+        self.folds.exist_at(&self.units, address, aliases)
+    }
+
+    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {
+        self.find_group(address, aliases)
     }
 
     fn group_of(&self, address: u64) -> u64 {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use self::sorted::{Entry, NameIndex, Sorted};
-use crate::binary::{Binary, RawSymbol, SectionMap, string_at};
+use crate::binary::{Binary, RawSymbol, SectionMap, SymbolKind, string_at};
 use crate::counters::{self, Counter};
 use crate::error::Warnings;
 use crate::facts::{Symbol, SymbolRule};
@@ -27,6 +27,9 @@ pub(crate) trait Symbols: Send + Sync {
 
     /// In address order.
     fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>>;
+
+    /// Every symbol that starts at `address`, in table order.
+    fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>>;
 
     /// Announces the addresses of a batch.
     fn expect(&self, _addresses: &mut dyn ExactSizeIterator<Item = u64>) {}
@@ -95,14 +98,13 @@ impl SymbolTable {
         }
     }
 
-    /// Every symbol that starts at `address`, in table order.
-    pub fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
-        self.with_entries(address, |entries| {
-            entries
-                .starting_at(address)
-                .map(|entry| self.symbol(&entry))
-                .collect()
-        })
+    /// Visits the symbols of functions, in table order.
+    pub fn for_each_function(&self, mut visit: impl FnMut(Symbol<'_>)) {
+        self.for_each(|symbol, source| {
+            if symbol.kind == SymbolKind::Function {
+                visit(self.symbol(&Entry::new(symbol, source, 0)));
+            }
+        });
     }
 
     fn for_each(&self, mut visit: impl FnMut(RawSymbol, u8)) {
@@ -177,6 +179,15 @@ impl Symbols for SymbolTable {
         self.names
             .get_or_init(|| NameIndex::new(entries.len(), symbol))
             .find(name, symbol)
+    }
+
+    fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
+        self.with_entries(address, |entries| {
+            entries
+                .starting_at(address)
+                .map(|entry| self.symbol(&entry))
+                .collect()
+        })
     }
 
     fn expect(&self, addresses: &mut dyn ExactSizeIterator<Item = u64>) {

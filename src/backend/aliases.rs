@@ -1,0 +1,122 @@
+//! Tells which of the symbols at one address are names of a given function.
+
+use bstr::ByteSlice;
+
+use crate::facts::{Function, Symbol};
+
+/// Gives the symbols that start at an address.
+pub(crate) type Aliases<'a> = &'a (dyn Fn(u64) -> Vec<Symbol<'a>> + Sync);
+
+/// Whether `symbol` names `function`, or a part or clone of it such as `f.cold`.
+pub(crate) fn is_symbol_of(symbol: &[u8], function: &Function<'_>) -> bool {
+    let name = function.best_name();
+    if name.is_empty() || is_same_function(symbol, name) {
+        return !name.is_empty();
+    }
+    // GCC gives a C++ function of internal linkage no linkage name, and GSYM puts scopes before it.
+    if name.starts_with(b"_Z") || !symbol.starts_with(b"_Z") {
+        return false;
+    }
+    let name = unqualified(name);
+    // An operator or a constructor has a code in place of its name, and cannot be told apart.
+    name.starts_with(b"operator")
+        || symbol.contains_str([name.len().to_string().as_bytes(), name].concat())
+}
+
+/// Whether two linkage names differ at most in a clone's suffix, or in being the variants of one
+/// constructor or destructor, which compilers make aliases of each other.
+pub(crate) fn is_same_function(one: &[u8], other: &[u8]) -> bool {
+    let (one, other) = (without_suffix(one), without_suffix(other));
+    let Some(at) = one.iter().zip(other).position(|(a, b)| a != b) else {
+        return one.len() == other.len();
+    };
+    // After `C1` comes the end of the name, template arguments or an ABI tag.
+    let is_variant = |name: &[u8]| {
+        matches!(
+            name[at.saturating_sub(1)..],
+            [
+                b'C' | b'D',
+                b'1' | b'2' | b'4' | b'5',
+                b'E' | b'I' | b'B',
+                ..
+            ]
+        )
+    };
+    one.starts_with(b"_Z")
+        && is_variant(one)
+        && is_variant(other)
+        && one[at + 1..] == other[at + 1..]
+}
+
+/// A key that is equal for names that [`is_same_function`] accepts, and seldom for others.
+pub(crate) fn stem(name: &[u8]) -> Vec<u8> {
+    let mut stem = without_suffix(name).to_vec();
+    stem.dedup_by(|next, before| matches!((before, next), (b'C' | b'D', b'1'..=b'5')));
+    stem
+}
+
+/// `name` without the scopes before it and the template arguments after it.
+pub(crate) fn unqualified(name: &[u8]) -> &[u8] {
+    let mut depth = 0_usize;
+    let (mut start, mut end) = (0, name.len());
+    for (at, &byte) in name.iter().enumerate() {
+        match byte {
+            _ if depth == 0 && at == start && name[at..].starts_with(b"operator") => {
+                return &name[at..];
+            }
+            b'<' if depth == 0 => (depth, end) = (1, at),
+            b'<' => depth += 1,
+            b'>' => depth = depth.saturating_sub(1),
+            b':' if depth == 0 => (start, end) = (at + 1, name.len()),
+            _ => {}
+        }
+    }
+    &name[start..end]
+}
+
+/// Drops `.cold`, `.isra.0`, `.llvm.123` and the like, and a version after `@`.
+fn without_suffix(name: &[u8]) -> &[u8] {
+    let is_suffix = |at: usize| match name[at] {
+        // Rust's legacy mangling spells `::` with two dots.
+        b'.' => name[at - 1] != b'.' && name.get(at + 1) != Some(&b'.'),
+        b'@' => name[0] != b'?',
+        _ => false,
+    };
+    &name[..(1..name.len())
+        .find(|&at| is_suffix(at))
+        .unwrap_or(name.len())]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_symbol_belongs_to_its_function_under_every_spelling() {
+        let cases = [
+            ("leaf", "leaf", true),
+            ("leaf.cold", "leaf", true),
+            ("leaf@@V2", "leaf", true),
+            ("leaf2", "leaf", false),
+            ("_ZN5ShapeC1Ei", "_ZN5ShapeC2Ei", true),
+            ("_ZN5ShapeD0Ev", "_ZN5ShapeD2Ev", false),
+            ("_Z5getC1i", "_Z5getC2i", false),
+            ("_ZN3a..b1fE", "_ZN3a..b1gE", false),
+            ("_ZN5outer12_GLOBAL__N_16hiddenEi", "outer::hidden", true),
+            ("_ZL5twiceIiEvT_", "twice<std::string>", true),
+            ("_ZL7hidden2i", "hidden", false),
+            ("leaf", "", false),
+        ];
+        for (symbol, name, expected) in cases {
+            let function = Function {
+                name: name.as_bytes(),
+                ..Function::default()
+            };
+            assert_eq!(
+                is_symbol_of(symbol.as_bytes(), &function),
+                expected,
+                "{symbol} {name}"
+            );
+        }
+    }
+}

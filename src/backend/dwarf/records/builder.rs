@@ -1,0 +1,290 @@
+//! Makes GSYM records of one unit's functions, as llvm-gsymutil would.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::calls::read_calls;
+use super::scopes::Scopes;
+use crate::backend::dwarf::context::Code;
+use crate::backend::dwarf::declarations::Declarations;
+use crate::backend::dwarf::digest::Digest;
+use crate::backend::dwarf::entries::Reference;
+use crate::backend::dwarf::entry::Entry;
+use crate::backend::dwarf::folding::Matcher;
+use crate::backend::dwarf::functions::{self, Subprogram};
+use crate::backend::dwarf::unit::Unit;
+use crate::facts::{PathStyle, SourceFile};
+use crate::gsym::{Call, CallSite, Detail, Inline, InlineRanges, Record, Row, Tables};
+
+/// A list of declarations, with the string offset of each name that has been asked for.
+pub(super) struct Names<'a> {
+    pub declarations: &'a Declarations,
+    offsets: Vec<Option<u64>>,
+}
+
+impl<'a> Names<'a> {
+    pub fn new(declarations: &'a Declarations) -> Self {
+        Self {
+            declarations,
+            offsets: vec![None; declarations.len()],
+        }
+    }
+}
+
+pub(super) struct Builder<'a> {
+    /// The unit that holds the functions.
+    pub unit: &'a Unit,
+    pub root: &'a Entry,
+    pub digest: &'a Digest,
+    pub tables: Tables,
+    detail: Detail,
+    /// By DWARF's file number.
+    files: Vec<Option<u32>>,
+    callees: Declarations,
+    scopes: Scopes,
+    matcher: Option<Matcher<'a>>,
+    text: Vec<u8>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(root: &'a Entry, digest: &'a Digest, detail: Detail) -> Self {
+        let unit = &root.holder.unit;
+        Self {
+            unit,
+            root,
+            digest,
+            tables: Tables::default(),
+            detail,
+            files: vec![None; digest.files.len()],
+            callees: Declarations::new(unit, root.units.clone()),
+            scopes: Scopes::default(),
+            matcher: digest
+                .lines
+                .overlaps
+                .then(|| Matcher::new(unit, &digest.lines, &digest.files)),
+            text: Vec::new(),
+        }
+    }
+
+    /// The record of `function` in `range`, with its name and rows. `None` if it has no name.
+    pub fn start_record(
+        &mut self,
+        function: &Subprogram,
+        names: &mut Names<'_>,
+        range: &Range<u64>,
+    ) -> Option<Record> {
+        let size = u32::try_from(range.end - range.start).ok()?;
+        let name = self.name(names, function.declaration, Some(function.offset));
+        (name != 0).then(|| Record {
+            start: range.start,
+            size,
+            name,
+            rows: self.rows(function, names, range),
+            ..Record::default()
+        })
+    }
+
+    /// The linkage name, else the plain one, which in C++ comes after its scopes.
+    pub fn name(&mut self, names: &mut Names<'_>, number: u32, entry: Option<u64>) -> u64 {
+        *names.offsets[number as usize].get_or_insert_with(|| {
+            let function = names.declarations.get(number, &self.digest.files);
+            // GCC puts the mangled names of some clones in `DW_AT_name`.
+            let is_bare = function.linkage_name.is_empty()
+                && !function.name.is_empty()
+                && !function.name.starts_with(b"_Z");
+            let origin = || {
+                self.root.resolve(
+                    entry
+                        .map(Reference::Unit)
+                        .or_else(|| names.declarations.origin(number))?,
+                )
+            };
+            match (is_bare && names.declarations.has_scopes)
+                .then(origin)
+                .flatten()
+            {
+                Some(origin) => {
+                    self.text.clear();
+                    self.scopes.write_prefix(origin, &mut self.text);
+                    self.text.extend_from_slice(function.name);
+                    self.tables.add_string(&self.text)
+                }
+                None => self.tables.add_string(function.best_name()),
+            }
+        })
+    }
+
+    /// 0 for a number that the line table does not have.
+    #[inline]
+    fn file(&mut self, number: u32) -> u32 {
+        match self.files.get(number as usize) {
+            None => 0,
+            Some(&Some(known)) => known,
+            Some(None) => {
+                let index = self.add_file(self.digest.files.get(number));
+                *self.files[number as usize].insert(index)
+            }
+        }
+    }
+
+    fn add_file(&mut self, file: SourceFile<'_>) -> u32 {
+        self.text.clear();
+        file.write(PathStyle::Full, &mut self.text);
+        self.tables.add_file(&self.text)
+    }
+
+    fn rows(&mut self, function: &Subprogram, names: &Names<'_>, range: &Range<u64>) -> Vec<Row> {
+        let lines = &self.digest.lines;
+        let own = self
+            .matcher
+            .as_mut()
+            .and_then(|matcher| matcher.find_sequence(function, names.declarations, range));
+        let mut next = own
+            .map(|index| &lines.sequences[index])
+            .or_else(|| lines.find_sequence(range.start));
+        let mut rows = Vec::new();
+        let mut rest = range.clone();
+        while let Some(sequence) = next {
+            lines.for_each_row(sequence, rest.clone(), |row| {
+                // Of the rows up to the start, only the last counts.
+                if row.address <= range.start {
+                    rows.clear();
+                }
+                let row = Row {
+                    address: row.address.max(rest.start),
+                    file: self.file(row.file),
+                    line: row.line,
+                };
+                if row.file != 0 {
+                    self.detail.add_row(&mut rows, row);
+                }
+            });
+            rest.start = sequence.range.end;
+            next = if rest.is_empty() {
+                None
+            } else {
+                lines.find_sequence(rest.start)
+            };
+        }
+        if rows.is_empty() {
+            let declared = names
+                .declarations
+                .get(function.declaration, &self.digest.files);
+            if declared.declaration_file.is_known() && declared.declaration_line != 0 {
+                let file = self.add_file(declared.declaration_file);
+                rows.push(Row {
+                    address: range.start,
+                    file,
+                    line: declared.declaration_line,
+                });
+            }
+        }
+        rows
+    }
+
+    /// The ranges of `code`, ascending, with those that touch joined.
+    pub fn ranges(&self, code: Code) -> InlineRanges {
+        let mut ranges = SmallVec::<[Range<u64>; 16]>::new();
+        let context = &self.digest.context;
+        context.sections.or_warn(
+            context
+                .for_each_range(code, |range| ranges.push(range))
+                .map_err(|cause| cause.within("range list")),
+        );
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
+            touches
+        });
+        ranges.into_iter().collect()
+    }
+
+    /// The tree of the inlines of `function` that lie in `record`. `ranges` has those of each.
+    pub fn inlines(
+        &mut self,
+        function: &Subprogram,
+        names: &mut Names<'_>,
+        record: &Record,
+        ranges: &[InlineRanges],
+    ) -> Vec<Inline> {
+        if ranges.is_empty() {
+            return Vec::new();
+        }
+        let mut nodes = Vec::with_capacity(ranges.len() + 1);
+        nodes.push(root(record, record.size.into()));
+        // Where the root and each inline are in `nodes`, if they were kept.
+        let mut positions = Vec::with_capacity(ranges.len() + 1);
+        positions.push(Some(0));
+        for (inline, ranges) in function.inlines.iter().zip(ranges) {
+            let node = positions[inline.parent as usize].and_then(|parent: usize| {
+                let parent: &Inline = &nodes[parent];
+                let is_inside = |range: &&Range<u64>| {
+                    let before = &parent.ranges[..parent
+                        .ranges
+                        .partition_point(|outer| outer.start <= range.start)];
+                    before.last().is_some_and(|outer| range.end <= outer.end)
+                };
+                let ranges: InlineRanges = ranges.iter().filter(is_inside).cloned().collect();
+                let call = (!ranges.is_empty())
+                    .then(|| self.call(inline, names))
+                    .filter(|call| call.file != 0)?;
+                Some(Inline {
+                    depth: parent.depth + 1,
+                    ranges,
+                    call,
+                })
+            });
+            positions.push(node.is_some().then_some(nodes.len()));
+            nodes.extend(node);
+        }
+        if nodes.len() == 1 { Vec::new() } else { nodes }
+    }
+
+    pub fn call(&mut self, inline: &functions::Inline, names: &mut Names<'_>) -> Call {
+        Call {
+            name: self.name(names, inline.declaration, None),
+            file: self.file(inline.call_file),
+            line: inline.call_line,
+        }
+    }
+
+    /// The calls of `function`, each with its return address in place of an offset.
+    pub fn call_sites(&mut self, function: &Subprogram) -> Vec<CallSite> {
+        if !self.detail.call_sites {
+            return Vec::new();
+        }
+        let mut sites = Vec::new();
+        let entry = self.root.at(function.offset);
+        for call in read_calls(&entry) {
+            let name = call.callee.next.map(|_| {
+                let number = self.callees.add(self.unit, call.callee);
+                self.tables
+                    .add_string(self.callees.get(number, &self.digest.files).best_name())
+            });
+            let patterns = name.into_iter().filter(|&name| name != 0).collect();
+            sites.push(CallSite {
+                return_offset: call.return_address,
+                flags: 0,
+                patterns,
+            });
+        }
+        sites
+    }
+}
+
+/// The node that stands for the function itself, over its first `size` bytes.
+pub(super) fn root(record: &Record, size: u64) -> Inline {
+    let range = record.start..record.start + size;
+    Inline {
+        depth: 0,
+        ranges: [range].into(),
+        call: Call {
+            name: record.name,
+            ..Call::default()
+        },
+    }
+}

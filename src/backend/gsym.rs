@@ -1,0 +1,147 @@
+//! Answers from a GSYM file, which has names, files, lines and inlined calls, but no columns.
+
+use smallvec::SmallVec;
+
+use super::{Aliases, Backend};
+use crate::binary::SectionMap;
+use crate::facts::{Frame, Function, Location, Query, SourceFile};
+use crate::gsym::{Reader, RecordView, SourceFrame, SourceFrames};
+
+pub(crate) type Frames<'a> = SmallVec<[Frame<'a>; 12]>;
+
+pub(crate) struct Gsym {
+    reader: Reader,
+    sections: SectionMap,
+}
+
+impl Gsym {
+    /// `sections` are those of the binary that the file describes.
+    pub fn new(reader: Reader, sections: SectionMap) -> Self {
+        Self { reader, sections }
+    }
+
+    /// A record without a size ends with its section, so that `_init` does not name the PLT.
+    fn find_record(&self, address: u64) -> Option<RecordView<'_>> {
+        let (_, record) = self.reader.find_record(address).ok()?;
+        let is_in_section = || {
+            self.sections
+                .find(record.start)
+                .is_some_and(|section| section.contains(address))
+        };
+        (record.size != 0 || is_in_section()).then_some(record)
+    }
+}
+
+/// The frames of `record` at `address`, as llvm-symbolizer reports them: the one stored name
+/// serves as both kinds, and every frame has the record's start.
+pub(crate) fn frames_of<'a>(
+    reader: &'a Reader,
+    record: &RecordView<'a>,
+    address: u64,
+) -> Option<Frames<'a>> {
+    let mut found = SourceFrames::new();
+    reader.find_frames(record, address, &mut found).ok()?;
+    let convert = |frame: &SourceFrame<'a>| Frame {
+        function: Some(Function {
+            linkage_name: frame.name,
+            name: frame.name,
+            ..Function::default()
+        }),
+        start: Some(record.start),
+        location: Location {
+            file: SourceFile {
+                directory: frame.file.directory,
+                ..SourceFile::from_path(frame.file.name)
+            },
+            line: frame.line,
+            ..Location::default()
+        },
+        approximate: false,
+    };
+    Some(found.iter().map(convert).collect())
+}
+
+/// Gives the innermost frame the last line before `address` that is not 0.
+fn skip_line_zero<'a>(
+    reader: &'a Reader,
+    record: &RecordView<'a>,
+    address: u64,
+    frame: &mut Frame<'a>,
+) -> Option<()> {
+    let row = record
+        .decode()
+        .ok()?
+        .rows
+        .into_iter()
+        .rfind(|row| row.address <= address && row.line != 0)?;
+    let file = reader.file(row.file).ok()?;
+    (frame.location.file.directory, frame.location.file.name) = (file.directory, file.name);
+    (frame.location.line, frame.approximate) = (row.line, true);
+    Some(())
+}
+
+impl Backend for Gsym {
+    fn name(&self) -> &'static str {
+        "gsym"
+    }
+
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+        let Some(record) = self.find_record(address) else {
+            return;
+        };
+        let Some(mut frames) = frames_of(&self.reader, &record, address) else {
+            return;
+        };
+        if query.skip_line_zero && frames[0].location.line == 0 {
+            skip_line_zero(&self.reader, &record, address, &mut frames[0]);
+        }
+        visit(&frames);
+    }
+
+    fn parts(&self) -> usize {
+        self.reader.record_count()
+    }
+
+    fn boundaries(&self, part: usize) -> Vec<u64> {
+        let start = self.reader.address(part);
+        let record = self
+            .reader
+            .record(part)
+            .and_then(|record| record.decode())
+            .unwrap_or_default();
+        let section_end = self
+            .sections
+            .find(start)
+            .map(|section| section.address.saturating_add(section.size));
+        let rows = record.rows.iter().map(|row| row.address);
+        let inlines = record
+            .inlines
+            .iter()
+            .flat_map(|inline| &inline.ranges)
+            .flat_map(|range| [range.start, range.end]);
+        [start, start.saturating_add(record.size.into())]
+            .into_iter()
+            .chain(section_end)
+            .chain(rows)
+            .chain(inlines)
+            .collect()
+    }
+
+    /// Any stretch of addresses does; one of this size keeps a thread busy.
+    fn group_of(&self, address: u64) -> u64 {
+        address >> 20
+    }
+
+    fn includes_symbols(&self) -> bool {
+        true
+    }
+
+    fn is_folded(&self, address: u64, _: Aliases<'_>) -> bool {
+        self.find_record(address)
+            .is_some_and(|record| record.has_merged())
+    }
+
+    fn find_records(&self, address: u64, _: Aliases<'_>) -> Option<Reader> {
+        self.find_record(address).map(|_| self.reader.clone())
+    }
+}
