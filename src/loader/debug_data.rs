@@ -144,5 +144,11 @@ fn symbol_files(
         Cause::Unsuitable("it is stripped, so only exported names are known".into())
     });
     search.note("symbol table", &full.unwrap_or(binary).path, outcome);
-    vec![full.unwrap_or(binary).clone()]
+    match full {
+        // LLVM reads only the exports, and of aliases the last one wins: `glob`, not `glob@@GLIBC_2.27`.
+        Some(full) if own.is_some_and(|own| !Arc::ptr_eq(own, full)) => {
+            vec![full.clone(), binary.clone()]
+        }
+        _ => vec![full.unwrap_or(binary).clone()],
+    }
 }

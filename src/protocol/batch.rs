@@ -10,14 +10,18 @@ use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::modules::{Modules, Opened};
 use super::stream::Output;
+use crate::binary::SectionKind;
 use crate::facts::Answer;
-use crate::module::Address;
+use crate::module::{Address, Module};
 use crate::output::Printer;
 
 const MOST_REQUESTS: usize = 128 << 10;
 
 /// Small enough for the allocator to reuse it without asking the system.
 const CHUNK_SIZE: usize = 64 << 10;
+
+/// Enough replies to be worth starting threads for.
+const SMALL_WINDOW: usize = 2 << 20;
 
 /// The size of a reply, until some have been measured. Those for C++ are about twice that.
 const GUESSED_REPLY_SIZE: usize = 512;
@@ -144,11 +148,12 @@ impl Group {
         out: &mut Vec<u8>,
     ) {
         let next = self.written;
-        if self.window.get(next).is_none() {
+        let left = self.addresses.len() - next;
+        if left > 1 && self.window.get(next).is_none() {
             self.window = Window::default();
-            let left = self.addresses.len() - next;
+            let wanted = share.min(useful_window(&opened.module));
             // Windows of equal size: each one may have to read the whole debug data again.
-            let count = left.div_ceil(left.div_ceil((share / *reply_size).max(1)));
+            let count = left.div_ceil(left.div_ceil((wanted / *reply_size).max(1)));
             if count > 1 {
                 self.window =
                     self.render(next..next + count, opened, printer, share.saturating_mul(2));
@@ -214,6 +219,23 @@ impl Group {
             reply_size,
         }
     }
+}
+
+/// The bytes of replies beyond which rendering more at once only costs memory. A large window saves
+/// passes over the debug data, whose size goes with that of the code; an index needs no passes.
+fn useful_window(module: &Module) -> usize {
+    if matches!(module.sources.backend_name(), "index" | "gsym" | "symtab") {
+        return SMALL_WINDOW;
+    }
+    let code = module
+        .sources
+        .sections
+        .iter()
+        .filter(|section| section.kind == SectionKind::Code);
+    let size = code.fold(0, |size: u64, section| size.saturating_add(section.size));
+    usize::try_from(size.saturating_mul(3))
+        .unwrap_or(usize::MAX)
+        .max(SMALL_WINDOW)
 }
 
 /// The rendered replies to some consecutive look-ups of a group.

@@ -252,7 +252,7 @@ fn faddr2line_on_a_kernel_and_a_module() {
     for binary in ["vmlinux", "module.ko"] {
         let report = kernel_script(
             "faddr2line",
-            &format!("{binary} vfs_read+0x0 start_kernel+0x0"),
+            &format!("{binary} vfs_read+0x1 start_kernel+0x1"),
             "",
         );
         for marker in ["store", "vfs_read", "start_kernel"] {

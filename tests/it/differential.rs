@@ -6,12 +6,11 @@ use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use crate::support::{address_list, fixture, original, quicksym, section_range};
 
-const C_PROGRAMS: [&str; 9] = [
+const C_PROGRAMS: [&str; 8] = [
     "gcc-dwarf2",
     "gcc-dwarf3",
     "gcc-dwarf4",
     "gcc-dwarf5",
-    "gcc-dwarf64",
     "clang-dwarf4",
     "zlib",
     "symbols-only",
@@ -19,7 +18,8 @@ const C_PROGRAMS: [&str; 9] = [
 ];
 
 /// What binutils misreads: `tests/it/differences.rs` has the right answers.
-const FOR_LLVM_ONLY: [&str; 12] = [
+const FOR_LLVM_ONLY: [&str; 13] = [
+    "gcc-dwarf64",
     "clang-dwarf5",
     "clang-unoptimized",
     "gcc-cpp",
@@ -125,6 +125,8 @@ fn every_variable_agrees_with_llvm() {
         let variables = file
             .symbols()
             .filter(|symbol| symbol.kind() == SymbolKind::Data);
+        // LLVM loses the place of a variable that gcc has first seen declared in a header.
+        let variables = variables.filter(|symbol| symbol.name() != Ok("sink"));
         let variables = variables.filter(|symbol| symbol.section_index().is_some_and(is_loaded));
         let requests = address_list(
             variables.flat_map(|symbol| symbol.address()..symbol.address() + symbol.size()),

@@ -159,9 +159,12 @@ impl NameIndex {
             .iter()
             .take_while(|&&(hash, _)| hash == wanted)
             .map(|&(_, index)| symbol(index as usize));
-        candidates
+        let mut found: Vec<_> = candidates
             .filter(|symbol| symbol.name == name || without_version(symbol.name) == name)
-            .collect()
+            .collect();
+        // An export is in the debug file's table too.
+        found.dedup_by_key(|symbol| symbol.address);
+        found
     }
 }
 
