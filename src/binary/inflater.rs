@@ -57,6 +57,10 @@ impl Inflater {
 
     /// A second decoder at the same position.
     pub fn fork(&self) -> Result<Self> {
+        // zlib-rs refuses to copy a stream that has never been given an output buffer.
+        if self.position == 0 {
+            return Self::new();
+        }
         let mut stream = Box::<zlib::z_stream>::default();
         // SAFETY: the source is initialised, and the destination is ours to overwrite.
         check(unsafe { zlib::inflateCopy(&mut *stream, &*self.stream.0) })?;
@@ -112,5 +116,19 @@ fn check(status: c_int) -> Result<()> {
         zlib::Z_MEM_ERROR => Err(std::io::Error::from(std::io::ErrorKind::OutOfMemory).into()),
         zlib::Z_STREAM_END | zlib::Z_BUF_ERROR => Err(Cause::damaged("the zlib stream ends early")),
         _ => Err(Cause::damaged("the zlib stream is damaged")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unused_decoder_can_be_forked() {
+        // The zlib header, and one stored block of two bytes.
+        let compressed = bytes::Bytes::from_static(b"\x78\x01\x01\x02\0\xfd\xffhi");
+        let (mut fork, mut output) = (Inflater::new().unwrap().fork().unwrap(), [0; 2]);
+        fork.fill(&compressed.into(), &mut output).unwrap();
+        assert_eq!(&output, b"hi");
     }
 }
