@@ -44,6 +44,7 @@ mod inspect;
 mod output;
 mod process;
 mod protocol;
+mod triage;
 
 mod cli;
 

@@ -78,6 +78,10 @@ impl Symbolizer {
         })
     }
 
+    pub(crate) fn demangler(&self) -> &Demangler {
+        &self.demangler
+    }
+
     /// The memory budget in bytes.
     pub(crate) fn cache_size(&self) -> u64 {
         self.options.budget()

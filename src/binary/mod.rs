@@ -21,6 +21,7 @@ use bytes::Bytes;
 pub(crate) use compression::{Compression, unpack};
 pub(crate) use contents::Contents;
 pub(crate) use listed::SymbolList;
+pub(crate) use macho::{Slice, slices};
 pub(crate) use section::{Section, SectionKind, SectionMap, Segment};
 pub(crate) use section_data::{Relocations, SectionData};
 

@@ -11,6 +11,7 @@ mod links;
 mod llvm;
 mod lookup;
 mod run;
+mod triage;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -32,6 +33,7 @@ const COMMANDS: &[Entry] = &[
     Entry::own::<inspect::Inspect>("inspect"),
     Entry::own::<links::Links>("links"),
     Entry::own::<run::Run>("run"),
+    Entry::own::<triage::Triage>("triage"),
     Entry::own::<help::Completions>("completions"),
     Entry::own::<help::Man>("man"),
 ];

@@ -8,6 +8,17 @@ use crate::error::{Cause, Error};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Address(pub(super) u64);
 
+impl Address {
+    /// What sections and segments are placed by.
+    pub fn get(self) -> u64 {
+        self.0
+    }
+
+    pub fn shifted(self, bytes: i64) -> Self {
+        Self(self.0.wrapping_add_signed(bytes))
+    }
+}
+
 /// A symbol found by name.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct NamedSymbol {
@@ -113,7 +124,7 @@ impl Module {
     }
 
     /// A backend's address as users see it.
-    pub(super) fn stated(&self, address: u64) -> u64 {
+    pub(crate) fn stated(&self, address: u64) -> u64 {
         let section = self
             .binary()
             .has_stated_addresses()

@@ -10,6 +10,7 @@ mod naming;
 mod source;
 mod text;
 
+pub(crate) use self::naming::{Shown, flattened, frames};
 use crate::demangle::Demangler;
 use crate::facts::{Answer, Global, Local, PathStyle, Query, SymbolRule};
 

@@ -5,7 +5,7 @@ use crate::facts::{Answer, Frame, Function, Location, SourceFile, Symbol};
 
 /// A frame as it is printed.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Shown<'a> {
+pub(crate) struct Shown<'a> {
     /// Still mangled; empty if unknown or not wanted.
     pub name: &'a [u8],
     pub function: Function<'a>,
@@ -15,7 +15,7 @@ pub(super) struct Shown<'a> {
 }
 
 /// The frames to print, innermost first. There is always one.
-pub(super) fn frames<'a>(printer: &Printer, answer: Answer<'a>) -> impl Iterator<Item = Shown<'a>> {
+pub(crate) fn frames<'a>(printer: &Printer, answer: Answer<'a>) -> impl Iterator<Item = Shown<'a>> {
     let depth = answer.frames.len().max(1);
     let count = if printer.inlines { depth } else { 1 };
     // Without inlines LLVM pairs the innermost line with the outermost symbol, except in GNU style.
@@ -27,7 +27,7 @@ pub(super) fn frames<'a>(printer: &Printer, answer: Answer<'a>) -> impl Iterator
 }
 
 /// The innermost line under the outermost symbol, as LLVM answers a symbol's name.
-pub(super) fn flattened<'a>(printer: &Printer, answer: Answer<'a>) -> Shown<'a> {
+pub(crate) fn flattened<'a>(printer: &Printer, answer: Answer<'a>) -> Shown<'a> {
     show(printer, answer.frames.first(), answer.symbol)
 }
 

@@ -15,3 +15,4 @@ mod links;
 mod process;
 mod recorded;
 mod streaming;
+mod triage;

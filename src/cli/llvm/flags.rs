@@ -51,6 +51,10 @@ pub(super) struct Flags {
     #[arg(long, value_name = "OFFSET", value_parser = number)]
     pub adjust_vma: Option<u64>,
 
+    /// Copy stdin to stdout, with its symbolizer markup made readable
+    #[arg(long)]
+    pub filter_markup: bool,
+
     /// Take addresses in a PE file as offsets from its image base
     #[arg(long)]
     pub relative_address: bool,

@@ -8,6 +8,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
 
@@ -19,6 +20,7 @@ use crate::options::Options;
 use crate::output::{Names, Printer, Style, Subject};
 use crate::protocol::{Origin, Output, Session, Settings, Syntax};
 use crate::symbolizer::Symbolizer;
+use crate::triage::MarkupFilter;
 use flags::{BARE, Flags, OutputFlags, SPELLINGS, SearchFlags};
 
 /// What follows the tool's name. Build scripts look for `LLVM version`.
@@ -149,6 +151,21 @@ impl Flags {
         );
         let symbolizer = Symbolizer::new(self.search.options(self.lookup.options()));
         let printer = self.output.printer(defaults, symbolizer.cache_size());
+        if self.filter_markup {
+            // LLVM shows inline frames here whatever the flags say.
+            let printer = Printer {
+                inlines: true,
+                ..printer
+            };
+            let has_colors = match self.output.color.as_deref() {
+                Some("always") => true,
+                Some("never") => false,
+                _ => AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+            };
+            MarkupFilter::new(&symbolizer, &printer, has_colors)
+                .run(io::stdin().lock(), io::stdout().lock())?;
+            return Ok(ExitCode::SUCCESS);
+        }
         let origin = self
             .lookup
             .origin()

@@ -1,0 +1,240 @@
+//! `quicksym triage`: symbolizes the crashes in logs, groups them, and fails a job for new ones.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anstream::{AutoStream, ColorChoice};
+use anyhow::{Result, ensure};
+use foldhash::HashSet;
+use walkdir::WalkDir;
+
+use super::Run;
+use crate::error::Cause;
+use crate::symbolizer::{Options, Symbolizer};
+use crate::triage::{
+    self, Binaries, FailOn, Failure, Layout, Recipe, Settings, Signature, SkipList,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  ./app 2>&1 | quicksym triage
+  quicksym triage logs/ --search-path build/ --format summary
+  quicksym triage logs/ --search-path build/ --format markdown --known known.txt --fail-on new
+
+Exit status: 1 for a crash that --fail-on names, 2 for a usage or I/O error, otherwise 0.";
+
+/// What separates the folders in a variable, as in `PATH`.
+const SEPARATOR: char = if cfg!(windows) { ';' } else { ':' };
+
+/// Symbolize the crashes in logs and group them into bugs
+#[derive(clap::Parser)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct Triage {
+    /// Files or folders to read; `-` or none for standard input
+    #[arg(value_name = "LOG")]
+    logs: Vec<PathBuf>,
+
+    /// What to print
+    #[arg(long, value_enum, default_value = "text", env = "QUICKSYM_FORMAT")]
+    format: Layout,
+
+    /// Look for binaries and debug files anywhere under this folder; may be repeated
+    #[arg(long, value_name = "DIR", env = "QUICKSYM_SEARCH_PATH", value_delimiter = SEPARATOR)]
+    search_path: Vec<OsString>,
+
+    /// Look for the log's paths under this folder
+    #[arg(long, value_name = "DIR", env = "QUICKSYM_SYSROOT")]
+    sysroot: Option<PathBuf>,
+
+    /// Accepted signatures, one per line; `#` starts a comment
+    #[arg(long, value_name = "FILE", env = "QUICKSYM_KNOWN")]
+    known: Option<PathBuf>,
+
+    /// Exit with status 1 if there is such a crash
+    #[arg(long, value_enum, value_name = "CRASH", env = "QUICKSYM_FAIL_ON")]
+    fail_on: Option<FailOn>,
+
+    /// Leave frames out of signatures: NAME, module:NAME or file:PATH, with * and ?; may be repeated
+    #[arg(long, value_name = "PATTERN", env = "QUICKSYM_SKIP")]
+    skip: Vec<String>,
+
+    /// Read such patterns from a file, one per line
+    #[arg(long, value_name = "FILE", env = "QUICKSYM_SKIP_FILE")]
+    skip_file: Option<PathBuf>,
+
+    /// How many frames make a signature
+    #[arg(
+        long,
+        value_name = "COUNT",
+        default_value = "3",
+        env = "QUICKSYM_DEPTH"
+    )]
+    depth: NonZero<usize>,
+
+    /// Colour the summary
+    #[arg(
+        long,
+        value_enum,
+        value_name = "WHEN",
+        default_value_t,
+        env = "QUICKSYM_COLOR"
+    )]
+    color: clap::ColorChoice,
+}
+
+impl Run for Triage {
+    fn run(self, program: &str) -> Result<ExitCode> {
+        let notify = |message: &str| _ = writeln!(io::stderr(), "{program}: {message}");
+        match self.triage(&notify) {
+            Ok(status) => Ok(ExitCode::from(status)),
+            Err(error)
+                if error
+                    .downcast_ref::<io::Error>()
+                    .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+            {
+                Err(error)
+            }
+            Err(error) => {
+                notify(&format!("error: {error:#}"));
+                Ok(ExitCode::from(2))
+            }
+        }
+    }
+}
+
+impl Triage {
+    fn triage(mut self, notify: &dyn Fn(&str)) -> Result<u8> {
+        if self.logs.is_empty() {
+            ensure!(
+                !io::stdin().is_terminal(),
+                "name a log, or pipe one in; see --help"
+            );
+            self.logs.push("-".into());
+        }
+        let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+        let mut session =
+            triage::Triage::new(self.settings(notify)?, self.binaries()?, &mut out, notify);
+        let mut has_error = false;
+        for log in self.logs.iter().flat_map(|path| list_logs(path)) {
+            let fault = match log {
+                Ok(path) => match read_log(&path, &mut session) {
+                    Ok(()) => continue,
+                    Err(Failure::Input(error)) => Cause::from(error).at(path),
+                    Err(Failure::Output(error)) => return Err(error.into()),
+                },
+                Err(fault) => fault,
+            };
+            session.miss_log(&fault);
+            has_error = true;
+        }
+        let has_failed = session.finish()?;
+        Ok(if has_error { 2 } else { has_failed.into() })
+    }
+
+    fn settings(&self, notify: &dyn Fn(&str)) -> Result<Settings> {
+        let listed = self
+            .skip_file
+            .as_deref()
+            .map(triage::read_list)
+            .transpose()?
+            .unwrap_or_default();
+        let patterns = self
+            .skip
+            .iter()
+            .chain(listed.iter().map(|(_, pattern)| pattern));
+        Ok(Settings {
+            layout: self.format,
+            has_colors: match self.color {
+                clap::ColorChoice::Auto => AutoStream::choice(&io::stdout()) != ColorChoice::Never,
+                choice => choice == clap::ColorChoice::Always,
+            },
+            recipe: Recipe {
+                skip: SkipList::new(patterns.map(String::as_str)),
+                depth: self.depth.get(),
+            },
+            known: self
+                .known
+                .as_deref()
+                .map(|path| read_known(path, notify))
+                .transpose()?,
+            fail_on: self.fail_on,
+        })
+    }
+
+    fn binaries(&self) -> Result<Binaries> {
+        let search_path: Vec<_> = self
+            .search_path
+            .iter()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .collect();
+        // With a mistyped folder, every crash would look new.
+        for path in search_path.iter().chain(&self.sysroot) {
+            path.metadata()
+                .map_err(|error| Cause::from(error).at(path))?;
+        }
+        let mut options = Options::default();
+        options
+            .debug_file_directories
+            .extend(self.sysroot.iter().map(|root| root.join("usr/lib/debug")));
+        Ok(Binaries::new(
+            Symbolizer::new(options),
+            search_path,
+            self.sysroot.clone(),
+        ))
+    }
+}
+
+/// A line that is no signature accepts nothing, so a warning is enough.
+fn read_known(path: &Path, notify: &dyn Fn(&str)) -> Result<HashSet<Signature>> {
+    let parse = |(line, entry): (usize, String)| {
+        let signature = entry.split_whitespace().next()?.parse().ok();
+        if signature.is_none() {
+            notify(&format!(
+                "warning: '{}', line {line}: not a signature, which has 16 hex digits",
+                path.display()
+            ));
+        }
+        signature
+    };
+    Ok(triage::read_list(path)?
+        .into_iter()
+        .filter_map(parse)
+        .collect())
+}
+
+/// The path itself, or the regular files under it in order of name. Binaries among those are left
+/// out: a sanitized program holds the text of every report.
+fn list_logs(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf, crate::Error>> + '_> {
+    if path == "-" || !path.is_dir() {
+        return Box::new([Ok(path.to_owned())].into_iter());
+    }
+    Box::new(
+        WalkDir::new(path)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_map(move |entry| match entry {
+                Ok(entry) => (entry.file_type().is_file() && !triage::is_binary(entry.path()))
+                    .then(|| Ok(entry.into_path())),
+                Err(error) => {
+                    let place = error.path().unwrap_or(path).to_owned();
+                    // A loop of links hides nothing.
+                    Some(Err(Cause::from(error.into_io_error()?).at(place)))
+                }
+            }),
+    )
+}
+
+fn read_log(path: &Path, session: &mut triage::Triage<'_>) -> Result<(), Failure> {
+    if path == "-" {
+        return session.read_log("<stdin>", io::stdin().lock(), true);
+    }
+    let file = File::open(path).map_err(Failure::Input)?;
+    let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
+    session.read_log(&path.to_string_lossy(), file, !is_regular)
+}

@@ -1,0 +1,44 @@
+//! A crash, with its stacks looked up.
+
+use std::rc::Rc;
+
+use super::event::Header;
+use super::frame::{Site, Source};
+
+/// Labels the other side of a data race.
+pub(super) const PREVIOUS_ACCESS: &str = "previous access";
+
+#[derive(Default)]
+pub(super) struct Crash {
+    pub header: Header,
+    /// Where its report starts in the log.
+    pub line: u64,
+    /// Innermost first, with a frame for each inlined function.
+    pub frames: Vec<Frame>,
+    /// The stacks that explain it, such as where memory was freed, with their labels.
+    pub related: Vec<(&'static str, Vec<Frame>)>,
+    /// The log starts or ends within the stack.
+    pub is_cut_off: bool,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Frame {
+    pub source: Source,
+    pub site: Option<Rc<Site>>,
+    /// The other functions that share this code, where the stack does not say which one ran.
+    pub alternatives: Vec<Source>,
+    /// A signal handler returns here: the frames above are the handler's.
+    pub is_trampoline: bool,
+}
+
+impl Frame {
+    /// The function, else `MODULE+0xOFFSET`.
+    pub fn title(&self) -> String {
+        match &self.site {
+            Some(site) if self.source.function.is_empty() => {
+                format!("{}+{}", site.image.base_name(), site.place)
+            }
+            _ => self.source.name().to_owned(),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! The modules and mappings of a process, as `module` and `mmap` elements declare them.
+
+use std::collections::BTreeMap;
+
+use super::element::{Element, Fault};
+use crate::limits;
+
+#[derive(Default)]
+pub(in crate::triage) struct Layout {
+    modules: BTreeMap<u64, Module>,
+    /// By their start.
+    mappings: BTreeMap<u64, Mapping>,
+}
+
+#[derive(Clone)]
+pub(in crate::triage) struct Module {
+    pub id: u64,
+    pub name: Vec<u8>,
+    pub build_id: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub(in crate::triage) struct Mapping {
+    pub start: u64,
+    size: u64,
+    pub module: u64,
+    pub mode: Vec<u8>,
+    link_start: u64,
+}
+
+impl Mapping {
+    pub fn last(&self) -> u64 {
+        self.start.wrapping_add(self.size).wrapping_sub(1)
+    }
+
+    fn contains(&self, address: u64) -> bool {
+        (self.start..self.start.wrapping_add(self.size)).contains(&address)
+    }
+
+    pub fn link_address(&self, address: u64) -> u64 {
+        address
+            .wrapping_sub(self.start)
+            .wrapping_add(self.link_start)
+    }
+}
+
+impl Layout {
+    pub fn is_empty(&self) -> bool {
+        self.modules.is_empty()
+    }
+
+    /// `module:ID:NAME:elf:BUILD_ID`
+    pub fn add_module(&mut self, element: &Element<'_>) -> Result<&Module, Fault> {
+        element.require("at least ", 3)?;
+        let id = element.integer(0, "module ID")?;
+        if element.field(2) != b"elf" {
+            return Err(element.fault(2, "unknown module type"));
+        }
+        element.require("", 4)?;
+        let build_id = element.parse(3, "build ID", |digits| {
+            let padding = &b"0"[..digits.len() % 2];
+            hex::decode([padding, digits].concat())
+                .ok()
+                .filter(|id| !id.is_empty())
+        })?;
+        if self.modules.contains_key(&id) {
+            return Err(element.fault(0, "duplicate module ID"));
+        }
+        check_room(element, self.modules.len())?;
+        Ok(self.modules.entry(id).or_insert(Module {
+            id,
+            name: element.field(1).to_vec(),
+            build_id,
+        }))
+    }
+
+    /// `mmap:START:SIZE:load:MODULE:MODE:LINK_START`
+    pub fn add_mapping(&mut self, element: &Element<'_>) -> Result<(&Module, &Mapping), Fault> {
+        element.require("at least ", 3)?;
+        let start = element.address(0)?;
+        let size = element.integer(1, "size")?;
+        if element.field(2) != b"load" {
+            return Err(element.fault(2, "unknown mmap type"));
+        }
+        element.require("", 6)?;
+        let id = element.integer(3, "module ID")?;
+        let mode = element.parse(4, "mode", |field| {
+            let mode = field.to_ascii_lowercase();
+            matches!(&*mode, b"r" | b"w" | b"x" | b"rw" | b"rx" | b"wx" | b"rwx").then_some(mode)
+        })?;
+        let module = self
+            .modules
+            .get(&id)
+            .ok_or_else(|| element.fault(3, "unknown module ID"))?;
+        let mapping = Mapping {
+            start,
+            size,
+            module: id,
+            mode,
+            link_start: element.address(5)?,
+        };
+
+        let above = self
+            .mappings
+            .range(start..)
+            .find(|(other, _)| **other > start)
+            .map(|(_, other)| other);
+        let below = self
+            .mappings
+            .range(..=start)
+            .next_back()
+            .map(|(_, other)| other);
+        let overlap = above
+            .filter(|other| mapping.contains(other.start))
+            .or(below.filter(|other| other.contains(start)));
+        if let Some(other) = overlap {
+            let message = format!(
+                "overlapping mmap: #{:#x} [{:#x}-{:#x}]",
+                other.module,
+                other.start,
+                other.last()
+            );
+            return Err(element.fault(0, message));
+        }
+        check_room(element, self.mappings.len())?;
+        Ok((module, self.mappings.entry(start).or_insert(mapping)))
+    }
+
+    pub fn find(&self, address: u64) -> Option<(&Module, &Mapping)> {
+        let (_, mapping) = self.mappings.range(..=address).next_back()?;
+        Some((self.modules.get(&mapping.module)?, mapping)).filter(|_| mapping.contains(address))
+    }
+}
+
+fn check_room(element: &Element<'_>, count: usize) -> Result<(), Fault> {
+    if count >= limits::LOG_MAPPINGS {
+        Err(element.fault(
+            0,
+            format!("more than {} modules or mappings", limits::LOG_MAPPINGS),
+        ))
+    } else if element.span.len() > limits::LOG_PATH {
+        Err(element.fault(
+            0,
+            format!("the element is longer than {} bytes", limits::LOG_PATH),
+        ))
+    } else {
+        Ok(())
+    }
+}

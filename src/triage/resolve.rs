@@ -1,0 +1,390 @@
+//! Looks frames up, each distinct one once.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+
+use super::binaries::{Binaries, Build};
+use super::code;
+use super::cursor;
+use super::frame::{Image, Place, Role, Site, Source, SymbolCheck};
+use crate::demangle::Demangler;
+use crate::facts::{self, Answer, PathStyle, Query};
+use crate::frame::Frame;
+use crate::limits;
+use crate::module::{Address, Module, NamedSymbol};
+
+/// The inline chain of each function that may have been running. Only folded code has several.
+pub(super) type Chains = Rc<[Vec<Source>]>;
+
+/// Bytes of answers to keep.
+const CACHE_SIZE: usize = 32 << 20;
+
+/// Segments are mapped from a page boundary. Only x86 logs offsets into a mapping.
+const PAGE_SIZE: u64 = 4096;
+
+#[derive(Default)]
+pub(super) struct Found {
+    /// Empty if the frame stays raw.
+    pub chains: Chains,
+    pub symbol_offset: u64,
+    /// A signal handler returns here, so the next frame is not at a call.
+    pub is_trampoline: bool,
+    /// For whoever takes it first.
+    pub warning: Cell<Option<String>>,
+    /// For asking again with a caller: the binary, and an address within the instruction.
+    place: Option<(Image, Address)>,
+}
+
+pub(super) struct Resolver {
+    binaries: Binaries,
+    /// Of frames that were not interrupted by a signal, and of those that were.
+    caches: [HashMap<Site, Rc<Found>>; 2],
+    /// For runs of folded frames with their caller.
+    settled: HashMap<Vec<Option<(Image, Address)>>, Vec<Chains>>,
+    cached_size: usize,
+}
+
+impl Resolver {
+    pub fn new(binaries: Binaries) -> Self {
+        Self {
+            binaries,
+            caches: Default::default(),
+            settled: HashMap::default(),
+            cached_size: 0,
+        }
+    }
+
+    pub fn find(&mut self, site: &Site, was_interrupted: bool) -> Rc<Found> {
+        if let Some(found) = self.caches[usize::from(was_interrupted)].get(site) {
+            return found.clone();
+        }
+        if site.size() > limits::LOG_PATH {
+            let warning = format!(
+                "frames whose path and symbol take more than {} bytes stay raw",
+                limits::LOG_PATH
+            );
+            return Rc::new(Found {
+                warning: Some(warning).into(),
+                ..Found::default()
+            });
+        }
+        let found = Rc::new(self.look_up(site, was_interrupted));
+        let names = found
+            .chains
+            .iter()
+            .flatten()
+            .map(|source| size_of::<Source>() + source.function.len() + source.file.len());
+        self.cached_size += 2 * site.size() + names.sum::<usize>();
+        if self.cached_size > CACHE_SIZE {
+            (self.caches, self.cached_size) = Default::default();
+        }
+        self.caches[usize::from(was_interrupted)].insert(site.clone(), found.clone());
+        found
+    }
+
+    /// Narrows each frame of a stack, innermost first, to the functions that its caller calls.
+    pub fn settle(&mut self, stack: &[Option<&Found>]) -> Vec<Chains> {
+        let is_folded = |found: &Option<&Found>| found.is_some_and(|found| found.chains.len() > 1);
+        let mut settled = Vec::with_capacity(stack.len());
+        for run in stack.split_inclusive(|found| !is_folded(found)) {
+            let narrowed = if run.len() > 1 {
+                self.narrow(run)
+            } else {
+                Vec::new()
+            };
+            for (index, found) in run.iter().enumerate() {
+                let narrowed = narrowed
+                    .get(index)
+                    .filter(|chains| is_folded(found) && !chains.is_empty());
+                settled.push(
+                    narrowed
+                        .or(found.map(|found| &found.chains))
+                        .cloned()
+                        .unwrap_or_default(),
+                );
+            }
+        }
+        settled
+    }
+
+    fn narrow(&mut self, run: &[Option<&Found>]) -> Vec<Chains> {
+        let places: Vec<_> = run
+            .iter()
+            .map(|found| found.and_then(|found| found.place.clone()))
+            .collect();
+        if let Some(settled) = self.settled.get(&places) {
+            return settled.clone();
+        }
+        let mut open = |(image, address): &(Image, Address)| {
+            Some((
+                self.binaries.find(image).build.as_ref()?.debug.clone(),
+                *address,
+            ))
+        };
+        let opened: Vec<_> = places
+            .iter()
+            .map(|place| place.as_ref().and_then(&mut open))
+            .collect();
+        let stack: Vec<_> = opened
+            .iter()
+            .map(|entry| entry.as_ref().map(|(module, address)| (module, *address)))
+            .collect();
+        let settled: Vec<_> = Module::symbolize_located_stack(&stack)
+            .iter()
+            .map(|candidates| sorted_chains(candidates))
+            .collect();
+        let paths = places
+            .iter()
+            .flatten()
+            .map(|(image, _)| size_of::<Site>() + image.path.len());
+        self.make_room(paths.chain(settled.iter().map(size)).sum());
+        self.settled.insert(places, settled.clone());
+        settled
+    }
+
+    fn make_room(&mut self, size: usize) {
+        if self.cached_size + size > CACHE_SIZE {
+            (self.caches, self.settled, self.cached_size) = Default::default();
+        }
+        self.cached_size += size;
+    }
+
+    fn look_up(&mut self, site: &Site, was_interrupted: bool) -> Found {
+        let outcome = self.binaries.find(&site.image);
+        let mut found = Found {
+            warning: outcome.warning.clone().into(),
+            is_trampoline: may_be_trampoline(site),
+            ..Found::default()
+        };
+        let Some(build) = &outcome.build else {
+            return found;
+        };
+        let address = match locate(build, &site.place) {
+            Ok(address) => address,
+            Err(cause) => {
+                let path = build.debug.path().display();
+                found.warning.set(cause.map(|cause| {
+                    format!(
+                        "some frames in '{}' stay raw: in '{path}', {cause}",
+                        site.image.path
+                    )
+                }));
+                return found;
+            }
+        };
+        let mut is_return = site.role == Role::Return;
+        if site.role == Role::Unwound {
+            let (before, after) = read_code(&build.program, address).unwrap_or_default();
+            let follows_call = code::follows_call(build.program.binary().architecture, before)
+                .filter(|_| !before.is_empty());
+            let is_trampoline = code::is_trampoline(after);
+            found.is_trampoline =
+                is_trampoline || found.is_trampoline && follows_call != Some(true);
+            is_return = !was_interrupted && !found.is_trampoline && follows_call != Some(false);
+            if is_trampoline {
+                found.chains = [vec![Source::parse(b"__restore_rt", b"")]].into();
+                return found;
+            }
+        }
+        let (module, inside) = (&build.debug, address.shifted(-i64::from(is_return)));
+        module.answer(inside, Query::default(), |answer| {
+            found.symbol_offset = answer.symbol.map_or(0, |symbol| {
+                module.stated(address.get()).wrapping_sub(symbol.address)
+            });
+            found.chains = chain(answer, site.role, &module.demangler)
+                .into_iter()
+                .collect();
+        });
+        if module.is_folded(inside) {
+            found.chains =
+                sorted_chains(&Module::symbolize_located_stack(&[Some((module, inside))])[0]);
+        }
+        found.place = Some((site.image.clone(), inside));
+        found
+    }
+}
+
+fn size(chains: &Chains) -> usize {
+    chains
+        .iter()
+        .flatten()
+        .map(|source| size_of::<Source>() + source.function.len() + source.file.len())
+        .sum()
+}
+
+/// In order of name, so that a signature does not depend on which function the linker kept.
+fn sorted_chains(candidates: &[Vec<Frame>]) -> Chains {
+    let source = |frame: &Frame| Source {
+        function: function_name(frame.function.as_deref().unwrap_or_default().as_bytes()),
+        file: frame
+            .file
+            .as_ref()
+            .map(|file| one_line(file.as_os_str().as_encoded_bytes()))
+            .unwrap_or_default(),
+        line: frame.line.unwrap_or(0),
+        column: frame.column.unwrap_or(0),
+        inlined: frame.is_inlined,
+    };
+    let mut chains: Vec<Vec<_>> = candidates
+        .iter()
+        .map(|frames| frames.iter().map(source).collect())
+        .collect();
+    chains.retain(|chain| !chain.is_empty());
+    chains.sort_by(|a, b| a.last().cmp(&b.last()));
+    chains.into()
+}
+
+/// Without the C library at hand, its trampoline is known only by being aligned to 16 bytes.
+fn may_be_trampoline(site: &Site) -> bool {
+    let name = site.image.base_name();
+    site.role == Role::Unwound
+        && match &site.place {
+            Place::Linked(address) => {
+                address % 16 == 0
+                    && ["libc.so", "libc-2.", "libpthread"]
+                        .iter()
+                        .any(|library| name.starts_with(library))
+            }
+            Place::Symbol { name, .. } => name == "__kernel_rt_sigreturn",
+            _ => false,
+        }
+}
+
+/// The error says how the binary differs from the one that crashed.
+fn locate(build: &Build, place: &Place) -> Result<Address, Option<String>> {
+    let Build { program, debug } = build;
+    let address = match *place {
+        Place::Linked(address) => debug.locate(address),
+        Place::FromBase(offset) => debug
+            .binary()
+            .base_address
+            .checked_add(offset)
+            .and_then(|address| debug.locate(address)),
+        Place::FileOffset(offset) => program.locate_file_offset(offset),
+        Place::InCode { offset, size } => {
+            let pages = program
+                .binary()
+                .segments
+                .iter()
+                .filter(|segment| segment.is_executable)
+                .map(|segment| {
+                    let start = segment.address / PAGE_SIZE * PAGE_SIZE;
+                    (
+                        start,
+                        (segment.address - start)
+                            .saturating_add(segment.file_size)
+                            .div_ceil(PAGE_SIZE),
+                    )
+                });
+            let (start, _) = pages
+                .min_by_key(|&(_, pages)| pages.abs_diff(size / PAGE_SIZE))
+                .ok_or(None)?;
+            debug.locate(start.wrapping_add(offset))
+        }
+        Place::Symbol {
+            ref name,
+            offset,
+            check,
+        } => return locate_symbol(debug, name, offset, check),
+    };
+    address.ok_or(None)
+}
+
+fn locate_symbol(
+    module: &Module,
+    name: &str,
+    offset: u64,
+    check: SymbolCheck,
+) -> Result<Address, Option<String>> {
+    let mut symbols = module.find_symbols(name.as_bytes());
+    symbols.retain(|symbol| symbol.is_code);
+    symbols.dedup_by_key(|symbol| symbol.start);
+    if symbols.is_empty() {
+        return Err(None);
+    }
+    // How badly a symbol fits. The kernel's size includes the padding after a function.
+    let misfit = |symbol: &NamedSymbol| match check {
+        SymbolCheck::Size(size) if symbol.size == 0 => Some(size),
+        SymbolCheck::Size(size) => size
+            .checked_sub(symbol.size)
+            .filter(|_| offset <= symbol.size),
+        SymbolCheck::PageOffset(_) => (module.binary().is_relocatable
+            || SymbolCheck::page_offset(symbol.address.wrapping_add(offset)) == check)
+            .then_some(0),
+    };
+    let best = symbols.iter().filter_map(misfit).min();
+    symbols.retain(|symbol| best.is_some() && misfit(symbol) == best);
+    match symbols.as_slice() {
+        // After a call that does not return, the address may lie just past the section.
+        [only] => only
+            .at(offset.saturating_sub(1))
+            .map(|address| address.shifted((offset > 0).into()))
+            .ok_or(None),
+        [] => Err(Some(
+            "functions have other sizes or places than in the log, so it is another build"
+                .to_owned(),
+        )),
+        _ => Err(Some(format!("several functions are called {name}"))),
+    }
+}
+
+/// The machine code before and after an address.
+fn read_code(program: &Module, address: Address) -> Option<(&[u8], &[u8])> {
+    let section = program
+        .sources
+        .sections
+        .find(address.get())
+        .filter(|section| section.compression.is_none())?;
+    let range = usize::try_from(section.file_range.start).ok()?
+        ..usize::try_from(section.file_range.end).ok()?;
+    let code = program.binary().contents.bytes().get(range)?;
+    code.split_at_checked(usize::try_from(address.get() - section.address).ok()?)
+}
+
+/// Names the frames as the sanitizers' own symbolizers do, so that their logs group with raw ones:
+/// the symbol names the outermost function, except a gcc function with internal linkage.
+fn chain(answer: Answer<'_>, role: Role, demangler: &Demangler) -> Option<Vec<Source>> {
+    let unknown = [facts::Frame::default()];
+    let frames = if answer.frames.is_empty() {
+        answer.symbol.map(|_| &unknown[..])?
+    } else {
+        answer.frames
+    };
+    let sources = frames.iter().enumerate().map(|(index, frame)| {
+        let inlined = index + 1 < frames.len();
+        let function = frame.function.unwrap_or_default();
+        // With -gline-tables-only, clang has neither linkage names nor declarations.
+        let is_internal = role == Role::Adjusted
+            && !function.has_linkage_name()
+            && function.declaration_line != 0
+            && !function.name.is_empty();
+        let symbol = answer.symbol.filter(|_| !inlined && !is_internal);
+        let mut name = Vec::new();
+        demangler.write(
+            symbol.map_or(function.best_name(), |symbol| symbol.name),
+            &mut name,
+        );
+        let location = frame.location;
+        Source {
+            function: function_name(&name),
+            file: one_line(&location.file.to_vec(PathStyle::Full)),
+            line: location.line,
+            column: location.column,
+            inlined,
+        }
+    });
+    Some(sources.collect())
+}
+
+/// Without the version that a symbol table may add.
+fn function_name(name: &[u8]) -> String {
+    let version = cursor::find(name, "@@").or_else(|| cursor::find(name, "@GLIBC"));
+    one_line(&name[..version.unwrap_or(name.len())])
+}
+
+/// A name in a binary must not be able to add lines to a log.
+fn one_line(text: &[u8]) -> String {
+    cursor::owned(text).replace(char::is_control, "\u{fffd}")
+}

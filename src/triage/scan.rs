@@ -1,0 +1,274 @@
+//! Finds the few lines of a log that matter, and has their formats read them.
+//!
+//! One search over the whole buffer looks for the marks of all formats at once. What lies between
+//! the marked lines is never split into lines.
+
+use std::io;
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
+
+use super::event::Event;
+use super::formats::{self, Format, Preview};
+use super::line::{self, ESCAPE, Line};
+use crate::limits;
+
+/// Receives every byte of the log once, in order.
+pub(super) trait Sink {
+    /// Bytes that mean nothing to any format; `line` is the number of the line after them.
+    fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()>;
+    /// A line, and what it holds along with the family of the format that found it.
+    fn read(&mut self, line: &Line<'_>, events: &mut Vec<(&'static str, Event)>) -> io::Result<()>;
+}
+
+/// A set of formats, by their places in [`formats::all`].
+type FormatSet = u32;
+
+struct Marks {
+    searcher: AhoCorasick,
+    /// For each mark, the formats that want it or a mark that it starts with.
+    formats: Vec<FormatSet>,
+}
+
+static MARKS: LazyLock<Marks> = LazyLock::new(|| {
+    let all = formats::all();
+    let mut marks: Vec<&str> = all
+        .iter()
+        .flat_map(|format| format.marks())
+        .copied()
+        .collect();
+    marks.sort_unstable();
+    marks.dedup();
+    let wanted_by = |mark: &&str| {
+        let wants = |index: &usize| all[*index].marks().iter().any(|own| mark.starts_with(own));
+        (0..all.len()).filter(wants).map(|index| 1 << index).sum()
+    };
+    Marks {
+        formats: marks.iter().map(wanted_by).collect(),
+        searcher: AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .kind(Some(AhoCorasickKind::DFA))
+            .build(&marks)
+            .expect("a few short marks fit an automaton"),
+    }
+});
+
+impl Marks {
+    fn find(&self, bytes: &[u8], from: usize) -> Option<aho_corasick::Match> {
+        self.searcher.find(Input::new(bytes).range(from..))
+    }
+
+    fn formats_in(&self, text: &[u8]) -> FormatSet {
+        let first = self.find(text, 0);
+        std::iter::successors(first, |mark| self.find(text, mark.start() + 1))
+            .fold(0, |set, mark| set | self.formats[mark.pattern()])
+    }
+}
+
+struct Reader {
+    format: Box<dyn Format>,
+    /// The format has previewed the log up to this offset, and reads every line before it.
+    previewed: u64,
+}
+
+/// Lines held back while a format looks ahead.
+struct Passage {
+    reader: usize,
+    bytes: Vec<u8>,
+}
+
+/// The state for one log.
+pub(super) struct Scanner {
+    readers: Vec<Reader>,
+    passage: Option<Passage>,
+    /// Of the first line that the sink has not had.
+    number: u64,
+    offset: u64,
+    previous: Vec<u8>,
+    visible: Vec<u8>,
+    found: Vec<Event>,
+    events: Vec<(&'static str, Event)>,
+    /// A passage was given up at [`limits::LOG_PASSAGE`].
+    pub passed_limit: bool,
+}
+
+impl Scanner {
+    pub fn new() -> Self {
+        Self {
+            readers: formats::all()
+                .into_iter()
+                .map(|format| Reader {
+                    format,
+                    previewed: 0,
+                })
+                .collect(),
+            passage: None,
+            number: 1,
+            offset: 0,
+            previous: Vec::new(),
+            visible: Vec::new(),
+            found: Vec::new(),
+            events: Vec::new(),
+            passed_limit: false,
+        }
+    }
+
+    /// Takes whole lines.
+    pub fn feed(&mut self, lines: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        let find_mark = |from| {
+            MARKS
+                .find(lines, from)
+                .map_or(lines.len(), |mark| mark.start())
+        };
+        let find_escape =
+            |from| memchr::memchr(ESCAPE, &lines[from..]).map_or(lines.len(), |at| from + at);
+        let (mut mark, mut escape) = (find_mark(0), find_escape(0));
+        let mut at = 0;
+        while at < lines.len() {
+            if self.passage.is_none()
+                && self
+                    .readers
+                    .iter()
+                    .all(|reader| reader.previewed <= self.offset)
+            {
+                if mark < at {
+                    mark = find_mark(at);
+                }
+                if escape < at {
+                    escape = find_escape(at);
+                }
+                // A colour code may split a mark, so a line that has one is searched again.
+                let next = mark.min(escape);
+                if next == lines.len() {
+                    return self.pass(&lines[at..], sink);
+                }
+                let start = at + line::last_start(&lines[at..next]);
+                self.pass(&lines[at..start], sink)?;
+                at = start;
+            }
+            let end = at + line::first_length(&lines[at..]);
+            self.take_line(&lines[at..end], sink)?;
+            at = end;
+        }
+        Ok(())
+    }
+
+    /// Hands on bytes unread, after all that was held back.
+    pub fn skip(&mut self, bytes: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        self.finish(sink)?;
+        self.pass(bytes, sink)
+    }
+
+    pub fn finish(&mut self, sink: &mut impl Sink) -> io::Result<()> {
+        while self.passage.is_some() {
+            self.release(sink)?;
+        }
+        Ok(())
+    }
+
+    fn pass(&mut self, bytes: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.advance(bytes);
+        sink.pass(bytes, self.number)
+    }
+
+    fn advance(&mut self, bytes: &[u8]) {
+        self.number += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        self.offset += bytes.len() as u64;
+        let last = &bytes[line::last_start(bytes.trim_ascii_end())..];
+        self.previous.clear();
+        self.previous
+            .extend_from_slice(&last[..last.len().min(limits::LOG_PREFIX)]);
+    }
+
+    fn take_line(&mut self, raw: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        self.visible.clear();
+        line::write_visible(raw, &mut self.visible);
+        let mut line = Line {
+            raw,
+            text: self.visible.trim_ascii_end(),
+            previous: &self.previous,
+            number: self.number,
+            offset: self.offset,
+        };
+        if let Some(passage) = &mut self.passage {
+            line.offset += passage.bytes.len() as u64;
+            let preview = self.readers[passage.reader].format.preview(&line);
+            if preview == Preview::No {
+                self.release(sink)?;
+                return self.take_line(raw, sink);
+            }
+            passage.bytes.extend_from_slice(raw);
+            let is_full = passage.bytes.len() > limits::LOG_PASSAGE;
+            self.passed_limit |= is_full;
+            return if preview == Preview::Last || is_full {
+                self.release(sink)
+            } else {
+                Ok(())
+            };
+        }
+
+        let marked = MARKS.formats_in(line.text);
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            if marked & 1 << index == 0 || reader.previewed > line.offset {
+                continue;
+            }
+            let preview = reader.format.preview(&line);
+            if preview != Preview::No {
+                self.passage = Some(Passage {
+                    reader: index,
+                    bytes: raw.to_vec(),
+                });
+                return if preview == Preview::Last {
+                    self.release(sink)
+                } else {
+                    Ok(())
+                };
+            }
+        }
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            if marked & 1 << index != 0 || reader.previewed > line.offset {
+                reader.format.read(&line, &mut self.found);
+                let has_frame = self.found.iter().any(Event::is_frame);
+                let family = reader.format.family();
+                self.events
+                    .extend(self.found.drain(..).map(|event| (family, event)));
+                if has_frame {
+                    break;
+                }
+            }
+        }
+        if self.events.is_empty() {
+            return self.pass(raw, sink);
+        }
+        sink.read(&line, &mut self.events)?;
+        self.events.clear();
+        self.advance(raw);
+        Ok(())
+    }
+
+    /// Reads the lines that were held back. Another format may hold some of them again.
+    fn release(&mut self, sink: &mut impl Sink) -> io::Result<()> {
+        let Some(passage) = self.passage.take() else {
+            return Ok(());
+        };
+        let reader = &mut self.readers[passage.reader];
+        reader.format.end_preview();
+        reader.previewed = self.offset + passage.bytes.len() as u64;
+        self.feed(&passage.bytes, sink)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Past these bounds aho-corasick gives up its vector search, and text passes far slower.
+    #[test]
+    fn the_marks_suit_the_vector_search() {
+        assert!(MARKS.searcher.patterns_len() <= 64);
+        assert!(MARKS.searcher.min_pattern_len() >= 3);
+    }
+}

@@ -1,0 +1,372 @@
+//! What makes two crashes one bug.
+//!
+//! A signature is the first 8 bytes of the SHA-256 of a crash's kind and keys, each followed by a
+//! newline. The keys are normally the names of its top frames in the user's code. Users keep lists
+//! of signatures, so the recipe must not change; `docs/triage.md` states it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use sha2::{Digest, Sha256};
+
+use super::crash::{Crash, Frame, PREVIOUS_ACCESS};
+use super::frame;
+use super::name::{self, LAMBDA};
+use super::skip::SkipList;
+
+/// Frames without names may be machinery too, so they do not count toward the depth.
+const MOST_KEYS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Signature([u8; 8]);
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl FromStr for Signature {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+/// Why a signature says less than usual.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Caveat {
+    Unsymbolized,
+    NoStack,
+    NoUserCode,
+    CutOff,
+}
+
+impl Caveat {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Unsymbolized => "unsymbolized",
+            Self::NoStack => "no-stack",
+            Self::NoUserCode => "no-user-code",
+            Self::CutOff => "cut-off",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Unsymbolized => {
+                "grouped by address, so the signature will change with the next build; give the binaries with --search-path"
+            }
+            Self::NoStack => {
+                "grouped by file and message for lack of a stack, so several bugs may share the signature (UBSan prints stacks with UBSAN_OPTIONS=print_stacktrace=1)"
+            }
+            Self::NoUserCode => {
+                "every frame is on the skip list, so several bugs may share the signature"
+            }
+            Self::CutOff => "the stack is cut off, so the whole log may give another signature",
+        }
+    }
+}
+
+/// A signature, and what went into it.
+pub(super) struct Identity {
+    pub signature: Signature,
+    pub keys: Vec<String>,
+    pub caveat: Option<Caveat>,
+    /// The index of the top frame in the user's code.
+    pub culprit: Option<usize>,
+}
+
+pub(crate) struct Recipe {
+    pub skip: SkipList,
+    /// How many named frames count.
+    pub depth: usize,
+}
+
+struct Key {
+    text: String,
+    is_named: bool,
+    index: usize,
+}
+
+impl Recipe {
+    pub(super) fn identify(&self, crash: &Crash) -> Identity {
+        let top = self.top(crash);
+        let culprit = top.first().map(|key| key.index);
+        let is_short = top.len() < self.depth && top.last().is_none_or(|key| key.text != "main");
+        let mut caveat = (crash.is_cut_off && is_short).then_some(Caveat::CutOff);
+        let mut sides = vec![top];
+        // Which access of a race comes second is up to the scheduler.
+        let other = crash
+            .related
+            .iter()
+            .find(|(label, _)| *label == PREVIOUS_ACCESS);
+        sides.extend(other.map(|(_, frames)| self.take_top(self.user_frames(frames, 0))));
+        if sides.iter().flatten().any(|key| !key.is_named) {
+            caveat = Some(Caveat::Unsymbolized);
+        }
+        let mut sides: Vec<Vec<String>> = sides
+            .into_iter()
+            .map(|side| side.into_iter().map(|key| key.text).collect())
+            .collect();
+        sides.retain(|side| !side.is_empty());
+        sides.sort();
+        let mut keys = sides.join(&"--".to_owned());
+
+        if keys.is_empty() {
+            let known = crash
+                .frames
+                .iter()
+                .enumerate()
+                .filter_map(|(index, frame)| key(frame, index));
+            keys = known.map(|key| key.text).take(MOST_KEYS).collect();
+            caveat = Some(Caveat::NoUserCode);
+        }
+        if keys.is_empty() {
+            let file = crash
+                .header
+                .location
+                .as_ref()
+                .map(|location| frame::base_name(&location.file).to_owned());
+            keys = file
+                .into_iter()
+                .chain([mask_numbers(&crash.header.message)])
+                .collect();
+            caveat = Some(Caveat::NoStack);
+        }
+        let lines = std::iter::once(&crash.header.kind).chain(&keys);
+        let digest = lines
+            .fold(Sha256::new(), |digest, line| {
+                digest.chain_update(line).chain_update("\n")
+            })
+            .finalize();
+        let signature = Signature(std::array::from_fn(|index| digest[index]));
+        Identity {
+            signature,
+            keys,
+            caveat,
+            culprit,
+        }
+    }
+
+    fn top(&self, crash: &Crash) -> Vec<Key> {
+        let frames = &crash.frames;
+        if crash.header.kind == "stack-overflow" {
+            // The stack can run out anywhere in the cycle, or in a function that it calls.
+            let mut all: Vec<_> = self.user_frames(frames, 0).collect();
+            all.sort_by(|a, b| a.text.cmp(&b.text));
+            let repeated = all
+                .chunk_by_mut(|a, b| a.text == b.text)
+                .filter(|run| run.len() > 2);
+            let cycle: Vec<_> = repeated
+                .map(|run| Key {
+                    text: std::mem::take(&mut run[0].text),
+                    ..run[0]
+                })
+                .take(MOST_KEYS)
+                .collect();
+            if !cycle.is_empty() {
+                return cycle;
+            }
+        }
+        // A program that prints its own stack does so in a signal handler, the same for every bug.
+        let is_own_trace = matches!(&*crash.header.kind, "backtrace" | "llvm-crash");
+        let trampoline = frames
+            .iter()
+            .position(|frame| frame.is_trampoline)
+            .filter(|_| is_own_trace);
+        let interrupted =
+            trampoline.map(|index| self.take_top(self.user_frames(frames, index + 1)));
+        // Every stack ends in a `_start`, whose name may not be known.
+        let is_convincing = |top: &Vec<Key>| {
+            top.first()
+                .is_some_and(|key| key.is_named || key.index + 1 < frames.len())
+        };
+        interrupted
+            .filter(is_convincing)
+            .unwrap_or_else(|| self.take_top(self.user_frames(frames, 0)))
+    }
+
+    fn user_frames(&self, frames: &[Frame], from: usize) -> impl Iterator<Item = Key> {
+        frames
+            .iter()
+            .enumerate()
+            .skip(from)
+            .filter_map(|(index, frame)| {
+                let key = key(frame, index)?;
+                let is_system = !key.is_named
+                    && frame
+                        .site
+                        .as_ref()
+                        .is_some_and(|site| site.image.is_system());
+                (!is_system && !self.skip.contains(frame, &key.text)).then_some(key)
+            })
+    }
+
+    fn take_top(&self, keys: impl Iterator<Item = Key>) -> Vec<Key> {
+        let mut top: Vec<Key> = Vec::new();
+        for key in keys {
+            if let Some(callee) = top.last_mut() {
+                if callee.text == key.text {
+                    continue;
+                }
+                // gcc does not say which function a lambda is in. Its caller says the same.
+                if callee
+                    .text
+                    .strip_prefix(&key.text)
+                    .and_then(|rest| rest.strip_prefix("::"))
+                    == Some(LAMBDA)
+                {
+                    callee.text = LAMBDA.to_owned();
+                }
+                let is_root = callee.text == "main";
+                if is_root
+                    || top.len() == MOST_KEYS
+                    || top.iter().filter(|key| key.is_named).count() == self.depth
+                {
+                    break;
+                }
+            }
+            top.push(key);
+        }
+        top
+    }
+}
+
+fn key(frame: &Frame, index: usize) -> Option<Key> {
+    let name = name::normalize(&frame.source.function);
+    if name.is_empty() || name == "??" {
+        frame.site.as_ref().map(|_| Key {
+            text: frame.title(),
+            is_named: false,
+            index,
+        })
+    } else {
+        Some(Key {
+            text: name,
+            is_named: true,
+            index,
+        })
+    }
+}
+
+/// Replaces each word that holds a digit, outside quotes, with `N`.
+fn mask_numbers(message: &str) -> String {
+    let is_value = |word: &str| word.contains(|c: char| c.is_ascii_digit()) && !word.contains('\'');
+    message
+        .split_whitespace()
+        .map(|word| if is_value(word) { "N" } else { word })
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::triage::event::Header;
+    use crate::triage::frame::Source;
+
+    fn stack(names: &str) -> Vec<Frame> {
+        let frame = |name: &str| Frame {
+            source: Source::parse(name.as_bytes(), b""),
+            ..Frame::default()
+        };
+        names.split(' ').map(frame).collect()
+    }
+
+    fn crash(kind: &str, names: &str) -> Crash {
+        Crash {
+            header: Header::new(kind, b""),
+            frames: stack(names),
+            ..Crash::default()
+        }
+    }
+
+    fn identify(crash: &Crash) -> Identity {
+        Recipe {
+            skip: SkipList::new([]),
+            depth: 3,
+        }
+        .identify(crash)
+    }
+
+    #[test]
+    fn the_recipe_is_the_documented_one() {
+        // printf 'heap-buffer-overflow\nstore::Table::at\nstore::lookup\noverflow\n' | sha256sum
+        let names =
+            "__asan_memcpy store::Table<int>::at(int) store::lookup(int) overflow.cold main";
+        assert_eq!(
+            identify(&crash("heap-buffer-overflow", names))
+                .signature
+                .to_string(),
+            "d63cf490338b2509"
+        );
+    }
+
+    #[test]
+    fn the_default_skip_list_is_part_of_the_recipe() {
+        // grep -v '^#' skip.txt | tr -d ' \n' | sha256sum
+        let patterns = include_str!("skip.txt")
+            .lines()
+            .filter(|line| !line.starts_with('#'))
+            .flat_map(str::split_whitespace);
+        assert_eq!(
+            hex::encode(&Sha256::digest(patterns.collect::<String>())[..8]),
+            "7b4c918b45c897de"
+        );
+    }
+
+    #[test]
+    fn machinery_and_recursion_do_not_count() {
+        let names = "raise abort std::terminate() __cxa_throw walk walk walk std::sort<int>() run main __libc_start_main after_main";
+        assert_eq!(
+            identify(&crash("ABRT", names)).keys,
+            ["walk", "run", "main"]
+        );
+        assert_eq!(
+            identify(&crash("ABRT", "abort main after_main")).keys,
+            ["main"]
+        );
+        assert_eq!(
+            identify(&crash("ABRT", "raise abort")).caveat,
+            Some(Caveat::NoUserCode)
+        );
+    }
+
+    #[test]
+    fn a_stack_overflow_is_known_by_its_cycle() {
+        for names in [
+            "leaf odd even odd even odd even",
+            "even odd even odd even odd even",
+        ] {
+            assert_eq!(
+                identify(&crash("stack-overflow", names)).keys,
+                ["even", "odd"]
+            );
+        }
+    }
+
+    #[test]
+    fn the_sides_of_a_race_may_swap() {
+        for (own, other) in [("put main", "get"), ("get", "put main")] {
+            let race = Crash {
+                related: vec![(PREVIOUS_ACCESS, stack(other))],
+                ..crash("data-race", own)
+            };
+            assert_eq!(identify(&race).keys, ["get", "--", "put", "main"]);
+        }
+    }
+
+    #[test]
+    fn a_lambda_keeps_its_function_unless_that_is_its_caller() {
+        assert_eq!(
+            identify(&crash("SEGV", "f()::$_1::operator()() f() main")).keys,
+            ["{lambda}", "f", "main"]
+        );
+        assert_eq!(
+            identify(&crash("SEGV", "f()::$_1::operator()() std::thread::run()")).keys,
+            ["f::{lambda}"]
+        );
+    }
+}

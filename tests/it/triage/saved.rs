@@ -1,0 +1,188 @@
+//! Logs as CI systems save them give the same crashes as clean ones.
+
+use super::{crashes, log, only_crash, signatures, text, triage, written};
+use crate::support::Sandbox;
+
+fn clean() -> String {
+    let names = [
+        "asan-use-after-free",
+        "asan-leak",
+        "tsan-race",
+        "ubsan-add.symbolized",
+        "ubsan-add.no-stack",
+        "asan-null.markup",
+        "gcc-overflow.symbolized",
+        "plain-handler",
+        "dmesg",
+        "perf-chain",
+        "perf-flat",
+    ];
+    names.map(log).concat() + &written::samples().concat()
+}
+
+fn each_line(log: &str, change: impl Fn(usize, &str) -> String) -> String {
+    log.lines()
+        .enumerate()
+        .map(|(index, line)| change(index, line) + "\n")
+        .collect()
+}
+
+fn sorted(mut signatures: Vec<String>) -> Vec<String> {
+    signatures.sort();
+    signatures
+}
+
+#[test]
+fn prefixes_colours_and_line_endings_change_nothing() {
+    let clean = clean();
+    let expected = sorted(signatures(&clean));
+    assert_eq!(expected.len(), 16);
+    let changes: [fn(usize, &str) -> String; 13] = [
+        |n, line| format!("2026-01-02T03:04:05.{n:07}Z {line}"),
+        |n, line| format!("test\tRun tests\t2026-01-02T03:04:05.{n:07}Z {line}"),
+        |n, line| format!("2026-01-02T03:04:05.{n:06}Z 01E \x1b[0K{line}\x1b[0;m"),
+        |n, line| format!("[2026-01-02T03:04:05.{:03}Z] [shard 2] {line}", n % 1000),
+        |_, line| format!("\x1b[36mweb-1  |\x1b[0m {line}"),
+        |n, line| format!("Jan 02 03:04:{:02} host app[123]: {line}", n % 60),
+        |n, line| {
+            format!(
+                "01-02 03:04:05.{:03}  123  123 I wrap.sh : {line}",
+                n % 1000
+            )
+        },
+        |n, line| format!("#12 3.{:03} {line}", n % 1000),
+        |_, line| format!("17: {line}"),
+        |_, line| format!("{line}\r"),
+        |_, line| format!("{line} \t\r\r"),
+        |_, line| format!("\x1b[1;31m{}\x1b[0m", line.replace(": ", "\x1b[0m: ")),
+        |n, line| format!("{}{line}", if n == 0 { "\u{feff}" } else { "" }),
+    ];
+    for change in changes {
+        let saved = each_line(&clean, change);
+        assert_eq!(
+            sorted(signatures(&saved)),
+            expected,
+            "{:?}",
+            change(1, "LINE")
+        );
+        assert_eq!(
+            sorted(signatures(&text(&saved))),
+            expected,
+            "{:?}, symbolized",
+            change(1, "LINE")
+        );
+    }
+}
+
+#[test]
+fn added_lines_get_the_prefix_and_ending_of_their_frame() {
+    let dress = |log: &str| each_line(log, |_, line| format!("\x1b[36mweb-1 |\x1b[0m {line}\r"));
+    let clean = log("asan-overflow");
+    assert_eq!(text(&dress(&clean)), dress(&text(&clean)));
+}
+
+#[test]
+fn a_prefix_may_change_on_every_line() {
+    let clean = log("asan-use-after-free") + &log("asan-leak") + &log("asan-null.markup");
+    assert_eq!(
+        signatures(&each_line(&clean, |n, line| format!("{n:6}\t{line}"))),
+        signatures(&clean)
+    );
+}
+
+#[test]
+fn jobs_may_interleave_line_by_line() {
+    for names in [
+        ["asan-use-after-free", "asan-null"],
+        ["asan-overflow.markup", "tsan-race.markup"],
+        ["plain-handler", "plain-backtrace"],
+    ] {
+        let logs = names.map(log);
+        let mut mixed = String::new();
+        for index in 0..200 {
+            for (job, log) in logs.iter().enumerate() {
+                mixed.extend(
+                    log.lines()
+                        .nth(index)
+                        .map(|line| format!("app-{job} | {line}\ndb | ready\n")),
+                );
+            }
+        }
+        assert_eq!(
+            sorted(signatures(&mixed)),
+            sorted(signatures(&logs.concat())),
+            "{names:?}"
+        );
+    }
+}
+
+#[test]
+fn headers_of_two_processes_find_their_own_stacks() {
+    let logs = ["asan-overflow", "asan-null"].map(log);
+    let [(first_head, first_rest), (second_head, second_rest)] = logs
+        .each_ref()
+        .map(|log| log.split_at(log.find("    #0").unwrap()));
+    assert_eq!(
+        signatures(&[first_head, second_head, first_rest, second_rest].concat()),
+        signatures(&logs.concat())
+    );
+}
+
+#[test]
+fn a_header_may_follow_unfinished_output() {
+    let clean = log("asan-overflow");
+    let joined = format!(
+        "50%\rrunning test 7...{}",
+        clean.split_once('\n').unwrap().1
+    );
+    assert_eq!(signatures(&joined), signatures(&clean));
+}
+
+#[test]
+fn a_cut_off_log_still_has_its_crash() {
+    let clean = log("asan-overflow");
+    let late = &clean[..clean.find("#3").unwrap() + 30];
+    assert_eq!(signatures(late), signatures(&clean));
+    assert!(text(late).ends_with(late.lines().last().unwrap()));
+
+    let early = &clean[..clean.find("#1").unwrap() + 70];
+    assert_eq!(only_crash(early)["caveat"], "cut-off");
+
+    let headless = &clean[clean.find("    #0").unwrap()..];
+    assert_eq!(signatures(headless), signatures(&clean));
+}
+
+#[test]
+fn an_unreadable_log_is_named_and_the_others_are_read() {
+    let sandbox = Sandbox::new();
+    let wide: Vec<_> = log("asan-null")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    sandbox.write("logs/a.log", [&[0xff, 0xfe], &wide[..]].concat());
+    sandbox.write("logs/b.log", wide);
+    sandbox.write("logs/c.log.gz", b"\x1f\x8b\x08\0\0\0\0\0");
+    sandbox.write("logs/deep/d.log", log("asan-null"));
+    sandbox.copy("triage/bin/asan", "logs/program");
+    let output = triage("--format json --fail-on any")
+        .args([sandbox.path("missing.log"), sandbox.path("logs")])
+        .output();
+    assert_eq!(output.status.code(), Some(2));
+    for complaint in [
+        "missing.log': ",
+        "a.log': the text is UTF-16",
+        "b.log': the text is UTF-16",
+        "c.log.gz': the file is compressed",
+    ] {
+        assert!(output.stderr.contains(complaint), "{output:?}");
+    }
+    assert_eq!(
+        super::parse_lines(&output.stdout)[0]["signature"],
+        crashes(&log("asan-null"))[0]["signature"]
+    );
+
+    let summary = triage("--format summary")
+        .arg(sandbox.path("logs/a.log"))
+        .output();
+    assert!(!summary.stdout.contains("No crashes found"), "{summary:?}");
+}
