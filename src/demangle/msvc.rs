@@ -25,8 +25,8 @@ const CALLING_CONVENTIONS: [&str; 6] = [
 
 pub(super) fn write(name: &[u8], out: &mut Vec<u8>) -> Option<()> {
     match name.len() {
-        ..=LONGEST_UNGUARDED => write_unguarded(name, out),
-        ..=LONGEST => guard::run(name, out, write_unguarded),
+        length if length <= LONGEST_UNGUARDED => write_unguarded(name, out),
+        length if length <= LONGEST => guard::run(name, out, write_unguarded),
         _ => None,
     }
 }

@@ -49,8 +49,10 @@ impl Http {
         let headers = (headers.trim_start_matches('\u{feff}').lines())
             .filter_map(|line| line.split_once(':'))
             .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()));
+        #[expect(deprecated, reason = "the other provider takes far longer to build")]
+        let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
             .root_certs(trusted_roots());
         let config = Agent::config_builder()
             .user_agent(concat!("quicksym/", env!("CARGO_PKG_VERSION")))
