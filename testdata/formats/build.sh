@@ -93,7 +93,7 @@ machos() {
     done
     # The same, but the debug map records when the object was last changed.
     touch -d @1700000000 sample.o
-    ZERO_AR_DATE=0 ld64.lld -arch arm64 -platform_version macos 11.0 11.0 -oso_prefix . sample.o libsecond.a -o dated
+    ZERO_AR_DATE=0 ld64.lld -arch arm64 -platform_version macos 11.0 11.0 -no_adhoc_codesign -oso_prefix . sample.o libsecond.a -o dated
     keep dated
 }
 
