@@ -9,6 +9,7 @@ mod differences;
 mod differential;
 mod elf;
 mod environment;
+mod formats;
 mod help;
 mod inspect;
 mod links;

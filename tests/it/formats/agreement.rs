@@ -5,10 +5,19 @@ use std::ops::Range;
 use object::{Object, ObjectSection, SectionKind};
 
 use super::*;
-use crate::support::{address_list, original};
+use crate::support::{address_list, original, outside_tool, section_range};
 
 /// llvm-symbolizer does not read these, or mixes up their sections.
-const UNREAD_BY_LLVM: [&str; 8] = ["object/", "map-arm64/program", "map-x86_64/program", "dwz/gnu", "dwz/standard", "stripped/symbols", "stripped/mini", "wasm/"];
+const UNREAD_BY_LLVM: [&str; 8] = [
+    "object/",
+    "map-arm64/program",
+    "map-x86_64/program",
+    "dwz/gnu",
+    "dwz/standard",
+    "stripped/symbols",
+    "stripped/mini",
+    "wasm/",
+];
 
 /// The addresses of the sections of one kind.
 pub(super) fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
@@ -21,18 +30,33 @@ pub(super) fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
     let bytes = fs::read(path(thin)).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
     let range = |section: object::Section<'_, '_>| {
-        let start = if fixture.ends_with(".wasm") { section.file_range().unwrap().0 } else { section.address() };
+        let start = if fixture.ends_with(".wasm") {
+            section.file_range().unwrap().0
+        } else {
+            section.address()
+        };
         start..start + section.size()
     };
-    file.sections().filter(|section| section.kind() == kind).map(range).collect()
+    file.sections()
+        .filter(|section| section.kind() == kind)
+        .map(range)
+        .collect()
 }
 
 /// The replies of quicksym and of llvm-symbolizer, run where it finds the split files.
 fn replies(flags: &str, fixture: &str, ours: String, theirs: String) -> Vec<(String, String)> {
     let ask = |run: Run, requests| {
         let file = path(fixture);
-        let replies = run.current_dir(file.parent().unwrap()).arg("-e").arg(&file).stdin(requests).succeeds();
-        replies.split_terminator("\n\n").map(String::from).collect::<Vec<_>>()
+        let replies = run
+            .current_dir(file.parent().unwrap())
+            .arg("-e")
+            .arg(&file)
+            .stdin(requests)
+            .succeeds();
+        replies
+            .split_terminator("\n\n")
+            .map(String::from)
+            .collect::<Vec<_>>()
     };
     let words = format!("llvm-symbolizer {flags}");
     let (ours, theirs) = (ask(quicksym(&words), ours), ask(original(&words), theirs));
@@ -42,23 +66,46 @@ fn replies(flags: &str, fixture: &str, ours: String, theirs: String) -> Vec<(Str
 
 /// Notes the first of the replies that differ, with their number.
 fn compare(fixture: &str, replies: Vec<(String, String)>, faults: &mut String) {
-    let different: Vec<_> = replies.iter().enumerate().filter(|(_, (ours, theirs))| ours != theirs).collect();
+    let different: Vec<_> = replies
+        .iter()
+        .enumerate()
+        .filter(|(_, (ours, theirs))| ours != theirs)
+        .collect();
     if let Some((index, (ours, theirs))) = different.first() {
-        *faults += &format!("{fixture}: {} replies differ, first number {index}:\n{ours}\n-- LLVM:\n{theirs}\n\n", different.len());
+        *faults += &format!(
+            "{fixture}: {} replies differ, first number {index}:\n{ours}\n-- LLVM:\n{theirs}\n\n",
+            different.len()
+        );
     }
 }
 
 fn without_lines(reply: &str, starts: &[&str]) -> String {
-    reply.lines().filter(|line| !starts.iter().any(|start| line.trim_start().starts_with(start))).collect::<Vec<_>>().join("\n")
+    reply
+        .lines()
+        .filter(|line| {
+            !starts
+                .iter()
+                .any(|start| line.trim_start().starts_with(start))
+        })
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 #[test]
 #[ignore = "needs llvm-symbolizer"]
 fn every_code_address_agrees_with_llvm() {
     let mut faults = String::new();
-    for fixture in fixtures().iter().filter(|fixture| !UNREAD_BY_LLVM.iter().any(|unread| fixture.starts_with(unread))) {
+    for fixture in fixtures().iter().filter(|fixture| {
+        !UNREAD_BY_LLVM
+            .iter()
+            .any(|unread| fixture.starts_with(unread))
+    }) {
         let requests = address_list(ranges(fixture, SectionKind::Text).into_iter().flatten());
-        compare(fixture, replies("--verbose", fixture, requests.clone(), requests), &mut faults);
+        compare(
+            fixture,
+            replies("--verbose", fixture, requests.clone(), requests),
+            &mut faults,
+        );
     }
     assert!(faults.is_empty(), "{faults}");
 }
@@ -69,11 +116,22 @@ fn webassembly_agrees_with_llvm_at_offsets_into_the_code() {
     let mut faults = String::new();
     for fixture in ["wasm/dwarf.wasm", "wasm/sample.o"] {
         let code = ranges(fixture, SectionKind::Text).remove(0);
-        let (ours, theirs) = (address_list(code.clone()), address_list(0..code.end - code.start));
-        compare(fixture, replies("--functions=short", fixture, ours, theirs), &mut faults);
+        let (ours, theirs) = (
+            address_list(code.clone()),
+            address_list(0..code.end - code.start),
+        );
+        compare(
+            fixture,
+            replies("--functions=short", fixture, ours, theirs),
+            &mut faults,
+        );
     }
     let requests = address_list(ranges("wasm/names.wasm", SectionKind::Text).remove(0));
-    compare("wasm/names.wasm", replies("--verbose", "wasm/names.wasm", requests.clone(), requests), &mut faults);
+    compare(
+        "wasm/names.wasm",
+        replies("--verbose", "wasm/names.wasm", requests.clone(), requests),
+        &mut faults,
+    );
     assert!(faults.is_empty(), "{faults}");
 }
 
@@ -81,11 +139,96 @@ fn webassembly_agrees_with_llvm_at_offsets_into_the_code() {
 #[ignore = "needs llvm-symbolizer"]
 fn data_and_frame_agree_with_llvm() {
     let mut faults = String::new();
-    for fixture in fixtures().iter().filter(|fixture| ["variables/", "lto/", "package/", "macho/program"].iter().any(|start| fixture.starts_with(start))) {
+    for fixture in fixtures().iter().filter(|fixture| {
+        ["variables/", "lto/", "package/", "macho/program"]
+            .iter()
+            .any(|start| fixture.starts_with(start))
+    }) {
         for (command, kind) in [("FRAME", SectionKind::Text), ("DATA", SectionKind::Data)] {
-            let requests: String = ranges(fixture, kind).into_iter().flatten().map(|address| format!("{command} {address:#x}\n")).collect();
-            compare(&format!("{command} {fixture}"), replies("", fixture, requests.clone(), requests), &mut faults);
+            let requests: String = ranges(fixture, kind)
+                .into_iter()
+                .flatten()
+                .map(|address| format!("{command} {address:#x}\n"))
+                .collect();
+            compare(
+                &format!("{command} {fixture}"),
+                replies("", fixture, requests.clone(), requests),
+                &mut faults,
+            );
         }
+    }
+    assert!(faults.is_empty(), "{faults}");
+}
+
+/// Builds the sample with `command`, and compares the frames at each address of `.text`.
+fn compare_build(command: &str, faults: &mut String) {
+    let sandbox = Sandbox::new();
+    for source in ["sample.c", "sample.h", "second.c"] {
+        copy(&sandbox, &format!("src/{source}"), source);
+    }
+    let mut words = command.split(' ');
+    sandbox
+        .program(outside_tool(words.next().unwrap()))
+        .args(["-g", "-O2", "sample.c", "-o", "built"])
+        .args(words)
+        .succeeds();
+    let built = sandbox.path("built");
+    let requests = address_list(section_range(&built, ".text"));
+    let replies = replies("", built.to_str().unwrap(), requests.clone(), requests);
+    assert!(
+        replies
+            .iter()
+            .any(|(ours, _)| chain(ours) == expected("outer")),
+        "{command}"
+    );
+    compare(command, replies, faults);
+}
+
+#[test]
+#[ignore = "needs clang and llvm-symbolizer"]
+fn object_files_of_each_architecture_agree_with_llvm() {
+    let targets = "x86_64 i386 aarch64 armv7 armebv7 thumbv7 riscv32 riscv64 loongarch64 powerpc powerpc64 powerpc64le s390x mips mips64el \
+        sparc sparcv9 hexagon avr msp430";
+    let mut faults = String::new();
+    for target in targets.split_whitespace() {
+        compare_build(
+            &format!("clang -target {target} -c -fno-common"),
+            &mut faults,
+        );
+    }
+    for flags in [
+        "-gdwarf-4",
+        "-gdwarf64",
+        "-gz=zstd",
+        "-Wa,--crel,--allow-experimental-crel",
+    ] {
+        compare_build(&format!("clang -c {flags}"), &mut faults);
+    }
+    assert!(faults.is_empty(), "{faults}");
+}
+
+#[test]
+#[ignore = "needs gcc, clang, lld and llvm-symbolizer"]
+fn each_way_to_split_dwarf_agrees_with_llvm() {
+    let ways = [
+        "gcc -gdwarf-4 -fdebug-types-section",
+        "gcc -gdwarf-5 -fdebug-types-section",
+        "gcc -gdwarf64",
+        "gcc -gz",
+        "clang -gsplit-dwarf=single -save-temps",
+        "clang -gdwarf64",
+        "clang -fsplit-dwarf-inlining -ffunction-sections",
+        "clang -gdwarf-4 -ffunction-sections",
+        "clang -flto -fuse-ld=lld -Wl,--export-dynamic",
+        "clang -flto=thin -fuse-ld=lld -Wl,--export-dynamic",
+    ];
+    let mut faults = String::new();
+    for way in ways {
+        let (compiler, flags) = way.split_once(' ').unwrap();
+        compare_build(
+            &format!("{compiler} second.c -nostdlib -static -Wl,-e,main -gsplit-dwarf {flags}"),
+            &mut faults,
+        );
     }
     assert!(faults.is_empty(), "{faults}");
 }

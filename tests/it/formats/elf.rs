@@ -10,10 +10,22 @@ fn line_only() -> Vec<String> {
 #[cfg(unix)]
 #[test]
 fn companions_are_found_behind_a_symbolic_link() {
-    for fixture in ["stripped/linked", "split/gcc5", "package/clang5", "dwz/gnu", "macho/program", "pe/x86_64.exe", "map-arm64/program"] {
+    for fixture in [
+        "stripped/linked",
+        "split/gcc5",
+        "package/clang5",
+        "dwz/gnu",
+        "macho/program",
+        "pe/x86_64.exe",
+        "map-arm64/program",
+    ] {
         let sandbox = Sandbox::new();
         std::os::unix::fs::symlink(path(fixture), sandbox.path("link")).unwrap();
-        assert_eq!(frames(quicksym(""), sandbox.path("link"), fixture, "outer"), expected("outer"), "{fixture}");
+        assert_eq!(
+            frames(quicksym(""), sandbox.path("link"), fixture, "outer"),
+            expected("outer"),
+            "{fixture}"
+        );
     }
 }
 
@@ -22,16 +34,28 @@ fn a_package_can_be_named() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "package/clang5", "program");
     let run = quicksym("llvm-symbolizer --dwp").arg(path("package/clang5.dwp"));
-    assert_eq!(frames(run, program, "package/clang5", "outer"), expected("outer"));
+    assert_eq!(
+        frames(run, program, "package/clang5", "outer"),
+        expected("outer")
+    );
 }
 
 #[test]
 fn a_missing_or_stale_split_file_leaves_the_lines() {
-    for (name, other) in [("gcc4", "clang4"), ("gcc5", "clang5"), ("clang4", "gcc4"), ("clang5", "gcc5")] {
+    for (name, other) in [
+        ("gcc4", "clang4"),
+        ("gcc5", "clang5"),
+        ("clang4", "gcc4"),
+        ("clang5", "gcc5"),
+    ] {
         let (sandbox, fixture) = (Sandbox::new(), format!("split/{name}"));
         let program = copy(&sandbox, &fixture, name);
         assert_falls_back(&program, &fixture, &line_only(), "-sample.dwo': ");
-        copy(&sandbox, &format!("split/{other}-sample.dwo"), &format!("{name}-sample.dwo"));
+        copy(
+            &sandbox,
+            &format!("split/{other}-sample.dwo"),
+            &format!("{name}-sample.dwo"),
+        );
         assert_falls_back(&program, &fixture, &line_only(), "from another build");
     }
 }
@@ -41,7 +65,10 @@ fn a_package_of_another_build_gives_way_to_the_split_files() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "split", "build").join("clang5");
     copy(&sandbox, "package/clang4.dwp", "build/clang5.dwp");
-    assert_eq!(frames(quicksym(""), program, "split/clang5", "outer"), expected("outer"));
+    assert_eq!(
+        frames(quicksym(""), program, "split/clang5", "outer"),
+        expected("outer")
+    );
 }
 
 #[test]
@@ -50,9 +77,15 @@ fn a_wrong_supplement_costs_names_but_no_lines() {
         let (sandbox, fixture) = (Sandbox::new(), format!("dwz/{name}"));
         let program = copy(&sandbox, &fixture, name);
         copy(&sandbox, "lto/gcc", &format!("{name}.shared"));
-        let wanted: Vec<_> = expected("outer").iter().map(|frame| frame.replace("inner", "??").replace("middle", "??")).collect();
+        let wanted: Vec<_> = expected("outer")
+            .iter()
+            .map(|frame| frame.replace("inner", "??").replace("middle", "??"))
+            .collect();
         assert_falls_back(&program, &fixture, &wanted, "its build ID is");
-        sandbox.write(format!("{name}.shared"), &fs::read(path(&format!("dwz/{other}.shared"))).unwrap()[..100]);
+        sandbox.write(
+            format!("{name}.shared"),
+            &fs::read(path(&format!("dwz/{other}.shared"))).unwrap()[..100],
+        );
         assert_falls_back(&program, &fixture, &wanted, "dwz supplement");
     }
 }
@@ -62,7 +95,12 @@ fn a_debug_link_to_another_build_is_passed_over() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "stripped/linked", "linked");
     copy(&sandbox, "lto/gcc", "linked.debug");
-    assert_falls_back(&program, "stripped/linked", &[UNKNOWN.into()], "its build ID is");
+    assert_falls_back(
+        &program,
+        "stripped/linked",
+        &[UNKNOWN.into()],
+        "its build ID is",
+    );
 }
 
 #[test]
@@ -70,5 +108,10 @@ fn damaged_mini_debug_info_is_passed_over() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "stripped/mini", "mini");
     patch(&program, b"\xfd7zXZ\0", b"\xfd7zXZ\0\xff\xff");
-    assert_falls_back(&program, "stripped/mini", &[UNKNOWN.into()], "MiniDebugInfo");
+    assert_falls_back(
+        &program,
+        "stripped/mini",
+        &[UNKNOWN.into()],
+        "MiniDebugInfo",
+    );
 }

@@ -10,25 +10,65 @@ fn assert_stripped_program_has_lines(settings: &str, flags: &[&str], linker_flag
     let sandbox = Sandbox::new();
     copy(&sandbox, "go", "source");
     sandbox.write("source/go.mod", "module sample\ngo 1.15\n");
-    let go = || sandbox.program(outside_tool("go")).current_dir(sandbox.path("source")).env("CGO_ENABLED", "0").env("CC", "clang");
+    let go = || {
+        sandbox
+            .program(outside_tool("go"))
+            .current_dir(sandbox.path("source"))
+            .env("CGO_ENABLED", "0")
+            .env("CC", "clang")
+    };
     for (output, strip) in [("../full", "-w"), ("../stripped", "-s -w")] {
-        let build = settings.split_whitespace().map(|setting| setting.split_once('=').unwrap()).fold(go(), |run, (name, value)| run.env(name, value));
-        build.args(["build", "-o", output, &format!("-ldflags={strip} {linker_flags}")]).args(flags).succeeds();
+        let build = settings
+            .split_whitespace()
+            .map(|setting| setting.split_once('=').unwrap())
+            .fold(go(), |run, (name, value)| run.env(name, value));
+        build
+            .args([
+                "build",
+                "-o",
+                output,
+                &format!("-ldflags={strip} {linker_flags}"),
+            ])
+            .args(flags)
+            .succeeds();
     }
     let symbols = go().args(["tool", "nm", "-n", "../full"]).succeeds();
-    let mut starts = symbols.lines().skip_while(|line| !line.ends_with(" main.outer")).map(|line| number(line.split_whitespace().next().unwrap()));
+    let mut starts = symbols
+        .lines()
+        .skip_while(|line| !line.ends_with(" main.outer"))
+        .map(|line| number(line.split_whitespace().next().unwrap()));
     let code = starts.next().unwrap()..starts.next().unwrap();
 
     let frame = |name: &str, marker| format!("main.{name} main.go:{}", line_of(SOURCE, marker));
-    let replies = sandbox.quicksym("llvm-symbolizer -e stripped").stdin(address_list(code.clone())).succeeds();
+    let replies = sandbox
+        .quicksym("llvm-symbolizer -e stripped")
+        .stdin(address_list(code.clone()))
+        .succeeds();
     let chains: Vec<_> = replies.split_terminator("\n\n").map(chain).collect();
     let inlined = ["inner", "middle", "outer"].map(|name| frame(name, name));
-    let position = chains.iter().position(|chain| *chain == inlined).unwrap_or_else(|| panic!("{settings}: {chains:?}"));
-    assert!(chains.iter().flatten().all(|frame| frame == UNKNOWN || frame.starts_with("main.")), "{chains:?}");
+    let position = chains
+        .iter()
+        .position(|chain| *chain == inlined)
+        .unwrap_or_else(|| panic!("{settings}: {chains:?}"));
+    assert!(
+        chains
+            .iter()
+            .flatten()
+            .all(|frame| frame == UNKNOWN || frame.starts_with("main.")),
+        "{chains:?}"
+    );
 
     let address = format!("{:#x}", code.start + position as u64);
     for personality in PERSONALITIES {
-        assert_eq!(chain(&sandbox.quicksym(personality).args(["-e", "stripped", &address]).succeeds()), inlined);
+        assert_eq!(
+            chain(
+                &sandbox
+                    .quicksym(personality)
+                    .args(["-e", "stripped", &address])
+                    .succeeds()
+            ),
+            inlined
+        );
     }
 }
 
@@ -41,7 +81,11 @@ fn a_stripped_program_has_lines_and_inlined_frames() {
 #[test]
 #[ignore = "needs go, clang and lld"]
 fn with_cgo_and_position_independent_code() {
-    assert_stripped_program_has_lines("CGO_ENABLED=1", &["-buildmode=pie"], "-linkmode=external -extldflags=-fuse-ld=lld");
+    assert_stripped_program_has_lines(
+        "CGO_ENABLED=1",
+        &["-buildmode=pie"],
+        "-linkmode=external -extldflags=-fuse-ld=lld",
+    );
 }
 
 #[test]

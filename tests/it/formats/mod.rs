@@ -16,10 +16,20 @@ use std::path::{Path, PathBuf};
 
 use crate::support::{Run, Sandbox, fixture, line_of, quicksym};
 
-const PERSONALITIES: [&str; 4] = ["", "llvm-symbolizer", "llvm-addr2line -fiC", "addr2line -fiC"];
+const PERSONALITIES: [&str; 4] = [
+    "",
+    "llvm-symbolizer",
+    "llvm-addr2line -fiC",
+    "addr2line -fiC",
+];
 
 /// The fixtures that have names but no lines.
-const NAMES_ONLY: [&str; 4] = ["wasm/names.wasm", "stripped/symbols", "stripped/mini", "pe/exports.dll"];
+const NAMES_ONLY: [&str; 4] = [
+    "wasm/names.wasm",
+    "stripped/symbols",
+    "stripped/mini",
+    "pe/exports.dll",
+];
 
 const UNKNOWN: &str = "?? ??";
 
@@ -34,8 +44,18 @@ struct Probe {
 fn probes() -> Vec<Probe> {
     let text = fs::read_to_string(path("probes.txt")).unwrap();
     let probe = |line: &str| {
-        let [fixture, function, section, address] = line.split(' ').map(String::from).collect::<Vec<_>>().try_into().unwrap();
-        Probe { fixture, function, section, address }
+        let [fixture, function, section, address] = line
+            .split(' ')
+            .map(String::from)
+            .collect::<Vec<_>>()
+            .try_into()
+            .unwrap();
+        Probe {
+            fixture,
+            function,
+            section,
+            address,
+        }
     };
     text.lines().map(probe).collect()
 }
@@ -45,7 +65,11 @@ fn fixtures() -> BTreeSet<String> {
 }
 
 fn address(fixture: &str, function: &str) -> String {
-    probes().into_iter().find(|probe| probe.fixture == fixture && probe.function == function).unwrap().address
+    probes()
+        .into_iter()
+        .find(|probe| probe.fixture == fixture && probe.function == function)
+        .unwrap()
+        .address
 }
 
 fn number(address: &str) -> u64 {
@@ -58,9 +82,16 @@ fn path(name: &str) -> PathBuf {
 
 /// Copies a fixture, which may be a folder.
 fn copy(sandbox: &Sandbox, name: &str, to: &str) -> PathBuf {
-    for entry in walkdir::WalkDir::new(path(name)).into_iter().map(Result::unwrap).filter(|entry| entry.file_type().is_file()) {
+    for entry in walkdir::WalkDir::new(path(name))
+        .into_iter()
+        .map(Result::unwrap)
+        .filter(|entry| entry.file_type().is_file())
+    {
         let below = entry.path().strip_prefix(path(name)).unwrap();
-        sandbox.write(Path::new(to).iter().chain(below).collect::<PathBuf>(), fs::read(entry.path()).unwrap());
+        sandbox.write(
+            Path::new(to).iter().chain(below).collect::<PathBuf>(),
+            fs::read(entry.path()).unwrap(),
+        );
     }
     sandbox.path(to)
 }
@@ -92,7 +123,10 @@ fn expected(function: &str) -> Vec<String> {
             "area" => ("shapes::Square::area(int) const", "shapes.cpp"),
             _ => (marker, "sample.c"),
         };
-        format!("{name} {file}:{}", line_of(&format!("formats/src/{file}"), marker))
+        format!(
+            "{name} {file}:{}",
+            line_of(&format!("formats/src/{file}"), marker)
+        )
     };
     markers.iter().map(frame).collect()
 }
@@ -107,7 +141,11 @@ fn chain(reply: &str) -> Vec<String> {
     let frame = |pair: &[&str]| {
         // gcc renames the functions that it specializes.
         let name = pair[0].split(".constprop").next().unwrap();
-        let mut location = pair[1].rsplit(['/', '\\']).next().unwrap().split([':', ' ']);
+        let mut location = pair[1]
+            .rsplit(['/', '\\'])
+            .next()
+            .unwrap()
+            .split([':', ' ']);
         match (location.next().unwrap(), location.next().unwrap()) {
             (_, "0" | "?") => format!("{name} ??"),
             (file, line) => format!("{name} {file}:{line}"),
@@ -119,14 +157,25 @@ fn chain(reply: &str) -> Vec<String> {
 /// The frames at the probe of `function` in `fixture`, looked up in `file`.
 #[track_caller]
 fn frames(run: Run, file: impl AsRef<Path>, fixture: &str, function: &str) -> Vec<String> {
-    chain(&run.arg("-e").arg(file.as_ref()).arg(address(fixture, function)).succeeds())
+    chain(
+        &run.arg("-e")
+            .arg(file.as_ref())
+            .arg(address(fixture, function))
+            .succeeds(),
+    )
 }
 
 /// Asserts that `file` gives `wanted` for the probe in `outer`, and that `--explain` gives `reason`.
 #[track_caller]
 fn assert_falls_back(file: &Path, fixture: &str, wanted: &[String], reason: &str) {
-    let output = quicksym("--explain -e").arg(file).arg(address(fixture, "outer")).output();
-    assert!(output.status.success() && output.stderr.contains(reason), "{output:#?}");
+    let output = quicksym("--explain -e")
+        .arg(file)
+        .arg(address(fixture, "outer"))
+        .output();
+    assert!(
+        output.status.success() && output.stderr.contains(reason),
+        "{output:#?}"
+    );
     assert_eq!(chain(&output.stdout), wanted);
 }
 
@@ -146,7 +195,13 @@ fn assert_probes(run: impl Fn() -> Run) {
         };
         let output = run.arg(&probe.address).output();
         if chain(&output.stdout) != wanted || !output.stderr.is_empty() {
-            faults.push(format!("{} {}: {:?} {}", probe.fixture, probe.function, chain(&output.stdout), output.stderr));
+            faults.push(format!(
+                "{} {}: {:?} {}",
+                probe.fixture,
+                probe.function,
+                chain(&output.stdout),
+                output.stderr
+            ));
         }
     }
     assert!(probes.len() > 200 && faults.is_empty(), "{faults:#?}");

@@ -14,15 +14,26 @@ fn identity() -> Vec<u8> {
 #[test]
 fn a_relative_address_counts_from_the_image_base() {
     let relative = format!("{:#x}", number(&address(PROGRAM, "area")) - IMAGE_BASE);
-    let reply = quicksym("llvm-symbolizer --relative-address -e").arg(path(PROGRAM)).arg(relative).succeeds();
+    let reply = quicksym("llvm-symbolizer --relative-address -e")
+        .arg(path(PROGRAM))
+        .arg(relative)
+        .succeeds();
     assert_eq!(chain(&reply), expected("area"));
 }
 
 #[test]
 fn the_outermost_frame_has_its_mangled_name_and_its_column() {
-    let reply = quicksym("llvm-symbolizer --no-demangle -e").arg(path(PROGRAM)).arg(address(PROGRAM, "area")).succeeds();
+    let reply = quicksym("llvm-symbolizer --no-demangle -e")
+        .arg(path(PROGRAM))
+        .arg(address(PROGRAM, "area"))
+        .succeeds();
     let line = line_of("formats/src/shapes.cpp", "area");
-    assert!(reply.ends_with(&format!("?area@Square@shapes@@QEBAHH@Z\nC:\\src\\shapes.cpp:{line}:12\n\n")), "{reply}");
+    assert!(
+        reply.ends_with(&format!(
+            "?area@Square@shapes@@QEBAHH@Z\nC:\\src\\shapes.cpp:{line}:12\n\n"
+        )),
+        "{reply}"
+    );
 }
 
 #[test]
@@ -41,8 +52,16 @@ fn a_pdb_with_another_guid_or_age_is_passed_over() {
 fn a_truncated_pdb_leaves_the_exports() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, PROGRAM, "x86_64.exe");
-    sandbox.write("x86_64.pdb", &fs::read(path("pe/x86_64.pdb")).unwrap()[..20_000]);
-    assert_falls_back(&program, PROGRAM, &name_only("outer"), "x86_64.pdb': IO error");
+    sandbox.write(
+        "x86_64.pdb",
+        &fs::read(path("pe/x86_64.pdb")).unwrap()[..20_000],
+    );
+    assert_falls_back(
+        &program,
+        PROGRAM,
+        &name_only("outer"),
+        "x86_64.pdb': IO error",
+    );
 }
 
 #[test]
@@ -50,23 +69,43 @@ fn a_pdb_is_found_in_a_symbol_store() {
     let sandbox = Sandbox::new();
     let (program, id) = (copy(&sandbox, PROGRAM, "renamed.exe"), identity());
     let guid = [3, 2, 1, 0, 5, 4, 7, 6, 8, 9, 10, 11, 12, 13, 14, 15].map(|index| id[index]);
-    copy(&sandbox, "pe/x86_64.pdb", &format!("store/x86_64.pdb/{}1/x86_64.pdb", hex::encode_upper(guid)));
+    copy(
+        &sandbox,
+        "pe/x86_64.pdb",
+        &format!("store/x86_64.pdb/{}1/x86_64.pdb", hex::encode_upper(guid)),
+    );
     let run = sandbox.quicksym("llvm-symbolizer --debug-file-directory=store");
     assert_eq!(frames(run, program, PROGRAM, "hidden"), expected("hidden"));
 }
 
 #[test]
 fn a_pdb_stands_in_for_the_symbol_table() {
-    let by_name = quicksym("addr2line -fi hidden -e").arg(path(PROGRAM)).succeeds();
-    assert!(by_name.starts_with("hidden\nC:\\src\\sample.c:"), "{by_name}");
+    let by_name = quicksym("addr2line -fi hidden -e")
+        .arg(path(PROGRAM))
+        .succeeds();
+    assert!(
+        by_name.starts_with("hidden\nC:\\src\\sample.c:"),
+        "{by_name}"
+    );
     let data = crate::support::section_range(path(PROGRAM), ".data").start;
-    let reply = quicksym("llvm-symbolizer -e").arg(path(PROGRAM)).arg(format!("DATA {data:#x}")).succeeds();
+    let reply = quicksym("llvm-symbolizer -e")
+        .arg(path(PROGRAM))
+        .arg(format!("DATA {data:#x}"))
+        .succeeds();
     assert!(reply.starts_with(&format!("origin\n{data} ")), "{reply}");
 }
 
 #[test]
 fn a_c_name_of_32_bit_x86_never_has_its_underscore() {
     for program in ["pe/i686.exe", "pe/dwarf-i686.exe"] {
-        assert_eq!(frames(quicksym("llvm-symbolizer --no-demangle"), path(program), program, "outer"), expected("outer"));
+        assert_eq!(
+            frames(
+                quicksym("llvm-symbolizer --no-demangle"),
+                path(program),
+                program,
+                "outer"
+            ),
+            expected("outer")
+        );
     }
 }
