@@ -7,7 +7,7 @@
 use std::marker::PhantomData;
 use std::ops::RangeInclusive;
 
-use object::read::elf::Crel;
+use object::read::elf::{Crel, CrelIterator};
 use object::{Endian, Endianness, elf};
 
 use super::{Class, Elf, RelocationSection, entries, unsupported};
@@ -68,6 +68,11 @@ fn classifier(machine: elf::Machine) -> Option<Classify> {
         elf::EM_SPARC | elf::EM_SPARC32PLUS | elf::EM_SPARCV9 => {
             table! { R_SPARC_32 | R_SPARC_UA32 => Set, Bytes(4); R_SPARC_64 | R_SPARC_UA64 => Set, Bytes(8); }
         }
+        elf::EM_HEXAGON => table! { R_HEX_32 => Set, Bytes(4); },
+        elf::EM_AVR => table! { R_AVR_16 => Set, Bytes(2); R_AVR_32 => Set, Bytes(4); },
+        elf::EM_MSP430 => {
+            table! { R_MSP430_16_BYTE => Set, Bytes(2); R_MSP430_32 => Set, Bytes(4); }
+        }
         elf::EM_RISCV => table! {
             R_RISCV_SET6 => Set, SixBits; R_RISCV_SUB6 => Subtract, SixBits;
             R_RISCV_SET8 => Set, Bytes(1); R_RISCV_ADD8 => Add, Bytes(1); R_RISCV_SUB8 => Subtract, Bytes(1);
@@ -106,14 +111,16 @@ impl<C: Class> Elf<C> {
         binary: &Binary,
         section: &RelocationSection,
     ) -> Result<Box<dyn Relocations>> {
-        if section.kind == elf::SHT_CREL {
-            return Err(unsupported("compact (CREL) relocations"));
-        }
+        let stored = binary.stored(&binary.sections[section.index])?;
+        let (entries, has_addends) = match section.kind {
+            elf::SHT_CREL => self.expand(stored.bytes())?,
+            kind => (stored, kind == elf::SHT_RELA),
+        };
         let mut table = Table::<C> {
-            entries: binary.stored(&binary.sections[section.index])?,
-            has_addends: section.kind == elf::SHT_RELA,
+            entries,
+            has_addends,
             endian: self.endian,
-            is_mips64el: self.is_mips64el,
+            is_mips64el: self.is_mips64el && section.kind != elf::SHT_CREL,
             classify: classifier(self.machine).ok_or_else(|| {
                 unsupported(format_args!("relocations for {:?}", binary.architecture))
             })?,
@@ -135,6 +142,29 @@ impl<C: Class> Elf<C> {
             })?;
         table.block_spans = spans;
         Ok(Box::new(table))
+    }
+
+    /// Turns LLVM's compact relocations into ordinary entries, and says whether those have addends.
+    fn expand(&self, compact: &[u8]) -> Result<(Contents, bool)> {
+        let relocations = CrelIterator::new(compact)?;
+        let (has_addends, mut entries) = (relocations.is_rela(), Vec::new());
+        for relocation in relocations {
+            let Crel {
+                r_offset,
+                r_sym,
+                r_type,
+                r_addend,
+            } = relocation?;
+            let info = u64::from(r_sym) << if C::is_type_64_sized() { 32 } else { 8 }
+                | u64::from(r_type.0);
+            for &word in &[r_offset, info, r_addend as u64][..2 + usize::from(has_addends)] {
+                match C::is_type_64_sized() {
+                    true => entries.extend(self.endian.write_u64(word)),
+                    false => entries.extend(self.endian.write_u32(word as u32)),
+                }
+            }
+        }
+        Ok((bytes::Bytes::from(entries).into(), has_addends))
     }
 }
 
