@@ -66,7 +66,8 @@ impl DebugData {
             search.budget.charge(0),
         );
         let dwarf = holder.clone().map(|holder| {
-            let has_code_at_zero = !binary.is_relocatable && sections.is_code(0);
+            // Only ELF gives a symbol its exact size.
+            let has_code_at_zero = binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
             let sizes = has_code_at_zero
                 .then(|| symbols.find_aliases(0))
                 .into_iter()

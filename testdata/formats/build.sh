@@ -58,7 +58,8 @@ objects() {
 # macho ARCHITECTURE OUTPUT LINKER-ARGUMENTS...
 macho() {
     clang -target "$1-apple-macos11" "${cflags[@]}" -c sample.c second.c
-    ld64.lld -arch "$1" -platform_version macos 11.0 11.0 -no_adhoc_codesign -oso_prefix . -o "${@:2}"
+    touch -d @1700000000 sample.o
+    ld64.lld -arch "$1" -platform_version macos 11.0 11.0 -no_adhoc_codesign -ignore_optimization_hints -oso_prefix . -o "${@:2}"
 }
 
 # Moves the DWARF of a Mach-O file into a dSYM, and drops the debug map.
@@ -92,8 +93,7 @@ machos() {
         keep program sample.o libsecond.a && probe program && probe sample.o
     done
     # The same, but the debug map records when the object was last changed.
-    touch -d @1700000000 sample.o
-    ZERO_AR_DATE=0 ld64.lld -arch arm64 -platform_version macos 11.0 11.0 -no_adhoc_codesign -oso_prefix . sample.o libsecond.a -o dated
+    ZERO_AR_DATE=0 macho arm64 dated sample.o libsecond.a
     keep dated
 }
 
@@ -112,7 +112,7 @@ pes() {
         lld-link /lldmingw /nodefaultlib /brepro /entry:start /subsystem:console /debug:dwarf sample.o second.o /out:dwarf-$architecture.exe
         keep dwarf-$architecture.exe && probe dwarf-$architecture.exe
     done
-    clang -target x86_64-windows-gnu "${cflags[@]}" -Dmain=start -c sample.c second.c
+    clang -target x86_64-windows-gnu "${cflags[@]}" -fasynchronous-unwind-tables -Dmain=start -c sample.c second.c
     lld-link /dll /noentry /brepro sample.o second.o /out:exports.dll
     lld-link /dll /noentry /brepro /debug:symtab sample.o second.o /out:symbols.dll
     keep exports.dll sample.o && probe exports.dll symbols.dll && probe sample.o

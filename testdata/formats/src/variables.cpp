@@ -2,13 +2,12 @@
 struct Pair {
     int first, second;
     int sum() const;
-    static long instances;
 };
 typedef const Pair Constant;
 enum class Colour : short { red };
 
 int table[3][5] = {{1}}; /* @table */
-long Pair::instances = 1; /* @instances */
+struct Tally { static long instances; }; long Tally::instances = 1; /* @instances */
 namespace space {
 Pair pair = {1, 2}; /* @pair */
 }

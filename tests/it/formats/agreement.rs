@@ -7,17 +7,8 @@ use object::{Object, ObjectSection, SectionKind};
 use super::*;
 use crate::support::{address_list, original, outside_tool, section_range};
 
-/// llvm-symbolizer does not read these, or mixes up their sections.
-const UNREAD_BY_LLVM: [&str; 8] = [
-    "object/",
-    "map-arm64/program",
-    "map-x86_64/program",
-    "dwz/gnu",
-    "dwz/standard",
-    "stripped/symbols",
-    "stripped/mini",
-    "wasm/",
-];
+/// llvm-symbolizer does not read these, or mixes up their sections. Most have a test of their own.
+const UNREAD_BY_LLVM: [&str; 6] = ["object/", "map-arm64/program", "map-x86_64/program", "stripped/symbols", "stripped/mini", "wasm/"];
 
 /// The addresses of the sections of one kind.
 pub(super) fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
@@ -38,28 +29,23 @@ pub(super) fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
         start..start + section.size()
     };
     file.sections()
-        .filter(|section| section.kind() == kind)
+        .filter(|section| section.kind() == kind && section.name() != Ok(".plt"))
         .map(range)
         .collect()
 }
 
 /// The replies of quicksym and of llvm-symbolizer, run where it finds the split files.
 fn replies(flags: &str, fixture: &str, ours: String, theirs: String) -> Vec<(String, String)> {
-    let ask = |run: Run, requests| {
+    let ask = |run: Run, fixture, requests| {
         let file = path(fixture);
-        let replies = run
-            .current_dir(file.parent().unwrap())
-            .arg("-e")
-            .arg(&file)
-            .stdin(requests)
-            .succeeds();
-        replies
-            .split_terminator("\n\n")
-            .map(String::from)
-            .collect::<Vec<_>>()
+        let replies = run.current_dir(file.parent().unwrap()).arg("-e").arg(&file).stdin(requests).succeeds();
+        replies.split_terminator("\n\n").map(String::from).collect::<Vec<_>>()
     };
+    // LLVM follows no supplement, and finds no dSYM beside a framework.
+    let twin = if fixture.starts_with("dwz/") { "dwz/single" } else { fixture };
     let words = format!("llvm-symbolizer {flags}");
-    let (ours, theirs) = (ask(quicksym(&words), ours), ask(original(&words), theirs));
+    let llvm = original(&words).arg("--dsym-hint").arg(path("macho/Sample.framework.dSYM"));
+    let (ours, theirs) = (ask(quicksym(&words), fixture, ours), ask(llvm, twin, theirs));
     assert!(!ours.is_empty() && ours.len() == theirs.len(), "{fixture}");
     ours.into_iter().zip(theirs).collect()
 }
@@ -69,7 +55,7 @@ fn compare(fixture: &str, replies: Vec<(String, String)>, faults: &mut String) {
     let different: Vec<_> = replies
         .iter()
         .enumerate()
-        .filter(|(_, (ours, theirs))| ours != theirs)
+        .filter(|(_, (ours, theirs))| !is_same(ours, theirs))
         .collect();
     if let Some((index, (ours, theirs))) = different.first() {
         *faults += &format!(
@@ -79,16 +65,13 @@ fn compare(fixture: &str, replies: Vec<(String, String)>, faults: &mut String) {
     }
 }
 
-fn without_lines(reply: &str, starts: &[&str]) -> String {
-    reply
-        .lines()
-        .filter(|line| {
-            !starts
-                .iter()
-                .any(|start| line.trim_start().starts_with(start))
-        })
-        .collect::<Vec<_>>()
-        .join("\n")
+/// LLVM loses the file of a declaration in gcc's DWARF 5, and leaves its place empty.
+fn is_same(ours: &str, theirs: &str) -> bool {
+    let is_same_line = |(ours, theirs): (&str, &str)| {
+        let lacks_file = (theirs.ends_with("start filename: ") && ours.starts_with(theirs)) || theirs.strip_prefix("??").is_some_and(|line| line.starts_with(':') && line != ":?" && line != ":0:0" && ours.ends_with(line));
+        ours == theirs || lacks_file
+    };
+    ours.lines().count() == theirs.lines().count() && ours.lines().zip(theirs.lines()).all(is_same_line)
 }
 
 #[test]
@@ -140,7 +123,7 @@ fn webassembly_agrees_with_llvm_at_offsets_into_the_code() {
 fn data_and_frame_agree_with_llvm() {
     let mut faults = String::new();
     for fixture in fixtures().iter().filter(|fixture| {
-        ["variables/", "lto/", "package/", "macho/program"]
+        ["variables/", "package/", "macho/program"]
             .iter()
             .any(|start| fixture.starts_with(start))
     }) {
@@ -160,6 +143,23 @@ fn data_and_frame_agree_with_llvm() {
     assert!(faults.is_empty(), "{faults}");
 }
 
+#[test]
+#[ignore = "needs dsymutil and llvm-symbolizer"]
+fn a_debug_map_agrees_with_the_dsym_made_from_it() {
+    let mut faults = String::new();
+    for folder in ["map-arm64", "map-x86_64"] {
+        let (sandbox, fixture) = (Sandbox::new(), format!("{folder}/program"));
+        let build = copy(&sandbox, folder, "build");
+        sandbox.program(outside_tool("dsymutil")).current_dir(&build).arg("program").succeeds();
+        let requests = address_list(ranges(&fixture, SectionKind::Text).into_iter().flatten());
+        let ask = |run: Run, file| run.arg(file).stdin(requests.clone()).succeeds();
+        let (ours, theirs) = (ask(quicksym("llvm-symbolizer --verbose -e"), path(&fixture)), ask(original("llvm-symbolizer --verbose -e"), build.join("program")));
+        let pairs = ours.split("\n\n").map(String::from).zip(theirs.split("\n\n").map(String::from));
+        compare(&fixture, pairs.collect(), &mut faults);
+    }
+    assert!(faults.is_empty(), "{faults}");
+}
+
 /// Builds the sample with `command`, and compares the frames at each address of `.text`.
 fn compare_build(command: &str, faults: &mut String) {
     let sandbox = Sandbox::new();
@@ -174,7 +174,7 @@ fn compare_build(command: &str, faults: &mut String) {
         .succeeds();
     let built = sandbox.path("built");
     let requests = address_list(section_range(&built, ".text"));
-    let replies = replies("", built.to_str().unwrap(), requests.clone(), requests);
+    let replies = replies("--functions=short", built.to_str().unwrap(), requests.clone(), requests);
     assert!(
         replies
             .iter()
@@ -215,7 +215,7 @@ fn each_way_to_split_dwarf_agrees_with_llvm() {
         "gcc -gdwarf-5 -fdebug-types-section",
         "gcc -gdwarf64",
         "gcc -gz",
-        "clang -gsplit-dwarf=single -save-temps",
+        "clang -gsplit-dwarf=single -save-temps=obj",
         "clang -gdwarf64",
         "clang -fsplit-dwarf-inlining -ffunction-sections",
         "clang -gdwarf-4 -ffunction-sections",

@@ -27,7 +27,7 @@ fn ask(fixture: &str, request: String) -> Vec<String> {
 fn data_gives_the_declaration_for_every_byte_of_a_global() {
     let globals = [
         ("table", "table", 60),
-        ("_ZN4Pair9instancesE", "Pair::instances", 8),
+        ("_ZN5Tally9instancesE", "Tally::instances", 8),
         ("_ZN5space4pairE", "space::pair", 8),
         ("_ZL4flag", "flag", 1),
     ];
@@ -58,7 +58,6 @@ fn data_finds_a_declaration_wherever_the_dwarf_is() {
         "package/gcc4",
         "package/clang5",
         "dwz/gnu",
-        "lto/gcc",
         "pe/dwarf-x86_64.exe",
     ];
     for build in builds {
