@@ -67,7 +67,8 @@ impl DebugData {
         );
         let dwarf = holder.clone().map(|holder| {
             // Only ELF gives a symbol its exact size.
-            let has_code_at_zero = binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
+            let has_code_at_zero =
+                binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
             let sizes = has_code_at_zero
                 .then(|| symbols.find_aliases(0))
                 .into_iter()

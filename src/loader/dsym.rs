@@ -34,18 +34,10 @@ pub(super) fn find(binary: &Binary, search: &Search) -> Option<Binary> {
             )
         })
         .collect();
-    let with_suffix = |path: &Path| {
-        if is_dsym(path) {
-            path.to_owned()
-        } else {
-            path.with_added_extension("dSYM")
-        }
-    };
     let named = owners
         .iter()
-        .copied()
-        .chain(hints.iter().map(PathBuf::as_path))
-        .map(with_suffix);
+        .map(|owner| owner.with_added_extension("dSYM"))
+        .chain(hints.iter().filter(|hint| is_dsym(hint)).cloned());
     // The file may have been renamed, and a hint may be a folder of dSYMs.
     let folders = hints
         .iter()

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 pub(crate) use self::address::{Address, NamedSymbol};
 pub use self::function::Span;
 use crate::backend::Backend;
-use crate::binary::Binary;
+use crate::binary::{Binary, Format};
 use crate::demangle::Demangler;
 use crate::facts::{self, Answer, Global, Local, Query, Symbol, SymbolRule};
 use crate::frame::Frame;
@@ -135,6 +135,9 @@ impl Module {
         let (Some((function, start)), Some(backend)) = (outermost, backend) else {
             return find();
         };
+        // LLVM adds no symbol to a function from a PDB, which has neither start nor declaration.
+        let is_from_pdb =
+            self.binary().format == Format::Pe && start.is_none() && function.declaration_line == 0;
         if backend.includes_symbols() {
             Some(Symbol {
                 name: function.best_name(),
@@ -142,7 +145,7 @@ impl Module {
                 is_code: true,
                 ..Symbol::default()
             })
-        } else if rule == SymbolRule::Preceding && function.has_linkage_name() {
+        } else if is_from_pdb || (rule == SymbolRule::Preceding && function.has_linkage_name()) {
             None
         } else {
             self.symbol_agreeing_with(&function, find()?, backend, address)

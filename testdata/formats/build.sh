@@ -33,7 +33,7 @@ probe() {
         /^[0-9a-f]+ <[^.]/ { name = substr($2, 2, length($2) - 3); sub(/^_/, "", name); sub(/^\?/, "", name); sub(/[@.].*/, "", name) }
         name == "ltmp0" { name = "outer" } # the label of arm64 Mach-O for the start of a section
         $2 ~ /^ret|^jmp/ { name = "" }
-        $2 == "nop" && name != "" && name != "main" { print fixture, name, section, "0x" substr($1, 1, length($1) - 1); name = "" }
+        $2 == "nop" && name != "" && name != "main" && name != "start" { print fixture, name, section, "0x" substr($1, 1, length($1) - 1); name = "" }
     ' >> "$out/probes.txt"
 }
 

@@ -249,7 +249,7 @@ impl SearchFlags {
         let (hints, others): (Vec<_>, _) = self
             .dsym_hint
             .into_iter()
-            .partition(|hint| hint.extension() == Some("dSYM".as_ref()));
+            .partition(|hint| hint.extension() == Some("dSYM".as_ref()) || hint.is_dir());
         for hint in others {
             let hint = hint.display();
             let _ = writeln!(

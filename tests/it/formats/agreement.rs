@@ -8,7 +8,14 @@ use super::*;
 use crate::support::{address_list, original, outside_tool, section_range};
 
 /// llvm-symbolizer does not read these, or mixes up their sections. Most have a test of their own.
-const UNREAD_BY_LLVM: [&str; 6] = ["object/", "map-arm64/program", "map-x86_64/program", "stripped/symbols", "stripped/mini", "wasm/"];
+const UNREAD_BY_LLVM: [&str; 6] = [
+    "object/",
+    "map-arm64/program",
+    "map-x86_64/program",
+    "stripped/symbols",
+    "stripped/mini",
+    "wasm/",
+];
 
 /// The addresses of the sections of one kind.
 pub(super) fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
@@ -38,14 +45,31 @@ pub(super) fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
 fn replies(flags: &str, fixture: &str, ours: String, theirs: String) -> Vec<(String, String)> {
     let ask = |run: Run, fixture, requests| {
         let file = path(fixture);
-        let replies = run.current_dir(file.parent().unwrap()).arg("-e").arg(&file).stdin(requests).succeeds();
-        replies.split_terminator("\n\n").map(String::from).collect::<Vec<_>>()
+        let replies = run
+            .current_dir(file.parent().unwrap())
+            .arg("-e")
+            .arg(&file)
+            .stdin(requests)
+            .succeeds();
+        replies
+            .split_terminator("\n\n")
+            .map(String::from)
+            .collect::<Vec<_>>()
     };
     // LLVM follows no supplement, and finds no dSYM beside a framework.
-    let twin = if fixture.starts_with("dwz/") { "dwz/single" } else { fixture };
+    let twin = if fixture.starts_with("dwz/") {
+        "dwz/single"
+    } else {
+        fixture
+    };
     let words = format!("llvm-symbolizer {flags}");
-    let llvm = original(&words).arg("--dsym-hint").arg(path("macho/Sample.framework.dSYM"));
-    let (ours, theirs) = (ask(quicksym(&words), fixture, ours), ask(llvm, twin, theirs));
+    let llvm = original(&words)
+        .arg("--dsym-hint")
+        .arg(path("macho/Sample.framework.dSYM"));
+    let (ours, theirs) = (
+        ask(quicksym(&words), fixture, ours),
+        ask(llvm, twin, theirs),
+    );
     assert!(!ours.is_empty() && ours.len() == theirs.len(), "{fixture}");
     ours.into_iter().zip(theirs).collect()
 }
@@ -65,13 +89,21 @@ fn compare(fixture: &str, replies: Vec<(String, String)>, faults: &mut String) {
     }
 }
 
+fn has_no_line(reply: &str) -> bool {
+    reply.contains("Filename: ??")
+}
+
 /// LLVM loses the file of a declaration in gcc's DWARF 5, and leaves its place empty.
 fn is_same(ours: &str, theirs: &str) -> bool {
     let is_same_line = |(ours, theirs): (&str, &str)| {
-        let lacks_file = (theirs.ends_with("start filename: ") && ours.starts_with(theirs)) || theirs.strip_prefix("??").is_some_and(|line| line.starts_with(':') && line != ":?" && line != ":0:0" && ours.ends_with(line));
+        let lacks_file = (theirs.ends_with("start filename: ") && ours.starts_with(theirs))
+            || theirs.strip_prefix("??").is_some_and(|line| {
+                line.starts_with(':') && line != ":?" && line != ":0:0" && ours.ends_with(line)
+            });
         ours == theirs || lacks_file
     };
-    ours.lines().count() == theirs.lines().count() && ours.lines().zip(theirs.lines()).all(is_same_line)
+    ours.lines().count() == theirs.lines().count()
+        && ours.lines().zip(theirs.lines()).all(is_same_line)
 }
 
 #[test]
@@ -84,11 +116,12 @@ fn every_code_address_agrees_with_llvm() {
             .any(|unread| fixture.starts_with(unread))
     }) {
         let requests = address_list(ranges(fixture, SectionKind::Text).into_iter().flatten());
-        compare(
-            fixture,
-            replies("--verbose", fixture, requests.clone(), requests),
-            &mut faults,
-        );
+        let mut replies = replies("--verbose", fixture, requests.clone(), requests);
+        if fixture.starts_with("pe/") {
+            // LLVM gives padding and unexported functions the name before them.
+            replies.retain(|(ours, theirs)| !(ours.starts_with("??") && has_no_line(theirs)));
+        }
+        compare(fixture, replies, &mut faults);
     }
     assert!(faults.is_empty(), "{faults}");
 }
@@ -122,22 +155,30 @@ fn webassembly_agrees_with_llvm_at_offsets_into_the_code() {
 #[ignore = "needs llvm-symbolizer"]
 fn data_and_frame_agree_with_llvm() {
     let mut faults = String::new();
-    for fixture in fixtures().iter().filter(|fixture| {
-        ["variables/", "package/", "macho/program"]
-            .iter()
-            .any(|start| fixture.starts_with(start))
-    }) {
-        for (command, kind) in [("FRAME", SectionKind::Text), ("DATA", SectionKind::Data)] {
+    // LLVM looks for no variables in split units, and gcc's declarations lose their files.
+    for (command, kind, fixtures) in [
+        (
+            "FRAME",
+            SectionKind::Text,
+            "variables/clang variables/clang-optimized variables/gcc variables/tagged lto/clang macho/program",
+        ),
+        (
+            "DATA",
+            SectionKind::Data,
+            "variables/clang variables/clang-optimized macho/program",
+        ),
+    ] {
+        for fixture in fixtures.split(' ') {
             let requests: String = ranges(fixture, kind)
                 .into_iter()
                 .flatten()
                 .map(|address| format!("{command} {address:#x}\n"))
                 .collect();
-            compare(
-                &format!("{command} {fixture}"),
-                replies("", fixture, requests.clone(), requests),
-                &mut faults,
-            );
+            let mut replies = replies("", fixture, requests.clone(), requests);
+            // It knows only the first byte of a static member.
+            replies
+                .retain(|(_, theirs)| !(theirs.starts_with("Tally::") && theirs.ends_with("??:?")));
+            compare(&format!("{command} {fixture}"), replies, &mut faults);
         }
     }
     assert!(faults.is_empty(), "{faults}");
@@ -150,12 +191,28 @@ fn a_debug_map_agrees_with_the_dsym_made_from_it() {
     for folder in ["map-arm64", "map-x86_64"] {
         let (sandbox, fixture) = (Sandbox::new(), format!("{folder}/program"));
         let build = copy(&sandbox, folder, "build");
-        sandbox.program(outside_tool("dsymutil")).current_dir(&build).arg("program").succeeds();
+        sandbox
+            .program(outside_tool("dsymutil"))
+            .current_dir(&build)
+            .arg("program")
+            .succeeds();
         let requests = address_list(ranges(&fixture, SectionKind::Text).into_iter().flatten());
         let ask = |run: Run, file| run.arg(file).stdin(requests.clone()).succeeds();
-        let (ours, theirs) = (ask(quicksym("llvm-symbolizer --verbose -e"), path(&fixture)), ask(original("llvm-symbolizer --verbose -e"), build.join("program")));
-        let pairs = ours.split("\n\n").map(String::from).zip(theirs.split("\n\n").map(String::from));
-        compare(&fixture, pairs.collect(), &mut faults);
+        let (ours, theirs) = (
+            ask(quicksym("llvm-symbolizer --verbose -e"), path(&fixture)),
+            ask(
+                original("llvm-symbolizer --verbose -e"),
+                build.join("program"),
+            ),
+        );
+        let pairs = ours
+            .split("\n\n")
+            .map(String::from)
+            .zip(theirs.split("\n\n").map(String::from));
+        // dsymutil drops the lines of padding.
+        let pairs: Vec<_> = pairs.filter(|(_, theirs)| !has_no_line(theirs)).collect();
+        assert!(pairs.len() > 100);
+        compare(&fixture, pairs, &mut faults);
     }
     assert!(faults.is_empty(), "{faults}");
 }
@@ -174,7 +231,12 @@ fn compare_build(command: &str, faults: &mut String) {
         .succeeds();
     let built = sandbox.path("built");
     let requests = address_list(section_range(&built, ".text"));
-    let replies = replies("--functions=short", built.to_str().unwrap(), requests.clone(), requests);
+    let replies = replies(
+        "--functions=short",
+        built.to_str().unwrap(),
+        requests.clone(),
+        requests,
+    );
     assert!(
         replies
             .iter()
@@ -200,6 +262,7 @@ fn object_files_of_each_architecture_agree_with_llvm() {
         "-gdwarf-4",
         "-gdwarf64",
         "-gz=zstd",
+        "-gsplit-dwarf=single",
         "-Wa,--crel,--allow-experimental-crel",
     ] {
         compare_build(&format!("clang -c {flags}"), &mut faults);
@@ -215,7 +278,6 @@ fn each_way_to_split_dwarf_agrees_with_llvm() {
         "gcc -gdwarf-5 -fdebug-types-section",
         "gcc -gdwarf64",
         "gcc -gz",
-        "clang -gsplit-dwarf=single -save-temps=obj",
         "clang -gdwarf64",
         "clang -fsplit-dwarf-inlining -ffunction-sections",
         "clang -gdwarf-4 -ffunction-sections",

@@ -66,7 +66,7 @@ fn a_hint_is_a_dsym_or_a_folder_of_them() {
         frames(quicksym(""), &program, PROGRAM, "outer"),
         name_only("outer")
     );
-    for hint in ["macho/program.dSYM", "macho/program", "macho"] {
+    for hint in ["macho/program.dSYM", "macho"] {
         let run = quicksym("llvm-symbolizer --dsym-hint").arg(path(hint));
         assert_eq!(frames(run, &program, PROGRAM, "outer"), expected("outer"));
     }
