@@ -1,9 +1,5 @@
 //! Every address of every fixture, against llvm-symbolizer.
 
-use std::ops::Range;
-
-use object::{Object, ObjectSection, SectionKind};
-
 use super::*;
 use crate::support::{address_list, original, outside_tool, section_range};
 
@@ -16,30 +12,6 @@ const UNREAD_BY_LLVM: [&str; 6] = [
     "stripped/mini",
     "wasm/",
 ];
-
-/// The addresses of the sections of one kind.
-pub(super) fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
-    let thin = match fixture {
-        "macho/fat:arm64" => "macho/library.dylib",
-        "macho/fat:x86_64" => "macho/program",
-        _ if fixture.starts_with("object/gcc.ko") => "object/gcc.ko",
-        _ => fixture,
-    };
-    let bytes = fs::read(path(thin)).unwrap();
-    let file = object::File::parse(&*bytes).unwrap();
-    let range = |section: object::Section<'_, '_>| {
-        let start = if fixture.ends_with(".wasm") {
-            section.file_range().unwrap().0
-        } else {
-            section.address()
-        };
-        start..start + section.size()
-    };
-    file.sections()
-        .filter(|section| section.kind() == kind && section.name() != Ok(".plt"))
-        .map(range)
-        .collect()
-}
 
 /// The replies of quicksym and of llvm-symbolizer, run where it finds the split files.
 fn replies(flags: &str, fixture: &str, ours: String, theirs: String) -> Vec<(String, String)> {

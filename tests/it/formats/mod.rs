@@ -3,6 +3,8 @@
 
 mod agreement;
 mod apple;
+mod converted;
+mod damaged;
 mod elf;
 mod go;
 mod objects;
@@ -12,7 +14,10 @@ mod windows;
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSection, SectionKind};
 
 use crate::support::{Run, Sandbox, fixture, line_of, quicksym};
 
@@ -39,6 +44,16 @@ struct Probe {
     function: String,
     section: String,
     address: String,
+}
+
+impl Probe {
+    fn wanted(&self) -> Vec<String> {
+        match (&*self.fixture, &*self.function) {
+            ("pe/exports.dll", "hidden" | "elsewhere") => vec![UNKNOWN.to_owned()],
+            (fixture, function) if NAMES_ONLY.contains(&fixture) => name_only(function),
+            (_, function) => expected(function),
+        }
+    }
 }
 
 fn probes() -> Vec<Probe> {
@@ -78,6 +93,30 @@ fn number(address: &str) -> u64 {
 
 fn path(name: &str) -> PathBuf {
     fixture("formats").join(name)
+}
+
+/// The addresses of the sections of one kind.
+fn ranges(fixture: &str, kind: SectionKind) -> Vec<Range<u64>> {
+    let thin = match fixture {
+        "macho/fat:arm64" => "macho/library.dylib",
+        "macho/fat:x86_64" => "macho/program",
+        _ if fixture.starts_with("object/gcc.ko") => "object/gcc.ko",
+        _ => fixture,
+    };
+    let bytes = fs::read(path(thin)).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let range = |section: object::Section<'_, '_>| {
+        let start = if fixture.ends_with(".wasm") {
+            section.file_range().unwrap().0
+        } else {
+            section.address()
+        };
+        start..start + section.size()
+    };
+    file.sections()
+        .filter(|section| section.kind() == kind && section.name() != Ok(".plt"))
+        .map(range)
+        .collect()
 }
 
 /// Copies a fixture, which may be a folder.
@@ -179,22 +218,17 @@ fn assert_falls_back(file: &Path, fixture: &str, wanted: &[String], reason: &str
     assert_eq!(chain(&output.stdout), wanted);
 }
 
-/// Asks about every probe of every fixture but the one that has a test of its own.
-fn assert_probes(run: impl Fn() -> Run) {
+/// `variables.rs` has the tests for `locals`.
+fn assert_probes(personality: &str) {
     let probes = probes();
     let mut faults = Vec::new();
     for probe in probes.iter().filter(|probe| probe.function != "locals") {
-        let mut run = run().arg("-e").arg(path(&probe.fixture));
+        let mut run = quicksym(personality).arg("-e").arg(path(&probe.fixture));
         if probe.fixture.starts_with("object/") && probe.section != ".text" {
             run = run.args(["-j", &probe.section]);
         }
-        let wanted = match (&*probe.fixture, &*probe.function) {
-            ("pe/exports.dll", "hidden" | "elsewhere") => vec![UNKNOWN.to_owned()],
-            (fixture, function) if NAMES_ONLY.contains(&fixture) => name_only(function),
-            (_, function) => expected(function),
-        };
         let output = run.arg(&probe.address).output();
-        if chain(&output.stdout) != wanted || !output.stderr.is_empty() {
+        if chain(&output.stdout) != probe.wanted() || !output.stderr.is_empty() {
             faults.push(format!(
                 "{} {}: {:?} {}",
                 probe.fixture,
@@ -210,6 +244,6 @@ fn assert_probes(run: impl Fn() -> Run) {
 #[test]
 fn every_probe_has_the_lines_of_the_source_in_every_personality() {
     for personality in PERSONALITIES {
-        assert_probes(|| quicksym(personality));
+        assert_probes(personality);
     }
 }

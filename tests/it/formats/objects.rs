@@ -1,7 +1,5 @@
 //! Kernel modules and other object files, in which every section starts at 0.
 
-use object::{Object, ObjectSection};
-
 use super::*;
 
 const MODULE: &str = "object/gcc.ko";
