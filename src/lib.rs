@@ -15,6 +15,7 @@
 #![warn(missing_docs)]
 
 // Each module uses only those above it.
+mod contained;
 mod counters;
 mod limits;
 mod memory;

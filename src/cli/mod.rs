@@ -135,6 +135,7 @@ fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    crate::contained::silence();
     let mut arguments = std::env::args_os();
     let invoked_as = arguments.next().unwrap_or_default();
     let mut arguments: Vec<_> = arguments.collect();

@@ -8,10 +8,9 @@ mod rust;
 #[cfg(test)]
 mod tests;
 
-use std::panic::{self, AssertUnwindSafe};
-
 use bstr::ByteSlice;
 
+use crate::contained;
 use crate::limits::NAME_LENGTH;
 use cache::Cache;
 
@@ -83,11 +82,12 @@ impl Demangler {
         self.cache.write(name, out, |out| {
             let start = out.len();
             // The crates panic on a few malformed names.
-            let written = panic::catch_unwind(AssertUnwindSafe(|| match self.dialect {
+            let written = contained::run(|| match self.dialect {
+                _ if name[0] == b'?' => msvc::write(name, out),
                 Dialect::Llvm => write_as_llvm(name, out),
                 Dialect::Gnu => write_as_gnu(name, self.languages, self.longest, out),
-            }));
-            if !matches!(written, Ok(Some(()))) {
+            });
+            if written.flatten().is_none() {
                 out.truncate(start);
                 out.extend_from_slice(name);
             }
@@ -97,7 +97,8 @@ impl Demangler {
     fn may_be_mangled(&self, name: &[u8]) -> bool {
         match name {
             [b'_', b'Z' | b'R', ..] | [b'.' | b'$', b'_' | b'.', ..] => true,
-            [b'?', ..] | [b'_', b'_', b'Z' | b'_', ..] => self.dialect == Dialect::Llvm,
+            [b'?', ..] => self.languages != Languages::Rust,
+            [b'_', b'_', b'Z' | b'_', ..] => self.dialect == Dialect::Llvm,
             _ => self.dialect == Dialect::Gnu && name.starts_with(b"_GLOBAL_"),
         }
     }

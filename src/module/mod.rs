@@ -128,7 +128,13 @@ impl Module {
         backend: Option<&dyn Backend>,
         rule: SymbolRule,
     ) -> Option<Symbol<'a>> {
-        let find = || self.sources.symbols().find(address.0, rule);
+        // Only ELF has padding between its symbols. Elsewhere a gap is a function without a name.
+        let extent = if self.binary().format == Format::Elf {
+            rule
+        } else {
+            SymbolRule::Covering
+        };
+        let find = || self.sources.symbols().find(address.0, extent);
         let outermost = frames
             .last()
             .and_then(|frame| Some((frame.function?, frame.start)));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use pdb::{
     AddressMap, FallibleIterator, IdIndex, LineInfo, LineProgram, ModuleInfo,
     PdbInternalSectionOffset, StringRef, SymbolData, SymbolIndex,
@@ -40,6 +40,7 @@ impl Lines {
         mut lines: impl FallibleIterator<Item = LineInfo, Error = pdb::Error>,
         program: &LineProgram<'_>,
         map: &AddressMap<'_>,
+        keeps_empty_row: impl Fn(u64) -> bool,
     ) -> pdb::Result<(Self, Vec<Range<u64>>)> {
         let (mut rows, mut ranges) = (Vec::new(), Vec::new());
         while let Some(line) = lines.next()? {
@@ -49,7 +50,8 @@ impl Lines {
             else {
                 continue;
             };
-            ranges.push(range);
+            let is_kept = range.is_empty() && keeps_empty_row(range.start);
+            ranges.push(range.start..range.end + u64::from(is_kept));
             rows.push(Row {
                 file: program.get_file_info(line.file_index)?.name,
                 line: if STEPPING_MARKERS.contains(&line.line_start) {
@@ -117,7 +119,8 @@ impl Module {
             else {
                 return Ok(());
             };
-            let (lines, ranges) = Lines::parse(inlinee.lines(procedure, site), &program, map)?;
+            let (lines, ranges) =
+                Lines::parse(inlinee.lines(procedure, site), &program, map, |_| false)?;
             spans.extend(
                 ranges
                     .into_iter()
@@ -136,10 +139,16 @@ impl Module {
             .iter()
             .map(|procedure| procedure.code.clone())
             .collect();
+        // Of several rows at one address, LLVM gives the first for that address alone. A row at
+        // the end of a function is not about the next one.
+        let ends: HashSet<_> = ranges.iter().map(|range| range.end).collect();
         Ok(Self {
             procedure_spans: first_wins(&ranges),
             procedures,
-            lines: Lines::parse(program.lines(), &program, map)?.0,
+            lines: Lines::parse(program.lines(), &program, map, |address| {
+                !ends.contains(&address)
+            })?
+            .0,
             inlines,
             innermost: SpanMap::new(spans),
         })

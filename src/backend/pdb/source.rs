@@ -1,12 +1,12 @@
 //! Hands the `pdb` crate the streams of a file, and contains its panics.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::{fmt, io};
 
 use bytes::Bytes;
 use pdb::{SourceSlice, SourceView};
 
 use crate::binary::Contents;
+use crate::contained;
 use crate::error::{Cause, Result};
 
 pub(super) struct Source(pub Contents);
@@ -51,8 +51,7 @@ impl<'a> pdb::Source<'a> for Source {
 
 /// Runs code that calls the crate, which indexes and adds without checks in places.
 pub(super) fn guarded<T>(read: impl FnOnce() -> pdb::Result<T>) -> Result<T> {
-    match panic::catch_unwind(AssertUnwindSafe(read)) {
-        Ok(result) => result.map_err(Cause::damaged),
-        Err(_) => Err(Cause::damaged("a record is out of bounds")),
-    }
+    let outcome =
+        contained::run(read).ok_or_else(|| Cause::damaged("a record is out of bounds"))?;
+    outcome.map_err(Cause::damaged)
 }

@@ -10,9 +10,12 @@ fn every_fixture_converts_to_a_gsym_with_its_lines() {
         .filter(|fixture| !fixture.starts_with("variables/"))
     {
         let sandbox = Sandbox::new();
-        sandbox
+        let mut parts = fixture.split(':');
+        let convert = sandbox
             .quicksym("llvm-gsymutil -o out.gsym --convert")
-            .arg(path(fixture))
+            .arg(path(parts.next().unwrap()));
+        convert
+            .args(parts.map(|architecture| format!("--arch={architecture}")))
             .succeeds();
         // A GSYM has no sections.
         let is_bare = |probe: &&Probe| !fixture.starts_with("object/") || probe.section == ".text";
