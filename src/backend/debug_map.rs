@@ -8,6 +8,7 @@ use foldhash::HashMap;
 
 use super::Backend;
 use super::dwarf::Dwarf;
+use super::shifted::find_moved_frames;
 use super::spans::SpanMap;
 use crate::binary::macho::MappedObject;
 use crate::binary::{Binary, string_at};
@@ -172,14 +173,7 @@ impl Backend for DebugMap {
 
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         self.translate(address, |dwarf, inside| {
-            dwarf.find_frames(inside, query, &mut |frames| {
-                let linked = |start: u64| start.wrapping_add(address.wrapping_sub(inside));
-                let moved = frames.iter().map(|frame| Frame {
-                    start: frame.start.map(linked),
-                    ..*frame
-                });
-                visit(&moved.collect::<smallvec::SmallVec<[_; 8]>>());
-            });
+            find_moved_frames(dwarf, inside, address, query, visit);
         });
     }
 

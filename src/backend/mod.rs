@@ -6,6 +6,7 @@ pub(crate) mod dwarf;
 pub(crate) mod go;
 pub(crate) mod gsym;
 pub(crate) mod pdb;
+pub(crate) mod shifted;
 pub(crate) mod spans;
 pub(crate) mod symtab;
 

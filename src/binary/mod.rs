@@ -143,11 +143,6 @@ impl Binary {
         }
     }
 
-    /// Whether users and backends count addresses differently: see [`Section::stated_address`].
-    pub fn has_stated_addresses(&self) -> bool {
-        self.is_relocatable || self.format == Format::Wasm
-    }
-
     /// The position of the section that ELF calls `name`, if it has bytes in this file.
     pub fn find_section(&self, name: &str) -> Option<usize> {
         self.sections_named(name).next()

@@ -1,8 +1,8 @@
 //! WebAssembly modules and object files.
 //!
-//! DWARF counts addresses from the start of the code section, and so do our backends. Users count
-//! from the start of the file in a linked module, as browsers do. An object file needs no
-//! relocation: the assembler leaves each field with the value that it has within that file.
+//! DWARF counts addresses from the start of the code section, as do the addresses of an object file.
+//! Those of a linked module count from the start of the file, as browsers print them. An object file
+//! needs no relocation: the assembler gives each field the value that it has within that file.
 //!
 //! Specification: <https://webassembly.github.io/spec/core/binary/> and
 //! <https://github.com/WebAssembly/tool-conventions>.
@@ -15,7 +15,7 @@ use wasmparser::{
 };
 
 use super::listed::{Listed, SymbolList};
-use super::{Binary, Contents, Format, Section, SectionKind};
+use super::{Binary, Contents, Format, Section, SectionKind, SectionMap};
 use crate::error::{Cause, Result};
 
 const HEADER_SIZE: usize = 8;
@@ -32,15 +32,13 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let data = contents.bytes().clone();
     let mut sections = parse_sections(&data)?;
     let is_linked = !sections.iter().any(|section| section.name == "linking");
-    for code in sections
+    let mut origin = 0;
+    if let Some(code) = sections
         .iter_mut()
-        .filter(|section| section.kind == SectionKind::Code)
+        .find(|section| is_linked && section.kind == SectionKind::Code)
     {
-        // The first byte counts the functions. Leaving it out drops the DWARF of dead code, which
-        // Binaryen moves to address 0.
-        code.file_range.start += 1;
-        (code.address, code.size) = (1, code.size - 1);
-        code.stated_address = if is_linked { code.file_range.start } else { 1 };
+        origin = code.file_range.start;
+        (code.address, code.stated_address) = (origin, origin);
     }
     let has_names = !is_linked || sections.iter().any(|section| section.name == "name");
     let mut binary = Binary {
@@ -54,13 +52,30 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
         build_id: Bytes::new(),
         is_relocatable: false,
         container: Box::new(Listed::new(&sections, has_names, move || {
-            read_symbols(&data)
+            read_symbols(&data, origin)
         })),
         sections,
         segments: Vec::new(),
     };
     binary.build_id = counted_bytes(&binary, "build_id").unwrap_or_default();
     Ok(binary)
+}
+
+/// The module's address for DWARF's 0, and the code as DWARF sees it. That leaves out the first
+/// byte, which counts the functions, because Binaryen moves the DWARF of dead code to address 0.
+pub(crate) fn code_in_dwarf(binary: &Binary) -> Option<(u64, SectionMap)> {
+    let code = binary
+        .sections
+        .iter()
+        .find(|section| section.kind == SectionKind::Code)?;
+    Some((
+        code.address,
+        SectionMap::new(&[Section {
+            address: 1,
+            size: code.size - 1,
+            ..code.clone()
+        }]),
+    ))
 }
 
 /// The file that holds the module's DWARF, as Emscripten's `-gseparate-dwarf` records it.
@@ -113,7 +128,7 @@ fn parse_sections(data: &Bytes) -> Result<Vec<Section>> {
 }
 
 /// Names each function by the name section, else by the linker's symbol table, else by its export.
-fn read_symbols(data: &[u8]) -> Result<SymbolList> {
+fn read_symbols(data: &[u8], origin: u64) -> Result<SymbolList> {
     let (mut imported, mut code_start) = (0, 0);
     // A function starts with its size, where the one before it ends.
     let mut starts = Vec::new();
@@ -158,7 +173,7 @@ fn read_symbols(data: &[u8]) -> Result<SymbolList> {
             .checked_sub(imported)
             .and_then(|index| starts.get(index as usize..))
         {
-            list.push(name.as_bytes(), *start, Some(end - start));
+            list.push(name.as_bytes(), origin + start, Some(end - start));
         }
     }
     Ok(list)

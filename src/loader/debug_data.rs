@@ -8,8 +8,9 @@ use super::{debug_file, dsym, objects, pdb};
 use crate::backend::Backend;
 use crate::backend::dwarf::{self, CodeMap, Dwarf};
 use crate::backend::go::Go;
+use crate::backend::shifted::Shifted;
 use crate::backend::symtab::{SymbolTable, Symbols};
-use crate::binary::{Binary, Format, SectionMap};
+use crate::binary::{Binary, Format, SectionMap, wasm};
 use crate::error::Cause;
 
 pub(crate) struct DebugData {
@@ -52,6 +53,20 @@ impl DebugData {
                     ));
                 }
             }
+            Format::Wasm => others.extend(holder.as_ref().zip(wasm::code_in_dwarf(binary)).map(
+                |(holder, (origin, sections))| {
+                    let dwarf = open_dwarf(
+                        binary,
+                        holder.clone(),
+                        CodeMap {
+                            sections,
+                            size_at_zero: None,
+                        },
+                        search,
+                    );
+                    Arc::new(Shifted { dwarf, origin }) as _
+                },
+            )),
             _ => {}
         }
         let go =
@@ -65,21 +80,24 @@ impl DebugData {
             search.warnings.clone(),
             search.budget.charge(0),
         );
-        let dwarf = holder.clone().map(|holder| {
-            // Only ELF gives a symbol its exact size.
-            let has_code_at_zero =
-                binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
-            let sizes = has_code_at_zero
-                .then(|| symbols.find_aliases(0))
-                .into_iter()
-                .flatten()
-                .map(|symbol| symbol.size);
-            let code = CodeMap {
-                sections: sections.clone(),
-                size_at_zero: sizes.max().filter(|&size| size != 0),
-            };
-            open_dwarf(binary, holder, code, search)
-        });
+        let dwarf = holder
+            .clone()
+            .filter(|_| binary.format != Format::Wasm)
+            .map(|holder| {
+                // Only ELF gives a symbol its exact size.
+                let has_code_at_zero =
+                    binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
+                let sizes = has_code_at_zero
+                    .then(|| symbols.find_aliases(0))
+                    .into_iter()
+                    .flatten()
+                    .map(|symbol| symbol.size);
+                let code = CodeMap {
+                    sections: sections.clone(),
+                    size_at_zero: sizes.max().filter(|&size| size != 0),
+                };
+                open_dwarf(binary, holder, code, search)
+            });
 
         let data = Self {
             holder,

@@ -45,7 +45,7 @@ impl Module {
     /// A bare address. In an object file it means `.text` or, where that is too short to have it,
     /// the first other code section that does.
     pub(crate) fn locate(&self, address: u64) -> Option<Address> {
-        if !self.binary().has_stated_addresses() {
+        if !self.binary().is_relocatable {
             return Some(Address(address));
         }
         let mut code = self
@@ -127,7 +127,7 @@ impl Module {
     pub(crate) fn stated(&self, address: u64) -> u64 {
         let section = self
             .binary()
-            .has_stated_addresses()
+            .is_relocatable
             .then(|| self.sources.sections.find(address))
             .flatten();
         section.map_or(address, |section| {

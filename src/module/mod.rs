@@ -163,7 +163,7 @@ impl Module {
         answer: Answer<'_>,
         visit: impl FnOnce(Answer<'_>) -> R,
     ) -> R {
-        if !self.binary().has_stated_addresses() {
+        if !self.binary().is_relocatable {
             return visit(answer);
         }
         let mut frames = SmallVec::<[_; 8]>::from_slice(answer.frames);
