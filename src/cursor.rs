@@ -154,6 +154,26 @@ impl<'a> Cursor<'a> {
     }
 }
 
+/// Appends what [`Cursor::uleb`] and [`Cursor::sleb`] read.
+pub(crate) trait Leb128 {
+    fn uleb(&mut self, value: u64);
+    fn sleb(&mut self, value: i64);
+}
+
+impl Leb128 for Vec<u8> {
+    #[inline]
+    fn uleb(&mut self, value: u64) {
+        match value {
+            0..0x80 => self.push(value as u8),
+            _ => self.extend_from_slice(gimli::leb128::write::Leb128::unsigned(value).bytes()),
+        }
+    }
+
+    fn sleb(&mut self, value: i64) {
+        self.extend_from_slice(gimli::leb128::write::Leb128::signed(value).bytes());
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

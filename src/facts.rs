@@ -18,6 +18,8 @@ pub(crate) struct SourceFile<'a> {
 pub(crate) enum PathStyle {
     #[default]
     Full,
+    /// Likewise, but as binutils joins it: with a slash even after one.
+    Joined,
     /// Without the compilation directory.
     Relative,
     BaseName,
@@ -43,10 +45,10 @@ impl<'a> SourceFile<'a> {
             return out.extend_from_slice(&self.name[start..]);
         }
         if self.is_known() && !is_absolute(self.name) {
-            if style == PathStyle::Full && !is_absolute(self.directory) {
-                write_directory(self.compilation_directory, out);
+            if style != PathStyle::Relative && !is_absolute(self.directory) {
+                write_directory(self.compilation_directory, style, out);
             }
-            write_directory(self.directory, out);
+            write_directory(self.directory, style, out);
         }
         out.extend_from_slice(self.name);
     }
@@ -58,9 +60,12 @@ impl<'a> SourceFile<'a> {
     }
 }
 
-fn write_directory(directory: &[u8], out: &mut Vec<u8>) {
+fn write_directory(directory: &[u8], style: PathStyle, out: &mut Vec<u8>) {
     out.extend_from_slice(directory);
-    if !matches!(directory.last(), None | Some(b'/' | b'\\')) {
+    if directory
+        .last()
+        .is_some_and(|last| style == PathStyle::Joined || !matches!(last, b'/' | b'\\'))
+    {
         out.push(b'/');
     }
 }
@@ -126,6 +131,9 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// An inline chain, innermost first. Few are too deep to stay off the heap.
+pub(crate) type Frames<'a> = smallvec::SmallVec<[Frame<'a>; 16]>;
+
 /// An entry of the symbol table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Symbol<'a> {
@@ -133,10 +141,25 @@ pub(crate) struct Symbol<'a> {
     pub address: u64,
     /// 0 where the table gives none.
     pub size: u64,
-    /// The `STT_FILE` entry before a local symbol.
-    pub file: &'a [u8],
+    /// The `STT_FILE` entry before a local symbol. Linkers write some with an empty name.
+    pub file: Option<&'a [u8]>,
     /// It lies in an executable section.
     pub is_code: bool,
+}
+
+impl Symbol<'_> {
+    /// `name` also matches `name@VERSION`, as a library's full table spells its exports.
+    pub fn is_named(&self, name: &[u8]) -> bool {
+        self.name == name || without_version(self.name) == name
+    }
+}
+
+/// MSVC's names are full of `@`, and start with `?`.
+pub(crate) fn without_version(name: &[u8]) -> &[u8] {
+    match memchr::memchr(b'@', name) {
+        Some(at) if name[0] != b'?' => &name[..at],
+        _ => name,
+    }
 }
 
 /// Which symbol stands for an address. Under both, a symbol never reaches past its section, and a
@@ -157,6 +180,8 @@ pub(crate) struct Query {
     pub symbol_rule: SymbolRule,
     /// Give the previous row of the line table in place of one with line 0.
     pub skip_line_zero: bool,
+    /// Declaration files are not wanted, nor the plain name of a function that has a linkage name.
+    pub is_brief: bool,
 }
 
 /// Everything known about a code address. Addresses in it are the ones to print.

@@ -30,6 +30,7 @@ mod facts;
 mod gsym;
 
 mod binary;
+mod index;
 
 mod backend;
 mod options;
@@ -41,6 +42,7 @@ mod frame;
 mod module;
 mod symbolizer;
 
+mod indexer;
 mod inspect;
 mod output;
 mod process;

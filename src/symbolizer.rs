@@ -23,6 +23,8 @@ pub struct Symbolizer {
     budget: Arc<Budget>,
     demangler: Arc<Demangler>,
     modules: Mutex<HashMap<Key, Arc<Slot<Sources>>>>,
+    /// Called for each binary that has just been read.
+    pub(crate) on_open: Option<fn(&Module)>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -52,6 +54,7 @@ impl Symbolizer {
             demangler: Arc::new(Demangler::new(Dialect::Llvm).within_budget(options.budget())),
             options: Arc::new(options),
             modules: Mutex::default(),
+            on_open: None,
         }
     }
 
@@ -96,6 +99,7 @@ impl Symbolizer {
             }
             modules.entry(key).or_default().clone()
         };
+        let is_new = !slot.is_taken();
         let sources = slot.get_or_try_load(&self.budget, || match open() {
             Err(error) if is_out_of_resources(&error.cause) => {
                 self.budget.clear();
@@ -103,10 +107,14 @@ impl Symbolizer {
             }
             outcome => outcome,
         })?;
-        Ok(Module {
+        let module = Module {
             sources,
             demangler: self.demangler.clone(),
-        })
+        };
+        if let Some(on_open) = self.on_open.filter(|_| is_new) {
+            on_open(&module);
+        }
+        Ok(module)
     }
 }
 

@@ -53,6 +53,16 @@ pub(crate) fn run<S: Send>(
     })
 }
 
+/// The result of each task, in order, worked out on all cores.
+pub(crate) fn map<T: Send>(tasks: usize, task: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    let states = run(count(), tasks, Vec::new, |results, index| {
+        results.push((index, task(index)))
+    });
+    let mut results: Vec<_> = states.into_iter().flatten().collect();
+    results.sort_unstable_by_key(|&(index, _)| index);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
 /// Starts work that nobody waits for, if there is a core to spare. Returns whether it did.
 pub(crate) fn in_background(work: impl FnOnce() + Send + 'static) -> bool {
     count() > 1 && builder().spawn(work).is_ok()

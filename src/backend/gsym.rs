@@ -1,13 +1,9 @@
 //! Answers from a GSYM file, which has names, files, lines and inlined calls, but no columns.
 
-use smallvec::SmallVec;
-
 use super::{Aliases, Backend};
 use crate::binary::SectionMap;
-use crate::facts::{Frame, Function, Location, Query, SourceFile};
+use crate::facts::{Frame, Frames, Function, Location, Query, SourceFile};
 use crate::gsym::{Reader, RecordView, SourceFrame, SourceFrames};
-
-pub(crate) type Frames<'a> = SmallVec<[Frame<'a>; 12]>;
 
 pub(crate) struct Gsym {
     reader: Reader,

@@ -5,6 +5,7 @@ pub(crate) mod debug_map;
 pub(crate) mod dwarf;
 pub(crate) mod go;
 pub(crate) mod gsym;
+pub(crate) mod indexed;
 pub(crate) mod pdb;
 pub(crate) mod shifted;
 pub(crate) mod spans;

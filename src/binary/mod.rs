@@ -121,7 +121,8 @@ pub(crate) struct RawSymbol {
     pub size: u64,
     /// An offset into [`Container::symbol_names`].
     pub name: u32,
-    /// Likewise, for the source file of a local symbol; 0 if unknown.
+    /// Likewise, for the source file of a local symbol; 0 if unknown, and past the end if its
+    /// name is empty.
     pub file: u32,
     pub kind: SymbolKind,
 }

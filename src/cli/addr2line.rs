@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::ArgAction;
 
-use super::lookup::{LookupFlags, module_at};
+use super::lookup::{self, LookupFlags, module_at};
 use super::{Run, arguments};
 use crate::binary::{Binary, Format};
 use crate::demangle::{Demangler, Dialect, Languages};
@@ -15,7 +15,6 @@ use crate::error::{Cause, Error};
 use crate::facts::PathStyle;
 use crate::output::{Names, Printer, Style};
 use crate::protocol::{Session, Settings, Syntax};
-use crate::symbolizer::Symbolizer;
 
 /// Look up addresses as GNU addr2line does
 #[derive(clap::Parser)]
@@ -120,7 +119,7 @@ impl Run for Addr2line {
     }
 
     fn run(self, program: &str) -> Result<ExitCode> {
-        let symbolizer = Symbolizer::new(self.lookup.options());
+        let symbolizer = lookup::symbolizer(self.lookup.options());
         let printer = self.printer(symbolizer.cache_size());
         let process = self.lookup.process(self.exe.as_ref())?;
         let exe = self
@@ -176,7 +175,7 @@ impl Addr2line {
             paths: if self.basenames {
                 PathStyle::BaseName
             } else {
-                PathStyle::Full
+                PathStyle::Joined
             },
             addresses: self.addresses,
             inlines: self.inlines,

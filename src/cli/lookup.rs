@@ -7,9 +7,11 @@ use anyhow::{Result, ensure};
 use bstr::ByteVec;
 use clap::builder::FalseyValueParser;
 
+use crate::indexer;
 use crate::options::Options;
 use crate::process::{Process, Source};
 use crate::protocol::{ModuleName, Origin};
+use crate::symbolizer::Symbolizer;
 
 #[derive(clap::Args)]
 pub(super) struct LookupFlags {
@@ -78,4 +80,47 @@ impl LookupFlags {
 
 pub(super) fn module_at(path: OsString) -> ModuleName<'static> {
     ModuleName::Path(Vec::from_os_str_lossy(&path).into_owned().into())
+}
+
+// Where our own commands look for debug data. clap would show a doc comment as their description.
+#[derive(clap::Args)]
+pub(super) struct PlaceFlags {
+    /// Also search this folder for separate debug files [env: QUICKSYM_DEBUG_FILE_DIRECTORY]
+    #[arg(long, value_name = "DIR")]
+    debug_file_directory: Vec<PathBuf>,
+
+    /// Also try this dSYM bundle [env: QUICKSYM_DSYM_HINT]
+    #[arg(long, value_name = "PATH")]
+    dsym_hint: Vec<PathBuf>,
+
+    /// The architecture to take from a fat Mach-O file [env: QUICKSYM_DEFAULT_ARCH]
+    #[arg(long, value_name = "ARCH")]
+    default_arch: Option<String>,
+
+    /// Ask no debuginfod server [env: QUICKSYM_DEBUGINFOD=0]
+    #[arg(long)]
+    no_debuginfod: bool,
+}
+
+impl PlaceFlags {
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        options
+            .debug_file_directories
+            .extend_from_slice(&self.debug_file_directory);
+        options.dsym_hints.extend_from_slice(&self.dsym_hint);
+        options.default_architecture = self.default_arch.clone().or(options.default_architecture);
+        if self.no_debuginfod {
+            options.debuginfod = Some(false);
+        }
+        options
+    }
+}
+
+/// A symbolizer for a command that looks addresses up.
+pub(super) fn symbolizer(options: Options) -> Symbolizer {
+    let mut symbolizer = Symbolizer::new(options);
+    symbolizer.on_open =
+        crate::options::is_on("QUICKSYM_AUTO_INDEX").then_some(indexer::index_in_background);
+    symbolizer
 }

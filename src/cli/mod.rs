@@ -4,8 +4,10 @@
 
 mod addr2line;
 mod arguments;
+mod cache;
 mod gsymutil;
 mod help;
+mod index;
 mod inspect;
 mod links;
 mod llvm;
@@ -30,6 +32,8 @@ const COMMANDS: &[Entry] = &[
     Entry::personality::<llvm::LlvmAddr2line>("llvm-addr2line"),
     Entry::personality::<gsymutil::Gsymutil>("llvm-gsymutil"),
     // Its own.
+    Entry::own::<index::Index>("index"),
+    Entry::own::<cache::Cache>("cache"),
     Entry::own::<inspect::Inspect>("inspect"),
     Entry::own::<links::Links>("links"),
     Entry::own::<run::Run>("run"),

@@ -15,7 +15,6 @@ use self::assembly::Assembly;
 pub(crate) use self::assembly::{Notice, Summary};
 pub(crate) use self::output::write_atomically;
 pub(crate) use self::verify::verify;
-use crate::backend::symtab::Symbols;
 use crate::error::Error;
 use crate::gsym::{Detail, Encoding, Version, Writer};
 use crate::loader::Sources;
@@ -32,6 +31,8 @@ pub(crate) struct Settings {
     pub declared_calls: Option<PathBuf>,
     /// The output is the same for any number. 0 means all cores.
     pub threads: usize,
+    /// The extension holds the build ID, so one that is too long for the header is left out.
+    pub is_for_index: bool,
 }
 
 /// The file, ready to be written, and what went into it. A GSYM file or index that the binary
@@ -43,8 +44,13 @@ pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer,
         endian: binary.endian,
     };
     let base_address = (!binary.is_relocatable).then_some(binary.base_address);
-    let writer = Writer::new(encoding, base_address, &binary.build_id)
-        .map_err(|cause| cause.at(&binary.path))?;
+    let is_left_out = settings.is_for_index && binary.build_id.len() > crate::gsym::V1_UUID_SIZE;
+    let writer = Writer::new(
+        encoding,
+        base_address,
+        if is_left_out { &[] } else { &binary.build_id },
+    )
+    .map_err(|cause| cause.at(&binary.path))?;
     let mut assembly = Assembly::new(writer);
 
     if let Some(dwarf) = &debug.dwarf {

@@ -1,7 +1,8 @@
 //! How numbers are stored, and what can be wrong with a record.
 
-use gimli::leb128::write::Leb128;
 use gimli::{EndianSlice, Endianity, Reader as _, RunTimeEndian};
+
+use crate::cursor::Leb128;
 
 use crate::limits;
 
@@ -80,16 +81,11 @@ impl Output<'_> {
 
     #[inline]
     pub fn uleb(&mut self, value: u64) {
-        match value {
-            0..0x80 => self.u8(value as u8),
-            _ => self
-                .bytes
-                .extend_from_slice(Leb128::unsigned(value).bytes()),
-        }
+        self.bytes.uleb(value);
     }
 
     pub fn sleb(&mut self, value: i64) {
-        self.bytes.extend_from_slice(Leb128::signed(value).bytes());
+        self.bytes.sleb(value);
     }
 
     /// Pads with zeros to a multiple of `alignment`.

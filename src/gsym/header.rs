@@ -12,7 +12,7 @@ use crate::error::{Cause, Result};
 
 pub(crate) const MAGIC: u32 = u32::from_be_bytes(*b"GSYM");
 pub(super) const V1_SIZE: usize = 48;
-pub(super) const V1_UUID_SIZE: usize = 20;
+pub(crate) const V1_UUID_SIZE: usize = 20;
 pub(super) const V2_SIZE: usize = 20;
 pub(super) const DIRECTORY_ENTRY_SIZE: usize = 20;
 

@@ -29,7 +29,7 @@ mod tests;
 
 pub(crate) use call_sites::CallSite;
 pub(crate) use encoding::{Encoding, Fault, Version};
-pub(crate) use header::{MAGIC, is_gsym};
+pub(crate) use header::{MAGIC, V1_UUID_SIZE, is_gsym};
 pub(crate) use inlines::{Call, Inline, InlineRanges};
 pub(crate) use lines::Row;
 pub(crate) use lookup::{SourceFrame, SourceFrames};

@@ -69,6 +69,12 @@ impl Tables {
         entry.get().1 as u64
     }
 
+    /// Makes `text` the last string, even if an earlier one is the same.
+    pub fn append_unshared(&mut self, text: &[u8]) {
+        self.strings.extend_from_slice(text);
+        self.strings.push(0);
+    }
+
     pub fn string(&self, offset: u64) -> &[u8] {
         string_at(&self.strings, offset)
     }

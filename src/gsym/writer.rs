@@ -91,6 +91,12 @@ impl Writer {
         &self.records
     }
 
+    /// Where the string table will lie in the file.
+    pub fn string_table_range(&self) -> Range<usize> {
+        let strings = Layout::new(self).strings;
+        strings.start as usize..strings.end as usize
+    }
+
     /// Writes the file, and returns its length. Nothing is written if it would pass a limit.
     pub fn write(&self, out: &mut impl Write) -> Result<u64> {
         if self.records.is_empty() {

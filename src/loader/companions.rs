@@ -98,10 +98,10 @@ impl Companions for CompanionSearch {
                 _ => check_build_id(file, &identity),
             }
         });
-        local.or_else(|| {
+        self.search.needed(local.or_else(|| {
             self.search
                 .fetch(SUPPLEMENT, &identity, Artifact::DebugInfo)
-        })
+        }))
     }
 
     fn find_package(&self) -> Option<Binary> {
@@ -140,10 +140,8 @@ impl Companions for CompanionSearch {
                 .flat_map(|path| names.map(|name| directory_of(path).join(name)))
                 .collect::<Vec<_>>()
         });
-        self.search.find_map(
-            "split DWARF",
-            [compiled.clone()].into_iter().chain(moved.flatten()),
-            accept,
-        );
+        let places = [compiled.clone()].into_iter().chain(moved.flatten());
+        self.search
+            .needed(self.search.find_map("split DWARF", places, accept));
     }
 }

@@ -9,7 +9,7 @@ use crate::backend::Backend;
 use crate::backend::dwarf::{self, CodeMap, Dwarf};
 use crate::backend::go::Go;
 use crate::backend::shifted::Shifted;
-use crate::backend::symtab::{SymbolTable, Symbols};
+use crate::backend::symtab::SymbolTable;
 use crate::binary::{Binary, Format, SectionMap, wasm};
 use crate::error::Cause;
 

@@ -7,28 +7,41 @@ use crate::backend::dwarf;
 use crate::binary::{Binary, Format};
 use crate::error::{Cause, Result};
 use crate::gsym::Reader;
+use crate::index;
 
 const ROLE: &str = "GSYM file";
 
 pub(super) fn find(binary: &Binary, search: &Search) -> Option<Reader> {
     let read = |file: &Binary| Reader::parse(file.contents.bytes().clone());
     if binary.format == Format::Gsym {
-        return search.note(ROLE, &binary.path, read(binary));
-    } else if search.options.disable_gsym {
-        return None;
+        let is_plain = !index::is_index(binary.contents.bytes());
+        return is_plain.then(|| search.note(ROLE, &binary.path, read(binary)))?;
     }
-    let mut beside = binary.path.clone();
-    beside.as_mut_os_string().push(".gsym");
-    let name = PathBuf::from(beside.file_name()?);
-    let elsewhere = search
-        .options
-        .gsym_directories
-        .iter()
-        .map(|directory| directory.join(&name));
-    search.find_map(ROLE, [beside].into_iter().chain(elsewhere), |file| {
+    search.find_map(ROLE, places(binary, search), |file| {
+        // Being here, it has been refused as an index, and its GSYM part is no better.
+        if index::is_index(file.contents.bytes()) {
+            return Err(Cause::Unsuitable(
+                "it is an index, and not used as one".into(),
+            ));
+        }
         let reader = read(&file)?;
         check_identity(&file, binary).map(|()| reader)
     })
+}
+
+pub(super) fn places(binary: &Binary, search: &Search) -> impl Iterator<Item = PathBuf> {
+    let beside = binary.path.with_added_extension("gsym");
+    let name = beside.file_name().unwrap_or_default();
+    let elsewhere: Vec<_> = search
+        .options
+        .gsym_directories
+        .iter()
+        .map(|directory| directory.join(name))
+        .collect();
+    [beside]
+        .into_iter()
+        .chain(elsewhere)
+        .filter(|_| !search.options.disable_gsym)
 }
 
 fn check_identity(file: &Binary, binary: &Binary) -> Result<()> {

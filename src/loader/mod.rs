@@ -12,6 +12,7 @@ mod objects;
 mod pdb;
 
 mod debug_data;
+mod index_file;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -21,10 +22,12 @@ use self::debuginfod::Artifact;
 pub(crate) use self::search::{Search, Step};
 use crate::backend::Backend;
 use crate::backend::gsym::Gsym;
-use crate::backend::symtab::Symbols;
-use crate::binary::{Binary, Section, SectionMap};
+use crate::backend::indexed::Indexed;
+use crate::binary::{Binary, Format, Section, SectionMap};
 use crate::counters::{self, Counter};
-use crate::error::{Cause, Error};
+use crate::error::{Cause, Error, Result};
+use crate::facts::{Query, Symbol, SymbolRule};
+use crate::index::Provenance;
 use crate::memory::{Budget, Charge};
 use crate::options::Options;
 
@@ -36,6 +39,7 @@ pub(crate) struct Sources {
     pub binary: Arc<Binary>,
     pub sections: SectionMap,
     pub search: Arc<Search>,
+    index: OnceLock<Option<Indexed>>,
     gsym: OnceLock<Option<Gsym>>,
     debug: OnceLock<DebugData>,
     _charge: Charge,
@@ -44,6 +48,7 @@ pub(crate) struct Sources {
 impl Sources {
     pub fn open(path: &Path, options: &Arc<Options>, budget: &Arc<Budget>) -> Result<Self, Error> {
         let binary = named::open(path, options.default_architecture.as_deref())?;
+        let binary = index_file::stand_in(binary).map_err(|cause| cause.at(path))?;
         Ok(Self::new(
             binary,
             Search::new(path, options.clone(), budget.clone()),
@@ -70,6 +75,7 @@ impl Sources {
         let name = PathBuf::from(hex::encode_upper(build_id));
         let search = Search::new(&name, options.clone(), budget.clone());
         let binary = debug_file::find_by_build_id(build_id, &search)
+            .or_else(|| index_file::find_by_build_id(build_id, &search))
             .or_else(|| debug_file::fetch(build_id, &search))
             .or_else(|| search.fetch("executable", build_id, Artifact::Executable))
             .ok_or_else(|| Cause::BuildIdNotFound.at(name))?;
@@ -86,6 +92,7 @@ impl Sources {
             binary: Arc::new(binary),
             _charge: search.budget.charge(size),
             search: Arc::new(search),
+            index: OnceLock::new(),
             gsym: OnceLock::new(),
             debug: OnceLock::new(),
         }
@@ -97,15 +104,57 @@ impl Sources {
             .get_or_init(|| DebugData::load(&self.binary, &self.sections, &self.search))
     }
 
-    /// In the order in which they are asked. Debug data is not looked for until GSYM has missed.
+    /// The binary's index, while that is sound. It knows all that the debug data does about code.
+    #[inline]
+    pub fn index(&self) -> Option<&Indexed> {
+        let find = || {
+            let is_wanted = !self.search.options.disable_indexes;
+            let index =
+                is_wanted.then(|| index_file::find(&self.binary, &self.search, || self.debug()))?;
+            index.inspect(|_| self.search.explain(format_args!("backend: index")))
+        };
+        self.index
+            .get_or_init(find)
+            .as_ref()
+            .filter(|index| index.is_sound())
+    }
+
+    /// In the order in which they are asked. Each is looked for when the one before has missed.
     pub fn backends(&self) -> impl Iterator<Item = &dyn Backend> {
+        let mut position = 0;
+        let rest = std::iter::from_fn(move || {
+            position += 1;
+            self.index()
+                .is_none()
+                .then(|| self.unindexed_backend(position - 1))?
+        });
+        self.index()
+            .map(|index| index as &dyn Backend)
+            .into_iter()
+            .chain(rest)
+    }
+
+    fn unindexed_backend(&self, position: usize) -> Option<&dyn Backend> {
         let gsym = self.gsym.get_or_init(|| {
             let reader = gsym_file::find(&self.binary, &self.search)?;
             self.search.explain(format_args!("backend: gsym"));
             Some(Gsym::new(reader, self.sections.clone()))
         });
-        let rest = std::iter::once_with(|| self.debug().backends()).flatten();
-        gsym.iter().map(|gsym| gsym as &dyn Backend).chain(rest)
+        match gsym {
+            Some(gsym) if position == 0 => Some(gsym),
+            _ => self
+                .debug()
+                .backends()
+                .nth(position - usize::from(gsym.is_some())),
+        }
+    }
+
+    /// What an index would be drawn from, once all of that has been read.
+    pub fn provenance(&self) -> Result<Provenance> {
+        Ok(Provenance {
+            has_gaps: self.search.has_gaps(),
+            ..index_file::provenance(&self.binary, self.debug())?
+        })
     }
 
     /// What answers first: "index", "gsym", "dwarf", "symtab" and so on.
@@ -113,7 +162,38 @@ impl Sources {
         self.backends().next().map_or("symtab", Backend::name)
     }
 
-    pub fn symbols(&self) -> &dyn Symbols {
-        &self.debug().symbols
+    pub fn find_symbol(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>> {
+        let query = Query {
+            symbol_rule: rule,
+            is_brief: true,
+            ..Query::default()
+        };
+        let indexed = self
+            .index()
+            .and_then(|index| index.read(|index| index.answer(address, query, |_, symbol| symbol)));
+        // Only ELF has padding between its symbols. Elsewhere a gap is a function without a name.
+        let extent = if self.binary.format == Format::Elf {
+            rule
+        } else {
+            SymbolRule::Covering
+        };
+        indexed.unwrap_or_else(|| self.debug().symbols.find(address, extent))
+    }
+
+    /// In address order.
+    pub fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
+        let indexed = self
+            .index()
+            .and_then(|index| index.read(|index| index.find_named(name)));
+        let mut found = indexed.unwrap_or_else(|| self.debug().symbols.find_named(name));
+        // An export is in the debug file's table too.
+        found.dedup_by_key(|symbol| symbol.address);
+        found
+    }
+
+    /// Every symbol that starts at `address`.
+    pub fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
+        let indexed = self.index().and_then(|index| index.find_aliases(address));
+        indexed.unwrap_or_else(|| self.debug().symbols.find_aliases(address))
     }
 }

@@ -27,7 +27,7 @@ pub(super) fn follow_debug_map(program: &Arc<Binary>, search: &Arc<Search>) -> O
         DebugMap::new(
             program,
             objects,
-            Box::new(move |object| finder.find(object)),
+            Box::new(move |object| finder.search.needed(finder.find(object))),
             search.budget.clone(),
         )
     });

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bstr::ByteSlice;
 use parking_lot::Mutex;
@@ -43,6 +44,7 @@ pub(crate) struct Search {
     pub budget: Arc<Budget>,
     pub warnings: Warnings,
     trail: Mutex<Vec<Step>>,
+    has_gaps: AtomicBool,
 }
 
 impl Search {
@@ -53,6 +55,7 @@ impl Search {
             options,
             budget,
             trail: Mutex::default(),
+            has_gaps: false.into(),
         }
     }
 
@@ -124,6 +127,17 @@ impl Search {
                 Err(Cause::Unsuitable(reason)),
             ),
         }
+    }
+
+    /// Passes on the outcome of looking for a file that the debug data is incomplete without.
+    pub fn needed<T>(&self, found: Option<T>) -> Option<T> {
+        self.has_gaps.fetch_or(found.is_none(), Relaxed);
+        found
+    }
+
+    /// Whether any of the debug data read so far was missing or damaged.
+    pub fn has_gaps(&self) -> bool {
+        self.has_gaps.load(Relaxed) || !self.warnings.reported().is_empty()
     }
 
     pub fn trail(&self) -> Vec<Step> {

@@ -106,7 +106,7 @@ impl Module {
 
     /// In address order.
     pub(crate) fn find_symbols(&self, name: &[u8]) -> Vec<NamedSymbol> {
-        let symbols = self.sources.symbols().find_named(name).into_iter();
+        let symbols = self.sources.find_named(name).into_iter();
         let located = symbols.filter_map(|symbol| {
             let section = self.sources.sections.find(symbol.address)?;
             Some(NamedSymbol {

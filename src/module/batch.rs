@@ -49,8 +49,9 @@ impl Module {
         }
         if !backend.is_some_and(|backend| backend.includes_symbols()) {
             self.sources
-                .symbols()
-                .expect(&mut addresses.iter().map(|address| address.0));
+                .debug()
+                .symbols
+                .expect(addresses.iter().map(|address| address.0));
         }
 
         let threads = if tasks.len() <= 1 {

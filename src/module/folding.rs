@@ -56,7 +56,7 @@ impl Module {
     /// Whether several functions may share the code at `address`. It costs next to nothing in a
     /// binary whose linker cannot fold.
     pub(crate) fn is_folded(&self, address: Address) -> bool {
-        let aliases = |start| self.sources.symbols().find_aliases(start);
+        let aliases = |start| self.sources.find_aliases(start);
         self.describing_backend(address)
             .is_some_and(|backend| backend.is_folded(address.0, &aliases))
             || self.folded_symbols(address).len() > 1
@@ -75,12 +75,12 @@ impl Module {
         if !self.has_only_folded_aliases() {
             return Vec::new();
         }
-        let symbols = self.sources.symbols();
-        let symbol = symbols
-            .find(address.0, SymbolRule::Covering)
+        let symbol = self
+            .sources
+            .find_symbol(address.0, SymbolRule::Covering)
             .filter(|symbol| symbol.is_code);
         let mut aliases = symbol
-            .map(|symbol| symbols.find_aliases(symbol.address))
+            .map(|symbol| self.sources.find_aliases(symbol.address))
             .unwrap_or_default();
         aliases.dedup_by(|a, b| is_same_function(a.name, b.name));
         aliases
@@ -107,10 +107,9 @@ impl Module {
         {
             return Some(symbol);
         }
-        let aliases = |start| self.sources.symbols().find_aliases(start);
+        let aliases = |start| self.sources.find_aliases(start);
         let own = || {
             self.sources
-                .symbols()
                 .find_aliases(symbol.address)
                 .into_iter()
                 .rfind(|alias| is_symbol_of(alias.name, function))
@@ -196,7 +195,7 @@ impl Module {
     }
 
     fn recorded_candidates(&self, address: Address) -> Option<Vec<Candidate>> {
-        let aliases = |start| self.sources.symbols().find_aliases(start);
+        let aliases = |start| self.sources.find_aliases(start);
         let reader = self
             .describing_backend(address)?
             .find_records(address.0, &aliases)?;

@@ -90,34 +90,60 @@ impl Module {
         })
     }
 
-    /// Asks each backend in turn, and adds the symbol.
+    #[inline]
     pub(crate) fn answer<R>(
         &self,
         address: Address,
         query: Query,
         visit: impl FnOnce(Answer<'_>) -> R,
     ) -> R {
+        self.answer_unstated(address.0, query, |answer| {
+            self.with_stated_addresses(answer, visit)
+        })
+    }
+
+    /// With the addresses that backends use, in the question and in the answer.
+    pub(crate) fn answer_unstated<R>(
+        &self,
+        address: u64,
+        query: Query,
+        visit: impl FnOnce(Answer<'_>) -> R,
+    ) -> R {
         let (mut visit, mut result) = (Some(visit), None);
-        let mut finish = |frames: &[facts::Frame<'_>], backend: Option<&dyn Backend>| {
-            let answer = Answer {
-                frames,
-                symbol: self.symbol_for(address, frames, backend, query.symbol_rule),
-            };
-            visit
-                .take()
-                .map(|visit| self.with_stated_addresses(answer, visit))
-        };
+        self.find_answer(Address(address), query, &mut |answer| {
+            result = visit.take().map(|visit| visit(answer))
+        });
+        result.expect("every address has one answer")
+    }
+
+    /// Asks the index, or else each backend in turn and then the symbol table.
+    fn find_answer(&self, address: Address, query: Query, visit: &mut dyn FnMut(Answer<'_>)) {
+        if let Some(index) = self.sources.index()
+            && let Some(()) = index.read(|index| {
+                index.answer(address.0, query, |frames, symbol| {
+                    visit(Answer { frames, symbol })
+                })
+            })
+        {
+            return;
+        }
+        let mut is_found = false;
         for backend in self.sources.backends() {
             backend.find_frames(address.0, query, &mut |frames| {
-                result = finish(frames, Some(backend))
+                is_found = true;
+                visit(Answer {
+                    frames,
+                    symbol: self.symbol_for(address, frames, backend, query.symbol_rule),
+                });
             });
-            if result.is_some() {
-                break;
+            if is_found {
+                return;
             }
         }
-        result
-            .or_else(|| finish(&[], None))
-            .expect("a backend visits at most once")
+        visit(Answer {
+            frames: &[],
+            symbol: self.sources.find_symbol(address.0, query.symbol_rule),
+        });
     }
 
     /// `backend` is the one that gave `frames`.
@@ -125,20 +151,14 @@ impl Module {
         &'a self,
         address: Address,
         frames: &[facts::Frame<'a>],
-        backend: Option<&dyn Backend>,
+        backend: &dyn Backend,
         rule: SymbolRule,
     ) -> Option<Symbol<'a>> {
-        // Only ELF has padding between its symbols. Elsewhere a gap is a function without a name.
-        let extent = if self.binary().format == Format::Elf {
-            rule
-        } else {
-            SymbolRule::Covering
-        };
-        let find = || self.sources.symbols().find(address.0, extent);
+        let find = || self.sources.find_symbol(address.0, rule);
         let outermost = frames
             .last()
             .and_then(|frame| Some((frame.function?, frame.start)));
-        let (Some((function, start)), Some(backend)) = (outermost, backend) else {
+        let Some((function, start)) = outermost else {
             return find();
         };
         // LLVM adds no symbol to a function from a PDB, which has neither start nor declaration.
@@ -182,12 +202,12 @@ impl Module {
 
     /// The variable or function that the symbol table has at `address`.
     pub(crate) fn find_global(&self, address: Address) -> Option<Global> {
-        let symbol = self.sources.symbols().find(address.0, SymbolRule::Covering);
+        let symbol = self.sources.find_symbol(address.0, SymbolRule::Covering);
         let mut global = symbol.map_or_else(Global::default, |symbol| Global {
             name: symbol.name.to_vec(),
             start: self.stated(symbol.address),
             size: symbol.size,
-            declaration_file: symbol.file.to_vec(),
+            declaration_file: symbol.file.unwrap_or_default().to_vec(),
             declaration_line: 0,
         });
         for backend in self.sources.debug().backends() {

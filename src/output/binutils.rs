@@ -37,7 +37,12 @@ pub(super) fn write_code(
         if printer.names != Names::None {
             write_function(printer, frame.name, out);
         }
-        write_path(printer, frame.location.file, out);
+        // A symbol's file without a name is printed as it is, not as an unknown one.
+        if frame.location.file.is_known()
+            || answer.symbol.is_none_or(|symbol| symbol.file.is_none())
+        {
+            write_path(printer, frame.location.file, out);
+        }
         if frame.location.line == 0 {
             out.extend_from_slice(b":?");
         } else {

@@ -82,6 +82,7 @@ impl Printer {
                 _ => SymbolRule::Covering,
             },
             skip_line_zero: self.skip_line_zero,
+            is_brief: self.names != Names::Short && !self.verbose && self.style != Style::Json,
         }
     }
 

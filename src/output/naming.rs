@@ -53,7 +53,7 @@ fn show<'a>(printer: &Printer, frame: Option<&Frame<'a>>, symbol: Option<Symbol<
         shown.name = symbol.name;
         shown.start = Some(symbol.address);
         if !shown.location.file.is_known() {
-            shown.location.file = SourceFile::from_path(symbol.file);
+            shown.location.file = SourceFile::from_path(symbol.file.unwrap_or_default());
         }
     }
     shown

@@ -143,7 +143,7 @@ impl Context {
         let span = || {
             let start = self.address(attributes.low_pc?)?;
             let size = match attributes.high_pc? {
-                Value::Number(size) => size,
+                Value::Number(size) | Value::Implicit(size) => size,
                 end => self.address(end)?.saturating_sub(start),
             };
             Some(Code::Span {

@@ -38,7 +38,7 @@ impl<'a> Naming<'a> {
             dw::DW_AT_linkage_name | dw::DW_AT_MIPS_linkage_name => {
                 _ = self.linkage_name.get_or_insert(value)
             }
-            dw::DW_AT_decl_file => _ = self.file.get_or_insert(value.small_number()),
+            dw::DW_AT_decl_file => _ = self.file.get_or_insert(value.declaration_file()),
             dw::DW_AT_decl_line => _ = self.line.get_or_insert(value.small_number()),
             dw::DW_AT_abstract_origin => self.next = value.reference(),
             dw::DW_AT_specification => self.next = self.next.or(value.reference()),

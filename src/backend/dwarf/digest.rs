@@ -4,8 +4,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::code_map::CodeMap;
 use super::context::Context;
 use super::declarations::Declarations;
@@ -16,10 +14,8 @@ use super::lines::{Lines, Sequence};
 use super::referenced::UnitCache;
 use super::unit::Unit;
 use crate::backend::spans::SpanMap;
-use crate::facts::{Frame, Location, Query};
+use crate::facts::{Frame, Frames, Location, Query};
 use crate::memory::Charge;
-
-pub(super) type Frames<'a> = SmallVec<[Frame<'a>; 12]>;
 
 pub(super) struct Digest {
     /// That of the unit which holds the functions.

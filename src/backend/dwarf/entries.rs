@@ -31,6 +31,8 @@ pub(super) enum StringTable {
 pub(super) enum Value<'a> {
     /// A constant, a flag or an offset into another section.
     Number(u64),
+    /// A constant that is stored in the abbreviation.
+    Implicit(u64),
     Address(u64),
     /// An index into `.debug_addr`, and an offset to add.
     AddressIndex(u64, u32),
@@ -46,7 +48,7 @@ pub(super) enum Value<'a> {
 
 impl Value<'_> {
     pub fn number(self) -> Option<u64> {
-        if let Self::Number(number) = self {
+        if let Self::Number(number) | Self::Implicit(number) = self {
             Some(number)
         } else {
             None
@@ -56,6 +58,16 @@ impl Value<'_> {
     /// A line, column or file number.
     pub fn small_number(self) -> u32 {
         self.number().unwrap_or(0) as u32
+    }
+
+    /// A `DW_AT_decl_file`. LLVM finds no file for one that GCC has put in the abbreviation, and
+    /// its JSON replies are compared whole, so that one is left unknown here too.
+    pub fn declaration_file(self) -> u32 {
+        if let Self::Number(number) = self {
+            number as u32
+        } else {
+            u32::MAX
+        }
     }
 
     pub fn reference(self) -> Option<Reference> {
@@ -174,7 +186,7 @@ impl<'a> Entries<'a> {
             dw::DW_FORM_data2 => Value::Number(cursor.u16().into()),
             dw::DW_FORM_data8 => Value::Number(cursor.u64()),
             dw::DW_FORM_sec_offset => Value::Number(cursor.uint(word_size)),
-            dw::DW_FORM_implicit_const => Value::Number(attribute.constant as u64),
+            dw::DW_FORM_implicit_const => Value::Implicit(attribute.constant as u64),
             dw::DW_FORM_flag_present => Value::Number(1),
             dw::DW_FORM_addr => Value::Address(cursor.uint(self.encoding.address_size)),
             dw::DW_FORM_ref4 => Value::Reference(Reference::Unit(cursor.u32().into())),

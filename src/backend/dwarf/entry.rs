@@ -110,7 +110,11 @@ impl Entry {
             entry
                 .holder
                 .files()
-                .get(number(&entry, dw::DW_AT_decl_file))
+                .get(
+                    entry
+                        .attribute(dw::DW_AT_decl_file)
+                        .map_or(u32::MAX, Value::declaration_file),
+                )
                 .to_vec(PathStyle::Full)
         });
         let line = self

@@ -42,7 +42,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::code_map::CodeMap;
-use self::digest::{Digest, Frames};
+use self::digest::Digest;
 use self::entry::Entry;
 use self::groups::Folds;
 use self::read_ahead::ReadAhead;
@@ -56,7 +56,7 @@ use self::variables::Globals;
 use super::{Aliases, Backend};
 use crate::binary::{Binary, SectionKind};
 use crate::error::Warnings;
-use crate::facts::{Frame, Global, Local, Query};
+use crate::facts::{Frame, Frames, Global, Local, Query};
 use crate::gsym::Reader;
 use crate::memory::Budget;
 use crate::workers;
@@ -122,6 +122,11 @@ impl Dwarf {
             globals: OnceLock::new(),
             folds: Folds::default(),
         }
+    }
+
+    /// The file that dwz moved shared entries to.
+    pub fn supplement(&self) -> Option<Arc<Binary>> {
+        Some(self.units.sections.supplement()?.binary.clone())
     }
 
     /// The map from the root entries.

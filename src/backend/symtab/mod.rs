@@ -21,20 +21,6 @@ const SCANS_BEFORE_SORTING: usize = 6;
 /// The most addresses that one pass looks for.
 const ADDRESSES_PER_SCAN: usize = 128;
 
-/// A binary's own table, or an index's copy of it.
-pub(crate) trait Symbols: Send + Sync {
-    fn find(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>>;
-
-    /// In address order.
-    fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>>;
-
-    /// Every symbol that starts at `address`, in table order.
-    fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>>;
-
-    /// Announces the addresses of a batch.
-    fn expect(&self, _addresses: &mut dyn ExactSizeIterator<Item = u64>) {}
-}
-
 pub(crate) struct SymbolTable {
     /// Each with its string table. MiniDebugInfo adds a second file's symbols to `.dynsym`.
     sources: Vec<(Arc<Binary>, Bytes)>,
@@ -70,6 +56,13 @@ impl SymbolTable {
         }
     }
 
+    /// Whether it is more than a list of exports.
+    pub fn is_full(&self) -> bool {
+        self.sources
+            .iter()
+            .any(|(binary, _)| binary.container.has_full_symbols())
+    }
+
     /// Every symbol, in address order.
     pub fn entries(&self) -> &[Entry] {
         self.sorted.get_or_init(|| {
@@ -89,11 +82,7 @@ impl SymbolTable {
             name: string_at(names, entry.name as usize),
             address: entry.address,
             size: entry.size,
-            file: if entry.file == 0 {
-                &[]
-            } else {
-                string_at(names, entry.file as usize)
-            },
+            file: (entry.file != 0).then(|| string_at(names, entry.file as usize)),
             is_code: self.sections.is_code(entry.address),
         }
     }
@@ -162,10 +151,8 @@ impl SymbolTable {
         *scanned = (addresses, sorted::sort(covering));
         true
     }
-}
 
-impl Symbols for SymbolTable {
-    fn find(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>> {
+    pub fn find(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>> {
         let section = self.sections.find(address)?;
         self.with_entries(address, |entries| {
             entries.find(address, section.address, rule)
@@ -173,7 +160,8 @@ impl Symbols for SymbolTable {
         .map(|entry| self.symbol(&entry))
     }
 
-    fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
+    /// In address order.
+    pub fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
         let entries = self.entries();
         let symbol = |index: usize| self.symbol(&entries[index]);
         self.names
@@ -181,7 +169,8 @@ impl Symbols for SymbolTable {
             .find(name, symbol)
     }
 
-    fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
+    /// Every symbol that starts at `address`, in table order.
+    pub fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
         self.with_entries(address, |entries| {
             entries
                 .starting_at(address)
@@ -190,7 +179,8 @@ impl Symbols for SymbolTable {
         })
     }
 
-    fn expect(&self, addresses: &mut dyn ExactSizeIterator<Item = u64>) {
+    /// Announces the addresses of a batch.
+    pub fn expect(&self, addresses: impl ExactSizeIterator<Item = u64>) {
         if addresses.len() > ADDRESSES_PER_SCAN {
             self.scans.store(SCANS_BEFORE_SORTING, Relaxed);
         } else if self.sorted.get().is_none() {

@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 
 use crate::binary::{RawSymbol, SymbolKind};
-use crate::facts::{Symbol, SymbolRule};
+use crate::facts::{Symbol, SymbolRule, without_version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
@@ -151,7 +151,6 @@ impl NameIndex {
         Self(pairs)
     }
 
-    /// `name` also finds `name@VERSION`, as a linked library's full table spells its exports.
     pub fn find<'a>(&self, name: &[u8], symbol: impl Fn(usize) -> Symbol<'a>) -> Vec<Symbol<'a>> {
         let wanted = hash(name);
         let from = &self.0[self.0.partition_point(|&(hash, _)| hash < wanted)..];
@@ -159,23 +158,10 @@ impl NameIndex {
             .iter()
             .take_while(|&&(hash, _)| hash == wanted)
             .map(|&(_, index)| symbol(index as usize));
-        let mut found: Vec<_> = candidates
-            .filter(|symbol| symbol.name == name || without_version(symbol.name) == name)
-            .collect();
-        // An export is in the debug file's table too.
-        found.dedup_by_key(|symbol| symbol.address);
-        found
+        candidates.filter(|symbol| symbol.is_named(name)).collect()
     }
 }
 
 fn hash(name: &[u8]) -> u32 {
     FixedState::default().hash_one(without_version(name)) as u32
-}
-
-/// MSVC's names are full of `@`, and start with `?`.
-fn without_version(name: &[u8]) -> &[u8] {
-    match memchr::memchr(b'@', name) {
-        Some(at) if name[0] != b'?' => &name[..at],
-        _ => name,
-    }
 }

@@ -22,7 +22,7 @@ impl<C: Class> Elf<C> {
                 elf::STT_FUNC | elf::STT_GNU_IFUNC => SymbolKind::Function,
                 elf::STT_OBJECT => SymbolKind::Data,
                 elf::STT_NOTYPE if !self.is_marker(name) => SymbolKind::Label,
-                elf::STT_FILE => return file = name,
+                elf::STT_FILE => return file = if name == 0 { u32::MAX } else { name },
                 _ => return,
             };
             let Some(section) = self.section_of(binary, index, symbol) else {

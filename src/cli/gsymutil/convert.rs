@@ -75,6 +75,7 @@ impl Flags {
         let mut job = Job {
             flags: self,
             settings: Settings {
+                is_for_index: false,
                 version: if self.output_version == 1 {
                     Version::One
                 } else {

@@ -12,14 +12,13 @@ use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
 
-use super::lookup::module_at;
+use super::lookup::{self, module_at};
 use super::{Run, arguments};
 use crate::demangle::{Demangler, Dialect};
 use crate::facts::PathStyle;
 use crate::options::Options;
 use crate::output::{Names, Printer, Style, Subject};
 use crate::protocol::{Origin, Output, Session, Settings, Syntax};
-use crate::symbolizer::Symbolizer;
 use crate::triage::MarkupFilter;
 use flags::{BARE, Flags, OutputFlags, SPELLINGS, SearchFlags};
 
@@ -149,7 +148,7 @@ impl Flags {
             self.obj.is_none() || self.build_id.is_none(),
             "cannot specify both --build-id and --obj"
         );
-        let symbolizer = Symbolizer::new(self.search.options(self.lookup.options()));
+        let symbolizer = lookup::symbolizer(self.search.options(self.lookup.options()));
         let printer = self.output.printer(defaults, symbolizer.cache_size());
         if self.filter_markup {
             // LLVM shows inline frames here whatever the flags say.

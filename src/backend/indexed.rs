@@ -1,0 +1,117 @@
+//! Answers from an index, for as long as no damage has been found in it.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::Backend;
+use super::aliases::Aliases;
+use super::gsym::Gsym;
+use crate::binary::SectionMap;
+use crate::error::{Result, Warnings};
+use crate::facts::{Frame, Query, Symbol};
+use crate::gsym::Reader;
+use crate::index::Index;
+
+pub(crate) struct Indexed {
+    pub index: Index,
+    path: PathBuf,
+    sections: SectionMap,
+    /// The GSYM part, which has the folded functions and the call sites.
+    gsym: OnceLock<Option<Gsym>>,
+    /// Each symbol's address and its position among the names, in order.
+    by_address: OnceLock<Option<Vec<(u64, usize)>>>,
+    is_damaged: AtomicBool,
+    warnings: Warnings,
+}
+
+impl Indexed {
+    pub fn new(index: Index, path: PathBuf, sections: SectionMap, warnings: Warnings) -> Self {
+        Self {
+            index,
+            path,
+            sections,
+            gsym: OnceLock::new(),
+            by_address: OnceLock::new(),
+            is_damaged: false.into(),
+            warnings,
+        }
+    }
+
+    pub fn is_sound(&self) -> bool {
+        !self.is_damaged.load(Relaxed)
+    }
+
+    /// `None` if the index turns out to be damaged. It is then never used again.
+    pub fn read<'a, T>(&'a self, read: impl FnOnce(&'a Index) -> Result<T>) -> Option<T> {
+        let report = |cause: crate::error::Cause| {
+            self.is_damaged.store(true, Relaxed);
+            self.warnings.report(cause.at(&self.path));
+        };
+        read(&self.index).map_err(report).ok()
+    }
+
+    /// Every symbol that starts at `address`.
+    pub fn find_aliases(&self, address: u64) -> Option<Vec<Symbol<'_>>> {
+        let sort = |index: &Index| {
+            let pairs = (0..index.symbol_count())
+                .map(|position| Ok((index.symbol(position)?.address, position)));
+            let mut pairs = pairs.collect::<Result<Vec<_>>>()?;
+            pairs.sort_unstable();
+            Ok(pairs)
+        };
+        let pairs = self.by_address.get_or_init(|| self.read(sort)).as_ref()?;
+        let aliases = pairs[pairs.partition_point(|&(start, _)| start < address)..]
+            .iter()
+            .take_while(|&&(start, _)| start == address);
+        self.read(|index| {
+            aliases
+                .map(|&(_, position)| index.symbol(position))
+                .collect()
+        })
+    }
+
+    fn gsym(&self) -> Option<&Gsym> {
+        self.gsym
+            .get_or_init(|| Some(Gsym::new(self.read(Index::gsym)?, self.sections.clone())))
+            .as_ref()
+    }
+}
+
+impl Backend for Indexed {
+    fn name(&self) -> &'static str {
+        "index"
+    }
+
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+        self.read(|index| {
+            index.answer(address, query, |frames, _| {
+                (!frames.is_empty()).then(|| visit(frames))
+            })
+        });
+    }
+
+    /// An index is never the source of another.
+    fn parts(&self) -> usize {
+        0
+    }
+
+    fn boundaries(&self, _: usize) -> Vec<u64> {
+        Vec::new()
+    }
+
+    fn includes_symbols(&self) -> bool {
+        true
+    }
+
+    fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool {
+        self.index.description.has_folded_code
+            && self
+                .gsym()
+                .is_some_and(|gsym| gsym.is_folded(address, aliases))
+    }
+
+    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {
+        self.gsym()?.find_records(address, aliases)
+    }
+}

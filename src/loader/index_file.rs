@@ -1,0 +1,184 @@
+//! Finds a binary's index, and makes sure that it is current.
+
+use std::path::PathBuf;
+
+use super::debug_data::DebugData;
+use super::gsym_file;
+use super::search::Search;
+use crate::backend::dwarf;
+use crate::backend::indexed::Indexed;
+use crate::binary::{Binary, Contents, Format, Section, SectionKind};
+use crate::error::{Cause, Result};
+use crate::index::{self, Description, Index, Key, Provenance, Rank, Store};
+
+const ROLE: &str = "index";
+
+/// How much of each end of a section goes into a fingerprint, when a build ID vouches for the rest.
+const SAMPLE_SIZE: u64 = 16 << 10;
+
+/// `debug` is called only if the index could be out of date.
+pub(super) fn find<'a>(
+    binary: &Binary,
+    search: &Search,
+    debug: impl Fn() -> &'a DebugData,
+) -> Option<Indexed> {
+    let accept = |path: &PathBuf, index| {
+        Indexed::new(
+            index,
+            path.clone(),
+            binary.section_map(),
+            search.warnings.clone(),
+        )
+    };
+    if binary.format == Format::Gsym {
+        return Some(accept(
+            &binary.path,
+            Index::parse(binary.contents.bytes()).ok()?,
+        ));
+    }
+    let key = Key::of(binary);
+    let open = |path: &PathBuf, contents: Result<Contents>| {
+        let index = Index::parse(contents?.bytes())?;
+        check_identity(&index.description, binary, &key)?;
+        check_current(index.description.provenance, binary, &debug)?;
+        Ok(accept(path, index))
+    };
+    let stored = stores(search).filter_map(|store| store.place_to_look(&key).ok());
+    stored
+        .into_iter()
+        .find_map(|path| search.note(ROLE, &path, open(&path, Contents::open(&path))))
+        .or_else(|| {
+            // One that is shipped has a GSYM file's name. Any other file there is not our business.
+            gsym_file::places(binary, search).find_map(|path| {
+                let contents = Contents::open(&path)
+                    .ok()
+                    .filter(|contents| index::is_index(contents.bytes()))?;
+                search.note(ROLE, &path, open(&path, Ok(contents)))
+            })
+        })
+}
+
+/// The index with this build ID, to stand in for a binary that is not at hand.
+pub(super) fn find_by_build_id(build_id: &[u8], search: &Search) -> Option<Binary> {
+    let key = Key::of_build_id(build_id);
+    let places = stores(search).filter_map(|store| store.path_for(&key).ok());
+    search.find_map(ROLE, places, |file| {
+        let binary = stand_in(file)?;
+        super::search::check_build_id(&binary, build_id).map(|()| binary)
+    })
+}
+
+/// Makes an index that is opened as a binary look like the one that it describes.
+pub(super) fn stand_in(mut file: Binary) -> Result<Binary> {
+    if file.format == Format::Gsym && index::is_index(file.contents.bytes()) {
+        let description = Index::parse(file.contents.bytes())?.description;
+        (file.build_id, file.base_address) = (description.build_id, description.base_address);
+        (file.address_size, file.is_relocatable) =
+            (description.address_size, description.is_relocatable);
+        (file.sections, file.segments) = (description.sections, description.segments);
+    }
+    Ok(file)
+}
+
+fn stores(search: &Search) -> impl Iterator<Item = Store> {
+    search
+        .options
+        .cache_directory
+        .iter()
+        .chain(&search.options.index_directories)
+        .map(|directory| Store::new(directory))
+}
+
+fn check_identity(description: &Description, binary: &Binary, key: &Key<'_>) -> Result<()> {
+    let code = |sections: &mut dyn Iterator<Item = &Section>| -> Vec<_> {
+        sections
+            .filter(|section| section.kind == SectionKind::Code)
+            .map(|section| (section.address, section.size))
+            .collect()
+    };
+    // A build can be told to use a fixed ID, so compare the layout too, if any is left of it.
+    let is_same_layout = binary.sections.len() <= 1
+        || code(&mut description.sections.iter()) == code(&mut binary.section_map().iter());
+    if description.build_id == binary.build_id
+        && is_same_layout
+        && description.content_hash == key.content_hash()?
+    {
+        Ok(())
+    } else {
+        Err(Cause::Unsuitable("it describes another build".into()))
+    }
+}
+
+fn check_current<'a>(
+    indexed: Provenance,
+    binary: &Binary,
+    debug: impl Fn() -> &'a DebugData,
+) -> Result<()> {
+    // An ELF build ID covers the debug data, where a Mach-O UUID does not. So nothing better than
+    // what a complete index has can turn up, and there is no need to look.
+    let is_complete = indexed.rank == Rank::Full && indexed.has_full_symbols && !indexed.has_gaps;
+    let is_vouched_for = is_complete && binary.format == Format::Elf && !binary.build_id.is_empty();
+    if is_vouched_for
+        && (!dwarf::is_in(binary) || dwarf_fingerprint(binary, binary)? == indexed.fingerprint)
+    {
+        return Ok(());
+    }
+    let current = provenance(binary, debug())?;
+    let complaint = if current.rank < indexed.rank {
+        return Ok(());
+    } else if current.rank > indexed.rank || current.has_full_symbols && !indexed.has_full_symbols {
+        "better debug data has turned up since it was made"
+    } else if current.fingerprint != indexed.fingerprint {
+        "the debug data has changed since it was made"
+    } else if indexed.has_gaps {
+        "some of the debug data was missing or damaged when it was made"
+    } else {
+        return Ok(());
+    };
+    Err(Cause::Unsuitable(complaint.into()))
+}
+
+/// What an index made now would be drawn from. Gaps show only once all of it has been read.
+pub(super) fn provenance(binary: &Binary, debug: &DebugData) -> Result<Provenance> {
+    let has = |name| debug.others.iter().any(|backend| backend.name() == name);
+    let (rank, fingerprint) = match &debug.holder {
+        Some(holder) => (Rank::Full, dwarf_fingerprint(binary, holder)?),
+        None if has("pdb") => (Rank::Full, 0),
+        None if has("debug-map") => (Rank::DebugMap, binary.contents.crc32()?.into()),
+        None => (Rank::Symbols, 0),
+    };
+    Ok(Provenance {
+        rank,
+        fingerprint,
+        has_full_symbols: debug.symbols.is_full(),
+        has_gaps: false,
+    })
+}
+
+fn dwarf_fingerprint(binary: &Binary, holder: &Binary) -> Result<u64> {
+    let is_sampled = binary.format == Format::Elf && !binary.build_id.is_empty();
+    let (mut hasher, mut total) = (crc32fast::Hasher::new(), 0u64);
+    for section in [
+        ".debug_info",
+        ".debug_line",
+        ".debug_str",
+        ".debug_line_str",
+    ]
+    .into_iter()
+    .filter_map(|name| holder.find_stored(name))
+    {
+        let size = section.len();
+        let samples = if is_sampled && size > 2 * SAMPLE_SIZE {
+            vec![(0, SAMPLE_SIZE), (size - SAMPLE_SIZE, SAMPLE_SIZE)]
+        } else {
+            vec![(0, size)]
+        };
+        for (offset, size) in samples {
+            section
+                .slice(offset, size)?
+                .for_each_piece(128 << 10, |_, piece| hasher.update(piece))?;
+        }
+        total = total.wrapping_add(size);
+    }
+    Ok(total << 32 | u64::from(hasher.finalize()))
+}
