@@ -126,7 +126,6 @@ impl Run for Addr2line {
             .exe
             .or_else(|| process.is_none().then(|| "a.out".into()));
         let settings = Settings {
-            program: program.to_owned(),
             syntax: Syntax::Binutils,
             module: exe.map(module_at),
             process,
@@ -134,7 +133,7 @@ impl Run for Addr2line {
             has_end_markers: true,
             ..Settings::default()
         };
-        let mut session = Session::new(settings, printer, symbolizer);
+        let mut session = Session::new(program, settings, printer, symbolizer);
         let complaint = match session.open_file() {
             Ok(module) => module
                 .zip(self.target)

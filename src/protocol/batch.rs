@@ -4,7 +4,7 @@
 //! of the requests. So they are collected per module, rendered in any order into chunks, and only
 //! then copied out in turn. A request costs 28 bytes here, besides its reply.
 
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
@@ -28,7 +28,7 @@ const GUESSED_REPLY_SIZE: usize = 512;
 
 pub(super) struct Batch {
     order: Vec<Run>,
-    /// Replies that needed no look-up.
+    /// Messages, and replies that needed no look-up.
     ready: Vec<u8>,
     /// By the position of the module.
     groups: Vec<Group>,
@@ -41,7 +41,12 @@ pub(super) struct Batch {
 /// Consecutive requests whose replies come from the same place.
 enum Run {
     Ready(Range<usize>),
-    Lookups { module: usize, count: usize },
+    /// For stderr, where it keeps its turn in case that is stdout too.
+    Message(Range<usize>),
+    Lookups {
+        module: usize,
+        count: usize,
+    },
 }
 
 /// The look-ups in one module, in the order of the requests.
@@ -67,7 +72,7 @@ impl Batch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.requests >= MOST_REQUESTS || self.ready.len() > self.allowance / 4
+        self.requests >= MOST_REQUESTS || self.ready.len() > self.allowance.min(SMALL_WINDOW * 2)
     }
 
     /// Adds what `write` appends.
@@ -78,6 +83,12 @@ impl Batch {
             Some(Run::Ready(range)) => range.end = self.ready.len(),
             _ => self.order.push(Run::Ready(start..self.ready.len())),
         }
+    }
+
+    pub fn push_message(&mut self, message: &str) {
+        let start = self.ready.len();
+        self.ready.extend_from_slice(message.as_bytes());
+        self.order.push(Run::Message(start..self.ready.len()));
     }
 
     /// Adds the reply to the code address that a request gave as `number`.
@@ -112,10 +123,14 @@ impl Batch {
                     output.flush_if_full()?;
                     continue;
                 }
+                Run::Message(range) => {
+                    output.flush()?;
+                    // A client may have closed stderr, which must not cost it a reply.
+                    let _ = io::stderr().write_all(&self.ready[range]);
+                    continue;
+                }
             };
-            let opened = modules
-                .get(module)
-                .expect("only an open module gives an address");
+            let opened = modules.opened(module);
             let group = &mut self.groups[module];
             let share = self.allowance / self.requests * group.addresses.len();
             for _ in 0..count {

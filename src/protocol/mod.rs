@@ -1,10 +1,12 @@
 //! The request protocols of addr2line and llvm-symbolizer: exactly one reply for each line.
 //!
 //! `stream` cuts stdin into lines and says when replies are due, `request` reads a line, `session`
-//! decides what it asks of which of the `modules`, and `batch` holds the replies that are owed.
+//! finds its place in one of the `modules`, `replies` picks the kind of reply, and `batch` holds
+//! those that are owed.
 
 mod batch;
 mod modules;
+mod replies;
 mod request;
 mod session;
 mod stream;

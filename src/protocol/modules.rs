@@ -32,6 +32,7 @@ pub(crate) enum Origin {
 /// A module that is ready for look-ups.
 pub(super) struct Opened {
     pub module: Module,
+    pub position: usize,
     label: Vec<u8>,
     section: Option<Section>,
 }
@@ -76,7 +77,7 @@ impl Modules {
     }
 
     /// The position of the module, which is opened unless it is held already.
-    pub fn find(&mut self, name: &ModuleName<'_>) -> usize {
+    pub fn find(&mut self, name: &ModuleName<'_>) -> Result<usize, Error> {
         if self
             .held
             .get(self.latest)
@@ -84,15 +85,23 @@ impl Modules {
         {
             let position = self.held.iter().position(|(held, _)| held == name);
             self.latest = position.unwrap_or_else(|| {
-                self.held.push((name.to_static(), self.open(name)));
+                self.held
+                    .push((name.to_static(), self.open(name, self.held.len())));
                 self.held.len() - 1
             });
         }
-        self.latest
+        self.held[self.latest]
+            .1
+            .as_ref()
+            .map(|_| self.latest)
+            .map_err(Error::clone)
     }
 
-    pub fn get(&self, position: usize) -> Result<&Opened, &Error> {
-        self.held[position].1.as_ref()
+    pub fn opened(&self, position: usize) -> &Opened {
+        self.held[position]
+            .1
+            .as_ref()
+            .expect("only an open module's position is given out")
     }
 
     pub fn is_full(&self) -> bool {
@@ -104,6 +113,9 @@ impl Modules {
         if self.held.len() > 1 {
             self.held.swap(0, std::mem::take(&mut self.latest));
             self.held.truncate(1);
+            if let Ok(opened) = &mut self.held[0].1 {
+                opened.position = 0;
+            }
         }
     }
 
@@ -128,7 +140,7 @@ impl Modules {
         }
     }
 
-    fn open(&self, name: &ModuleName<'_>) -> Result<Opened, Error> {
+    fn open(&self, name: &ModuleName<'_>, position: usize) -> Result<Opened, Error> {
         let module = match name {
             ModuleName::Path(path) => self.symbolizer.open(path.to_path_lossy())?,
             ModuleName::BuildId(id) => self.symbolizer.open_build_id(id)?,
@@ -139,6 +151,7 @@ impl Modules {
         };
         Ok(Opened {
             module,
+            position,
             label: name.label().into_owned(),
             section,
         })

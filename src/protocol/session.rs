@@ -1,29 +1,30 @@
-//! Turns each request into a look-up for the batch, or into a reply at once.
+//! Works out which module and which place in it each request means.
 
 use std::borrow::Cow;
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::mem::ManuallyDrop;
 
-use bstr::{ByteSlice, ByteVec};
+use bstr::ByteVec;
 
 use super::batch::Batch;
-use super::modules::{Modules, Opened, Origin};
-use super::request::{ModuleName, Syntax, Target, Verb};
+use super::modules::{Modules, Origin};
+use super::replies::Replies;
+use super::request::{ModuleName, Request, Syntax, Target, Verb};
 use super::stream::{self, Line, Output, Responder};
 use crate::error::Error;
-use crate::facts::{Answer, Global};
+
 use crate::limits;
-use crate::module::{Address, Module};
+use crate::module::{Module, NamedSymbol};
 use crate::output::{Printer, Style, Subject};
-use crate::process::{Place, Process};
+use crate::process::Process;
 use crate::symbolizer::Symbolizer;
+
+const DEFAULT_ADDRESS_SIZE: u8 = 8;
 
 /// How to read requests.
 #[derive(Debug, Default)]
 pub(crate) struct Settings {
-    /// The name in front of messages.
-    pub program: String,
     pub syntax: Syntax,
     /// The module of every request. Without one, each request names its own.
     pub module: Option<ModuleName<'static>>,
@@ -38,20 +39,30 @@ pub(crate) struct Settings {
 
 pub(crate) struct Session {
     settings: Settings,
-    printer: Printer,
     modules: Modules,
-    batch: Batch,
+    replies: Replies,
+    /// That of the file on the command line.
+    address_size: u8,
 }
 
 impl Session {
-    pub fn new(settings: Settings, printer: Printer, symbolizer: Symbolizer) -> Self {
-        let allowance = usize::try_from(symbolizer.cache_size() / 4).unwrap_or(usize::MAX);
-        let modules = Modules::new(symbolizer, settings.origin.clone());
+    /// `program` is the name to put in front of messages.
+    pub fn new(
+        program: &str,
+        settings: Settings,
+        printer: Printer,
+        symbolizer: Symbolizer,
+    ) -> Self {
+        let batch = Batch::new(usize::try_from(symbolizer.cache_size() / 4).unwrap_or(usize::MAX));
         Self {
+            modules: Modules::new(symbolizer, settings.origin.clone()),
+            replies: Replies {
+                program: program.to_owned(),
+                printer,
+                batch,
+            },
+            address_size: DEFAULT_ADDRESS_SIZE,
             settings,
-            printer,
-            modules,
-            batch: Batch::new(allowance),
         }
     }
 
@@ -60,11 +71,10 @@ impl Session {
         let Some(name @ ModuleName::Path(_)) = &self.settings.module else {
             return Ok(None);
         };
-        let position = self.modules.find(name);
-        self.modules
-            .get(position)
-            .map(|opened| Some(&opened.module))
-            .map_err(Error::clone)
+        let position = self.modules.find(name)?;
+        let module = &self.modules.opened(position).module;
+        self.address_size = module.binary().address_size;
+        Ok(Some(module))
     }
 
     /// Answers `requests`, or stdin if there are none. The process is expected to end next.
@@ -75,8 +85,8 @@ impl Session {
         if requests.is_empty() {
             return stream::serve(session, output);
         }
-        session.printer.as_list = true;
-        let framing = session.printer.framing();
+        session.replies.printer.as_list = true;
+        let framing = session.replies.printer.framing();
         for (index, request) in requests.iter().enumerate() {
             let before = if index == 0 {
                 framing.open
@@ -84,7 +94,10 @@ impl Session {
                 framing.separator
             };
             if !before.is_empty() {
-                session.batch.push_text(|out| out.extend_from_slice(before));
+                session
+                    .replies
+                    .batch
+                    .push_text(|out| out.extend_from_slice(before));
             }
             session.accept(Line::Text(&Vec::from_os_str_lossy(request)), output)?;
         }
@@ -94,151 +107,146 @@ impl Session {
     }
 
     fn ask(&mut self, line: &[u8]) {
-        let has_module = self.settings.module.is_some() || self.settings.process.is_some();
-        let mut request = self.settings.syntax.parse(line, has_module);
+        let settings = &self.settings;
+        let has_module = settings.module.is_some() || settings.process.is_some();
+        let request = settings.syntax.parse(line, has_module);
         if let Target::Malformed(reason) = request.target {
-            report(&self.settings.program, line, reason);
+            self.replies.complain_of(line, reason);
         }
-        let mut place = None;
-        if let Some(process) = &mut self.settings.process {
-            if let Target::Address(number) = request.target {
-                place = process.find(number.wrapping_sub(self.settings.adjustment));
+        match request.target {
+            Target::Address(number) if settings.process.is_some() => {
+                self.ask_process(request.verb, number)
             }
-            match (place, request.target) {
-                (Some(place), _) => {
-                    let path = Vec::from_path_lossy(process.file(place));
-                    request.module = Some(ModuleName::Path(path.into_owned().into()));
-                }
-                (None, Target::Address(number)) => return self.miss(request.verb, number),
-                _ => {}
-            }
-        }
-        let name = request.module.as_ref().or(self.settings.module.as_ref());
-        let is_question = matches!(request.target, Target::Address(_) | Target::Symbol { .. });
-        let needs_module =
-            is_question || (request.module.is_none() && self.settings.has_end_markers);
-        let position = name
-            .filter(|_| needs_module)
-            .map(|name| self.modules.find(name));
-
-        match (name, position) {
-            (_, Some(position)) if is_question && self.modules.get(position).is_ok() => {
-                self.look_up(position, place, request.verb, request.target);
-            }
-            (Some(name), Some(position)) if is_question => {
-                let is_news = self.modules.should_report(name);
-                let error = self.modules.get(position).err().filter(|_| is_news);
-                let label = name.label();
-                let subject = subject_of(
-                    request.target,
-                    Subject {
-                        module: &label,
-                        ..Subject::default()
-                    },
-                );
-                let (printer, program) = (&self.printer, &self.settings.program);
-                self.batch.push_text(|out| {
-                    write_failure(printer, program, subject, request.verb, error, out)
-                });
-            }
-            _ => {
-                let opened = position.and_then(|position| self.modules.get(position).ok());
-                let subject = Subject {
-                    module: match name {
-                        Some(ModuleName::Path(path)) if request.target != Target::Nothing => path,
-                        _ => b"",
-                    },
-                    address_size: opened.map_or(8, |opened| opened.subject(None).address_size),
-                    ..Subject::default()
-                };
-                self.batch.push_text(|out| match request.target {
-                    Target::EndMarker if self.settings.has_end_markers => {
-                        self.printer.write_end_marker(subject, out)
-                    }
-                    _ => self.printer.write_code(subject, Answer::default(), out),
-                });
-            }
+            Target::Address(number) => self.ask_address(&request, number),
+            Target::Symbol { name, offset } => self.ask_symbol(&request, name, offset),
+            Target::EndMarker | Target::Nothing | Target::Malformed(_) => self.pass(&request),
         }
     }
 
-    /// The reply for a run-time address that lies in no file.
-    fn miss(&mut self, verb: Verb, number: u64) {
-        let subject = Subject {
-            address: Some(number),
-            address_size: 8,
-            ..Subject::default()
+    fn ask_address(&mut self, request: &Request<'_>, mut number: u64) {
+        let Some(position) = self.open(request) else {
+            return;
         };
-        let printer = &self.printer;
-        self.batch.push_text(|out| match verb {
-            Verb::Code => printer.write_code(subject, Answer::default(), out),
-            _ => write_failure(printer, "", subject, verb, None, out),
+        let opened = self.modules.opened(position);
+        if self.settings.syntax == Syntax::Binutils {
+            number &= opened.address_mask();
+        }
+        // All ones ends a request for pprof and the sanitizers, which wait for its miss.
+        let is_marker = number == u64::MAX || number == opened.address_mask();
+        let address = self
+            .modules
+            .locate(opened, number.wrapping_sub(self.settings.adjustment));
+        self.replies.answer(
+            request.verb,
+            opened.subject(Some(number)),
+            opened,
+            address.filter(|_| !is_marker),
+        );
+    }
+
+    /// A run-time address, whose mapping gives the module.
+    fn ask_process(&mut self, verb: Verb, number: u64) {
+        let target = Target::Address(number);
+        let adjusted = number.wrapping_sub(self.settings.adjustment);
+        let found = self.settings.process.as_mut().and_then(|process| {
+            let place = process.find(adjusted)?;
+            Some((
+                place,
+                Vec::from_path_lossy(process.file(place)).into_owned(),
+            ))
         });
+        let Some((place, path)) = found else {
+            return self.replies.miss(verb, subject_of(target, b""));
+        };
+        let module = Some(ModuleName::Path(path.into()));
+        let Some(position) = self.open(&Request {
+            verb,
+            module,
+            target,
+        }) else {
+            return;
+        };
+        let opened = self.modules.opened(position);
+        let address = self.settings.process.as_ref().and_then(|process| {
+            opened
+                .module
+                .locate(process.link_address(place, opened.module.binary())?)
+        });
+        self.replies
+            .answer(verb, opened.subject(Some(number)), opened, address);
     }
 
-    fn look_up(&mut self, position: usize, place: Option<Place>, verb: Verb, target: Target<'_>) {
-        let opened = self.modules.get(position).expect("the caller checked");
-        let (module, printer) = (&opened.module, &self.printer);
-        let mut subject = subject_of(target, opened.subject(None));
-        let is_binutils = self.settings.syntax == Syntax::Binutils;
-        let address = match target {
-            Target::Address(mut number) => {
-                if is_binutils {
-                    number &= opened.address_mask();
-                    subject.address = Some(number);
-                }
-                // All ones marks the end of a request for pprof and the sanitizers, which wait
-                // for its miss.
-                let is_marker = number == u64::MAX || number == opened.address_mask();
-                let adjusted = number.wrapping_sub(self.settings.adjustment);
-                if is_marker {
-                    None
-                } else if let Some((process, place)) = self.settings.process.as_ref().zip(place) {
-                    let address = process.link_address(place, module.binary());
-                    address.and_then(|address| module.locate(address))
-                } else {
-                    self.modules.locate(opened, adjusted)
-                }
-            }
-            Target::Symbol { name, offset } => {
-                let places = find_places(opened, name, offset, is_binutils);
-                if !is_binutils && verb == Verb::Code {
-                    let answer_each = |visit: &mut dyn FnMut(Answer<'_>)| {
-                        for address in places.iter().filter_map(|place| place.0) {
-                            module.answer(address, printer.query(), &mut *visit);
-                        }
-                    };
-                    return self
-                        .batch
-                        .push_text(|out| printer.write_places(subject, &answer_each, out));
-                }
-                let (address, number) = places.first().copied().unwrap_or_default();
-                subject.address = (printer.style != Style::Json).then_some(number);
-                address
-            }
-            _ => None,
+    fn ask_symbol(&mut self, request: &Request<'_>, name: &[u8], offset: i64) {
+        let Some(position) = self.open(request) else {
+            return;
         };
-        match (verb, address.zip(subject.address)) {
-            (Verb::Code, Some((address, number))) => {
-                self.batch.push_lookup(position, address, number)
-            }
-            (Verb::Code, None) => self
-                .batch
-                .push_text(|out| printer.write_code(subject, Answer::default(), out)),
-            (Verb::Data, _) => {
-                let global = address
-                    .and_then(|address| module.find_global(address))
-                    .unwrap_or_default();
-                self.batch
-                    .push_text(|out| printer.write_global(subject, &global, out));
-            }
-            (Verb::Frame, _) => {
-                let locals = address
-                    .map(|address| module.find_locals(address))
-                    .unwrap_or_default();
-                self.batch
-                    .push_text(|out| printer.write_locals(subject, &locals, out));
-            }
+        let opened = self.modules.opened(position);
+        let is_binutils = self.settings.syntax == Syntax::Binutils;
+        let offset = offset.cast_unsigned();
+        let symbols = opened.module.find_symbols(name);
+        // binutils adds any offset. LLVM drops one that leaves the symbol, and we miss instead.
+        let locate = |symbol: &NamedSymbol| {
+            symbol
+                .at(offset)
+                .filter(|_| is_binutils || symbol.size == 0 || offset < symbol.size)
+        };
+        let mut subject = Subject {
+            symbol: name,
+            ..opened.subject(None)
+        };
+        if !is_binutils && request.verb == Verb::Code {
+            let places: Vec<_> = symbols.iter().filter_map(locate).collect();
+            return self.replies.places(subject, opened, &places);
         }
+        if self.replies.printer.style != Style::Json {
+            subject.address = Some(
+                symbols
+                    .first()
+                    .map_or(0, |symbol| symbol.address.wrapping_add(offset)),
+            );
+        }
+        self.replies.answer(
+            request.verb,
+            subject,
+            opened,
+            symbols.first().and_then(locate),
+        );
+    }
+
+    /// The miss for a line that asks nothing. It has the shape of `CODE` whatever the verb.
+    fn pass(&mut self, request: &Request<'_>) {
+        let path = match request.module.as_ref().or(self.settings.module.as_ref()) {
+            Some(ModuleName::Path(path)) if request.target != Target::Nothing => &path[..],
+            _ => b"",
+        };
+        let subject = Subject {
+            address_size: self.address_size,
+            ..subject_of(request.target, path)
+        };
+        if request.target == Target::EndMarker && self.settings.has_end_markers {
+            self.replies.end_marker(subject);
+        } else {
+            self.replies.miss(Verb::Code, subject);
+        }
+    }
+
+    /// The position of the request's module. If there is none, the request has had its reply.
+    fn open(&mut self, request: &Request<'_>) -> Option<usize> {
+        let Some(name) = request.module.as_ref().or(self.settings.module.as_ref()) else {
+            self.pass(request);
+            return None;
+        };
+        self.modules
+            .find(name)
+            .map_err(|error| {
+                let error = self.modules.should_report(name).then_some(&error);
+                self.replies.failure(
+                    request.verb,
+                    subject_of(request.target, &name.label()),
+                    error,
+                );
+            })
+            .ok()
     }
 }
 
@@ -254,14 +262,16 @@ impl Responder for Session {
                 self.ask(b"");
             }
         }
-        if self.batch.is_full() || self.modules.is_full() {
+        if self.replies.batch.is_full() || self.modules.is_full() {
             self.catch_up(output)?;
         }
         Ok(())
     }
 
     fn catch_up(&mut self, output: &mut Output) -> io::Result<()> {
-        self.batch.drain(&self.modules, &self.printer, output)?;
+        self.replies
+            .batch
+            .drain(&self.modules, &self.replies.printer, output)?;
         self.modules.release();
         if let Some(process) = &mut self.settings.process {
             process.pause();
@@ -269,8 +279,8 @@ impl Responder for Session {
         Ok(())
     }
 
-    fn warn(&self, message: &str) {
-        write_error(&self.settings.program, message);
+    fn warn(&mut self, message: &str) {
+        self.replies.complain(message);
     }
 }
 
@@ -287,73 +297,17 @@ fn clean(line: &[u8], syntax: Syntax) -> Cow<'_, [u8]> {
         .collect()
 }
 
-fn subject_of<'a>(target: Target<'a>, module: Subject<'a>) -> Subject<'a> {
-    match target {
-        Target::Address(number) => Subject {
-            address: Some(number),
-            ..module
-        },
-        Target::Symbol { name, .. } => Subject {
-            symbol: name,
-            ..module
-        },
-        _ => module,
+/// The subject of a request that has no open module.
+fn subject_of<'a>(target: Target<'a>, module: &'a [u8]) -> Subject<'a> {
+    let (address, symbol) = match target {
+        Target::Address(number) => (Some(number), &b""[..]),
+        Target::Symbol { name, .. } => (None, name),
+        _ => (None, &b""[..]),
+    };
+    Subject {
+        module,
+        address,
+        symbol,
+        address_size: DEFAULT_ADDRESS_SIZE,
     }
-}
-
-/// For each symbol called `name`, the place `offset` bytes into it and the address to print.
-///
-/// An offset outside the symbol is a miss, where LLVM would answer for the symbol's start.
-/// binutils adds any offset, and so does `may_leave`.
-fn find_places(
-    opened: &Opened,
-    name: &[u8],
-    offset: i64,
-    may_leave: bool,
-) -> Vec<(Option<Address>, u64)> {
-    let offset = offset.cast_unsigned();
-    let symbols = opened.module.find_symbols(name).into_iter();
-    symbols
-        .map(|symbol| {
-            let is_inside = may_leave || symbol.size == 0 || offset < symbol.size;
-            (
-                symbol.at(offset).filter(|_| is_inside),
-                symbol.address.wrapping_add(offset),
-            )
-        })
-        .collect()
-}
-
-/// The reply for a module that did not open: `error` the first time, then a miss of the verb's shape.
-fn write_failure(
-    printer: &Printer,
-    program: &str,
-    subject: Subject<'_>,
-    verb: Verb,
-    error: Option<&Error>,
-    out: &mut Vec<u8>,
-) {
-    if let Some(error) = error {
-        let reason = error.cause.to_string();
-        if printer.style == Style::Json {
-            return printer.write_json_error(subject, &reason, out);
-        }
-        report(program, subject.module, &reason);
-    }
-    match verb {
-        Verb::Code if subject.address.is_none() => printer.write_places(subject, &|_| {}, out),
-        Verb::Code => printer.write_unloaded_code(subject, out),
-        Verb::Data => printer.write_global(subject, &Global::default(), out),
-        Verb::Frame => printer.write_locals(subject, &[], out),
-    }
-}
-
-fn report(program: &str, culprit: &[u8], reason: &str) {
-    write_error(program, &format!("'{}': {reason}", culprit.to_str_lossy()));
-}
-
-/// One write, so that the line stays whole among a crashing program's own. A client may have
-/// closed stderr, which must not cost it a reply.
-fn write_error(program: &str, message: &str) {
-    let _ = io::stderr().write_all(format!("{program}: error: {message}\n").as_bytes());
 }

@@ -36,7 +36,7 @@ pub(crate) trait Responder {
     fn catch_up(&mut self, output: &mut Output) -> io::Result<()>;
 
     /// Tells the user about a fault in the input.
-    fn warn(&self, message: &str);
+    fn warn(&mut self, message: &str);
 }
 
 /// Answers stdin to its end.

@@ -13,3 +13,7 @@ __attribute__((section(".init.text"))) void start_kernel(void) {
     sink = 2; /* @start_kernel */
     vfs_read(sink);
 }
+
+/* faddr2line cannot size the last function of a section. */
+void last(void) {}
+__attribute__((section(".init.text"))) void last_init(void) {}

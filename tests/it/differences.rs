@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use object::{Object, ObjectSection, ObjectSymbol};
+
 use crate::elf::{file_by_build_id, main_function, store_in_leaf, whole_text};
 use crate::support::{
     Sandbox, address_list, address_of, fixture, line_of, quicksym, section_range,
@@ -256,8 +258,8 @@ fn a_highly_compressed_section_is_read() {
 fn damaged_abbreviations_leave_the_symbol_table() {
     let mut bytes = fs::read(fixture("elf/gcc-dwarf5")).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    let section = object::Object::section_by_name(&file, ".debug_abbrev").unwrap();
-    let (start, size) = object::ObjectSection::file_range(&section).unwrap();
+    let section = file.section_by_name(".debug_abbrev").unwrap();
+    let (start, size) = section.file_range().unwrap();
     bytes[start as usize..][..size as usize].fill(0xff);
     let sandbox = Sandbox::new();
     sandbox.write("damaged", bytes);
@@ -313,17 +315,26 @@ fn many_lookups_sort_the_symbol_table_once() {
 }
 
 #[test]
-fn a_file_number_stored_in_the_abbreviation_is_read() {
-    let reply = ask(
-        "llvm-symbolizer",
-        "--verbose",
-        "gcc-dwarf5",
-        main_function().0,
-    );
-    assert!(
-        reply.contains("Function start filename: /src/program.c\n"),
-        "{reply}"
-    );
+fn a_variable_that_a_header_declares_has_the_place_of_its_definition() {
+    let reply = ask("llvm-symbolizer", "", "gcc-dwarf4", "DATA sink");
+    assert!(reply.ends_with("\n/src/program.c:4\n\n"), "{reply}");
+}
+
+#[test]
+fn a_tagged_variable_is_always_found_without_its_tag() {
+    let binary = fixture("formats/variables/tagged");
+    let bytes = fs::read(&binary).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let tagged = file
+        .symbols()
+        .find(|symbol| symbol.address() >> 56 != 0 && symbol.is_global())
+        .unwrap();
+    let request = format!("DATA {:#x}", tagged.address() << 8 >> 8);
+    let reply = quicksym("llvm-symbolizer --no-untag-addresses --no-demangle -e")
+        .arg(&binary)
+        .arg(request)
+        .succeeds();
+    assert_eq!(reply.lines().next(), tagged.name().ok());
 }
 
 #[test]
@@ -348,7 +359,7 @@ fn a_line_break_in_a_name_does_not_add_a_line() {
 fn harmless_spellings_of_flags_are_accepted() {
     let (address, reply) = main_function();
     for words in [
-        "addr2line -fps --demangle=java -r -e=gcc-dwarf5",
+        "addr2line -fps --demangle=java -e=gcc-dwarf5",
         "llvm-addr2line -fps --cache-size=64M -e gcc-dwarf5 --",
     ] {
         assert_eq!(

@@ -84,10 +84,11 @@ fn every_address_agrees_with_llvm() {
 #[test]
 #[ignore = "needs LLVM 22"]
 fn every_field_agrees_with_llvm() {
-    // Not gcc's DWARF 5, in which LLVM loses a file number that is stored in the abbreviation.
     for binary in [
         "gcc-dwarf2",
         "gcc-dwarf4",
+        "gcc-dwarf5",
+        "gcc-cpp",
         "clang-dwarf5",
         "clang-unoptimized",
         "clang-cpp",
@@ -114,6 +115,7 @@ fn every_field_agrees_with_llvm() {
 fn every_variable_agrees_with_llvm() {
     for binary in [
         "gcc-dwarf4",
+        "gcc-dwarf5",
         "clang-dwarf5",
         "clang-cpp",
         "powerpc",

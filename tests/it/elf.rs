@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use object::{Object, ObjectSection};
+
 use crate::support::{
     Sandbox, address_list, address_of, fixture, line_of, quicksym, section_range,
 };
@@ -81,7 +83,9 @@ fn compressed_and_separate_debug_data_answer_as_the_plain_file_does() {
 /// Puts `source` where the debug file of `gcc-dwarf5` belongs under `debug`, and returns the ID.
 pub fn file_by_build_id(sandbox: &Sandbox, source: &str) -> String {
     let bytes = fs::read(fixture("elf/gcc-dwarf5")).unwrap();
-    let id = object::Object::build_id(&object::File::parse(&*bytes).unwrap())
+    let id = object::File::parse(&*bytes)
+        .unwrap()
+        .build_id()
         .unwrap()
         .map(hex::encode)
         .unwrap();
@@ -141,9 +145,9 @@ fn sections_and_file_offsets_work_in_every_tool() {
     let binary = fixture("elf/clang-dwarf5");
     let bytes = fs::read(&binary).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    let text = object::Object::section_by_name(&file, ".text").unwrap();
+    let text = file.section_by_name(".text").unwrap();
     let in_section = address_of(&binary, "main") - section_range(&binary, ".text").start;
-    let in_file = in_section + object::ObjectSection::file_range(&text).unwrap().0;
+    let in_file = in_section + text.file_range().unwrap().0;
     let reply = main_function().1;
     for tool in TOOLS.into_iter().chain(["--output-style=GNU -ps"]) {
         let ask = |offset: u64| {

@@ -142,3 +142,15 @@ fn a_binary_that_is_replaced_keeps_answering_as_it_was_opened() {
     let (address, reply) = main_function();
     assert_eq!(tool.ask(&format!("{address}\n"), 1), [reply.trim_end()]);
 }
+
+#[test]
+fn messages_keep_their_turn_among_the_replies() {
+    let output = shell(
+        &Sandbox::new(),
+        "llvm-addr2line",
+        "ask $main 0xzz $main 2>&1",
+    )
+    .succeeds();
+    let is_message: Vec<_> = output.lines().map(|line| line.contains("error")).collect();
+    assert_eq!(is_message, [false, true, false, false]);
+}

@@ -81,7 +81,7 @@ impl Responder for Requests<'_> {
         Ok(())
     }
 
-    fn warn(&self, message: &str) {
+    fn warn(&mut self, message: &str) {
         let _ = writeln!(io::stderr(), "{}: warning: {message}", self.program);
     }
 }

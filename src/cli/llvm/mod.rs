@@ -170,7 +170,6 @@ impl Flags {
             .origin()
             .or(self.relative_address.then_some(Origin::ImageBase));
         let settings = Settings {
-            program: program.to_owned(),
             syntax,
             process: self.lookup.process(self.obj.as_ref())?,
             module: self.obj.map(module_at).or(self.build_id),
@@ -179,7 +178,7 @@ impl Flags {
             has_end_markers: defaults == Defaults::Addr2line,
         };
         let is_json = printer.style == Style::Json;
-        let mut session = Session::new(settings, printer, symbolizer);
+        let mut session = Session::new(program, settings, printer, symbolizer);
         match session.open_file() {
             Ok(_) => session.run(self.requests)?,
             Err(error) if is_json => {
