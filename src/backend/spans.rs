@@ -65,6 +65,13 @@ impl SpanMap {
         (step.value != NOTHING).then_some((step.start..next.start, step.value as usize))
     }
 
+    /// The value at the first address in `range` that has one.
+    pub fn find_first(&self, range: &Range<u64>) -> Option<usize> {
+        let later = &self.0[self.0.partition_point(|step| step.start <= range.start)..];
+        let next = later.first().filter(|step| step.start < range.end);
+        self.find(range.start).or_else(|| self.find(next?.start))
+    }
+
     /// Every stretch that has a value, ascending.
     pub fn spans(&self) -> impl Iterator<Item = (Range<u64>, usize)> {
         let stretches = self.0.windows(2).filter(|pair| pair[0].value != NOTHING);
@@ -86,6 +93,15 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn finds_the_first_value_in_a_range() {
+        let map = SpanMap::new([(4..6, 0), (8..9, 1)]);
+        assert_eq!(
+            [0..4, 0..5, 5..9, 6..9, 9..20].map(|range| map.find_first(&range)),
+            [None, Some(0), Some(0), Some(1), None]
+        );
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]

@@ -121,6 +121,11 @@ impl Lines {
         Some(&self.sequences[self.spans.find(address)?])
     }
 
+    /// For a function whose first bytes have no line.
+    pub fn find_first_sequence(&self, range: &Range<u64>) -> Option<&Sequence> {
+        Some(&self.sequences[self.spans.find_first(range)?])
+    }
+
     /// The last row at or before `address`, which `sequence` covers.
     pub fn find_row(&self, sequence: &Sequence, address: u64) -> Option<Row> {
         let checkpoint = self.checkpoints_up_to(sequence, address).last()?;

@@ -1,6 +1,7 @@
 //! Every fixture, converted to GSYM and indexed.
 
 use super::*;
+use crate::support::address_list;
 
 #[test]
 fn every_fixture_converts_to_a_gsym_with_its_lines() {
@@ -36,4 +37,31 @@ fn every_fixture_converts_to_a_gsym_with_its_lines() {
         }
     }
     assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn every_fixture_has_the_same_answers_from_its_index() {
+    for fixture in fixtures() {
+        let sandbox = Sandbox::new();
+        let requests = address_list(ranges(&fixture, SectionKind::Text).into_iter().flatten());
+        let ask = |words| {
+            sandbox
+                .quicksym(words)
+                .args(["--explain", "-e"])
+                .arg(path(&fixture))
+                .stdin(requests.clone())
+                .output()
+        };
+        let styles = ["llvm-symbolizer --verbose", "addr2line -fi"];
+        let direct = styles.map(ask);
+        sandbox.quicksym("index").arg(path(&fixture)).succeeds();
+        for (direct, indexed) in direct.iter().zip(styles.map(ask)) {
+            assert!(
+                indexed.stderr.contains("backend: index"),
+                "{fixture}: {}",
+                indexed.stderr
+            );
+            assert_eq!(indexed.stdout, direct.stdout, "{fixture}");
+        }
+    }
 }

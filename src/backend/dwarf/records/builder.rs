@@ -142,7 +142,7 @@ impl<'a> Builder<'a> {
             .and_then(|matcher| matcher.find_sequence(function, names.declarations, range));
         let mut next = own
             .map(|index| &lines.sequences[index])
-            .or_else(|| lines.find_sequence(range.start));
+            .or_else(|| lines.find_first_sequence(range));
         let mut rows = Vec::new();
         let mut rest = range.clone();
         while let Some(sequence) = next {
@@ -164,7 +164,7 @@ impl<'a> Builder<'a> {
             next = if rest.is_empty() {
                 None
             } else {
-                lines.find_sequence(rest.start)
+                lines.find_first_sequence(&rest)
             };
         }
         if rows.is_empty() {
