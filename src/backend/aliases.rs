@@ -57,21 +57,26 @@ pub(crate) fn stem(name: &[u8]) -> Vec<u8> {
 
 /// `name` without the scopes before it and the template arguments after it.
 pub(crate) fn unqualified(name: &[u8]) -> &[u8] {
-    let mut depth = 0_usize;
-    let (mut start, mut end) = (0, name.len());
+    let name = without_scopes(name);
+    let arguments = name
+        .find_byte(b'<')
+        .filter(|_| !name.starts_with(b"operator"));
+    &name[..arguments.unwrap_or(name.len())]
+}
+
+/// `f<a::b>` for `outer<a::b>::f<a::b>`.
+pub(crate) fn without_scopes(name: &[u8]) -> &[u8] {
+    let (mut start, mut depth) = (0, 0_usize);
     for (at, &byte) in name.iter().enumerate() {
         match byte {
-            _ if depth == 0 && at == start && name[at..].starts_with(b"operator") => {
-                return &name[at..];
-            }
-            b'<' if depth == 0 => (depth, end) = (1, at),
+            _ if at == start && name[at..].starts_with(b"operator") => break,
             b'<' => depth += 1,
             b'>' => depth = depth.saturating_sub(1),
-            b':' if depth == 0 => (start, end) = (at + 1, name.len()),
+            b':' if depth == 0 => start = at + 1,
             _ => {}
         }
     }
-    &name[start..end]
+    &name[start..]
 }
 
 /// Drops `.cold`, `.isra.0`, `.llvm.123` and the like, and a version after `@`.

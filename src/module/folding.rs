@@ -2,10 +2,10 @@
 //! address has several answers.
 
 use super::{Address, Module};
-use crate::backend::aliases::{is_same_function, is_symbol_of};
+use crate::backend::aliases::{is_same_function, is_symbol_of, without_scopes};
 use crate::backend::{Backend, gsym};
 use crate::binary::Format;
-use crate::facts::{self, Answer, Function, Symbol, SymbolRule};
+use crate::facts::{Answer, Function, Symbol, SymbolRule};
 use crate::frame::Frame;
 use crate::gsym::{Reader, RecordView};
 
@@ -196,25 +196,51 @@ impl Module {
 
     fn recorded_candidates(&self, address: Address) -> Option<Vec<Candidate>> {
         let aliases = |start| self.sources.find_aliases(start);
-        let reader = self
-            .describing_backend(address)?
-            .find_records(address.0, &aliases)?;
-        let members = reader.find_record(address.0).ok()?.1.candidates().ok()?;
+        let backend = self.describing_backend(address)?;
+        let reader = backend.find_records(address.0, &aliases)?;
+        let (_, record) = reader.find_record(address.0).ok()?;
+        let mut mangled = if backend.includes_symbols() {
+            Vec::new()
+        } else {
+            aliases(record.start)
+        };
+        mangled.retain(|symbol| symbol.name.starts_with(b"_Z"));
+        let members = record.candidates().ok()?;
         Some(
             members
                 .iter()
-                .filter_map(|member| self.recorded_candidate(&reader, member, address))
+                .filter_map(|member| self.recorded_candidate(&reader, member, &mangled, address))
                 .collect(),
         )
     }
 
+    /// `mangled` are the C++ symbols at the record's start.
     fn recorded_candidate(
         &self,
         reader: &Reader,
         record: &RecordView<'_>,
+        mangled: &[Symbol<'_>],
         address: Address,
     ) -> Option<Candidate> {
-        let frames: &[facts::Frame<'_>] = &gsym::frames_of(reader, record, address.0)?;
+        let mut frames = gsym::frames_of(reader, record, address.0)?;
+        // A C++ function without a linkage name is named as an ordinary look-up would name it, so
+        // that a frame reads the same whether or not the linker happened to fold it.
+        for function in frames
+            .iter_mut()
+            .filter_map(|frame| frame.function.as_mut())
+        {
+            if !mangled.is_empty() && !function.name.starts_with(b"_Z") {
+                *function = Function {
+                    name: without_scopes(function.name),
+                    ..Function::default()
+                };
+            }
+        }
+        let outermost = frames.last()?.function?;
+        let mut own = mangled.iter().filter(|symbol| {
+            outermost.linkage_name.is_empty() && is_symbol_of(symbol.name, &outermost)
+        });
+        let symbol = own.next().copied().filter(|_| own.next().is_none());
         // Logs step back from a return address by one byte, or by one whole instruction.
         let reach = match self.binary().architecture {
             object::Architecture::X86_64 | object::Architecture::I386 => 1,
@@ -229,8 +255,8 @@ impl Module {
             name: reader.string(record.name).to_vec(),
             frames: Frame::from_answer(
                 Answer {
-                    frames,
-                    symbol: None,
+                    frames: &frames,
+                    symbol,
                 },
                 &self.demangler,
             ),
