@@ -2,6 +2,8 @@
 //!
 //! The rules are llvm-gsymutil's, so that a look-up finds the same function in its file and ours.
 
+use std::collections::BTreeSet;
+
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
@@ -77,6 +79,14 @@ impl Assembly {
             self.entries.push(Entry::new(&record, &mut self.writer));
             self.summary.from_debug_data += 1;
         }
+    }
+
+    /// Where the records so far start.
+    pub fn starts(&self) -> BTreeSet<u64> {
+        self.entries
+            .iter()
+            .map(|entry| entry.stored.start)
+            .collect()
     }
 
     pub fn add_symbol(&mut self, name: &[u8], start: u64, size: u32) {

@@ -9,12 +9,14 @@ mod output;
 mod sampled;
 mod verify;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use self::assembly::Assembly;
 pub(crate) use self::assembly::{Notice, Summary};
 pub(crate) use self::output::write_atomically;
 pub(crate) use self::verify::verify;
+use crate::binary::Format;
 use crate::error::Error;
 use crate::gsym::{Detail, Encoding, Version, Writer};
 use crate::loader::Sources;
@@ -73,12 +75,23 @@ pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer,
         sampled::describe(&**backend, is_taken, |batch| assembly.add_batch(batch));
     }
 
+    // Only ELF states sizes. Elsewhere they are worked out and include padding, so they yield.
+    let described = if binary.format == Format::Elf {
+        BTreeSet::new()
+    } else {
+        assembly.starts()
+    };
     debug.symbols.for_each_function(|symbol| {
         if symbol.is_code && !symbol.name.is_empty() {
+            let is_described = described
+                .range(symbol.address..symbol.address.saturating_add(symbol.size))
+                .next()
+                .is_some();
+            let size = if is_described { 0 } else { symbol.size };
             assembly.add_symbol(
                 symbol.name,
                 symbol.address,
-                symbol.size.try_into().unwrap_or(u32::MAX),
+                size.try_into().unwrap_or(u32::MAX),
             );
         }
     });

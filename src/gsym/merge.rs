@@ -36,7 +36,8 @@ impl Record {
 
     fn has_inlines_like(&self, model: &Self) -> bool {
         let is_alike = |(own, other): (&Inline, &Inline)| {
-            own.depth == other.depth && [0, other.size()].contains(&own.size())
+            let is_same_call = (own.call.file, own.call.line) == (other.call.file, other.call.line);
+            own.depth == other.depth && (is_same_call || [0, other.size()].contains(&own.size()))
         };
         self.inlines.len() == model.inlines.len()
             && self.inlines.iter().zip(&model.inlines).all(is_alike)

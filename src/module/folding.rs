@@ -1,6 +1,8 @@
 //! Identical code folding: where a linker keeps one copy of several identical functions, one
 //! address has several answers.
 
+use object::Architecture;
+
 use super::{Address, Module};
 use crate::backend::aliases::{is_same_function, is_symbol_of, without_scopes};
 use crate::backend::{Backend, gsym};
@@ -17,6 +19,8 @@ pub(super) struct Candidate {
     pub frames: Vec<Frame>,
     /// Patterns for the function that it calls at the address; none if that is unknown.
     pub callees: Vec<Vec<u8>>,
+    /// How far after the address that call returns.
+    return_distance: u64,
 }
 
 impl Module {
@@ -44,7 +48,9 @@ impl Module {
         let candidates = address
             .into_iter()
             .flat_map(|address| self.find_candidates(address, true));
-        let names = candidates.flat_map(|candidate| candidate.callees);
+        let names = candidates
+            .filter(|candidate| candidate.return_distance == 1)
+            .flat_map(|candidate| candidate.callees);
         let mut names: Vec<_> = names
             .map(|name| String::from_utf8_lossy(&name).into_owned())
             .collect();
@@ -138,7 +144,7 @@ impl Module {
         let mut ordinary = Candidate {
             name,
             frames,
-            callees: Vec::new(),
+            ..Candidate::default()
         };
         if !wants_callees && !self.is_folded(address) {
             return vec![ordinary];
@@ -163,8 +169,10 @@ impl Module {
             .or_else(|| candidates.iter().position(is_namesake))
             .or((candidates.len() == 1).then_some(0));
         if let Some(position) = same {
-            let recorded = candidates.remove(position);
-            (ordinary.name, ordinary.callees) = (recorded.name, recorded.callees);
+            ordinary = Candidate {
+                frames: ordinary.frames,
+                ..candidates.remove(position)
+            };
         }
         candidates.insert(0, ordinary);
 
@@ -186,7 +194,7 @@ impl Module {
                     candidates.push(Candidate {
                         name: symbol.name.to_vec(),
                         frames,
-                        callees: Vec::new(),
+                        ..Candidate::default()
                     });
                 }
             }
@@ -243,7 +251,7 @@ impl Module {
         let symbol = own.next().copied().filter(|_| own.next().is_none());
         // Logs step back from a return address by one byte, or by one whole instruction.
         let reach = match self.binary().architecture {
-            object::Architecture::X86_64 | object::Architecture::I386 => 1,
+            Architecture::X86_64 | Architecture::I386 | Architecture::Unknown => 1,
             _ => 4,
         };
         let site = (1..=reach).find_map(|distance| {
@@ -253,6 +261,9 @@ impl Module {
         });
         Some(Candidate {
             name: reader.string(record.name).to_vec(),
+            return_distance: site
+                .as_ref()
+                .map_or(0, |site| site.return_offset - (address.0 - record.start)),
             frames: Frame::from_answer(
                 Answer {
                     frames: &frames,

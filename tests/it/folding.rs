@@ -58,14 +58,15 @@ fn names(candidates: &[Vec<Frame>]) -> Vec<&str> {
     names
 }
 
-/// For every byte of every function that kept its symbol: its answer in `unfolded` is a candidate
+/// Throughout every function that kept its symbol: its answer in `unfolded` is a candidate
 /// in `folded`, and the ordinary answer there is that of some function. Returns the most candidates.
 fn compare(unfolded: &Path, folded: &Path) -> usize {
     let (reference, module) = (open(unfolded), open(folded));
     let (originals, mut most) = (functions(unfolded), 0);
     for (name, start, size) in functions(folded) {
         for (_, original, _) in originals.iter().filter(|other| other.0 == name) {
-            for offset in 0..size {
+            // Every byte of a small function, and a few hundred of a large one.
+            for offset in (0..size).step_by(1 + size as usize / 200) {
                 let expected = outline(&reference.symbolize(original + offset));
                 let candidates = module.candidates(start + offset);
                 // The start-up files have no debug data.

@@ -2,7 +2,8 @@
 //!
 //! A linker that folds identical functions points all their sequences at the one copy. Nothing in
 //! DWARF ties a sequence to a function, except an attribute that clang writes on request. Failing
-//! that, a function's sequence is the one with a line soonest after the function's declaration.
+//! that, a function's sequence is the one with lines soonest after the declarations of the function
+//! and of those inlined into it.
 
 use std::ops::Range;
 
@@ -101,15 +102,22 @@ impl<'a> Matcher<'a> {
             let function = declarations.get(number, self.files);
             place(function.declaration_file, function.declaration_line)
         };
-        let inlined = || {
-            function
-                .inlines
-                .iter()
-                .map(|inline| declared(inline.declaration))
-        };
-        stated
-            .or_else(|| rivals.find_nearest(declared(function.declaration), inlined))
-            .or(Some(*first))
+        stated.or_else(|| {
+            // In the list, an inline's first child comes right after it.
+            let inlines = &function.inlines;
+            let has_children = |position: usize| {
+                inlines
+                    .get(position + 1)
+                    .is_some_and(|next| next.parent as usize == position + 1)
+            };
+            let leaves = (0..inlines.len()).filter(|&position| !has_children(position));
+            let leaves: Vec<_> = leaves
+                .map(|position| declared(inlines[position].declaration))
+                .collect();
+            rivals
+                .find_nearest(declared(function.declaration), &leaves)
+                .or(Some(*first))
+        })
     }
 
     fn stated_sequence(&self, function: &Subprogram) -> Option<usize> {
@@ -166,29 +174,42 @@ impl<'a> Matcher<'a> {
 }
 
 impl Rivals<'_> {
-    /// Of the sequences with the first line from `declared` on, the one with lines nearest to the
-    /// inlined functions; then the shortest, as a function that inlined this one has more lines.
-    fn find_nearest<'a, I: Iterator<Item = Place<'a>>>(
-        &self,
-        declared: Place<'_>,
-        inlined: impl Fn() -> I,
-    ) -> Option<usize> {
-        let after = &self.places[self.places.partition_point(|&(place, _)| place < declared)..];
-        let &(nearest, _) = after.first().filter(|((file, _), _)| *file == declared.0)?;
-        let ties = after
-            .iter()
-            .take_while(|&&(place, _)| place == nearest)
-            .take(TIES_COMPARED);
-        let best = ties
+    /// The sequence with lines nearest to the declarations of a function's innermost inlines, which
+    /// may have all its code; then nearest to its own; then the shortest, since a function that
+    /// inlined this one has more lines.
+    fn find_nearest(&self, own: Place<'_>, leaves: &[Place<'_>]) -> Option<usize> {
+        let nearest_to = |declared: Place<'_>| {
+            let after = &self.places[self.places.partition_point(|&(place, _)| place < declared)..];
+            let nearest = after
+                .first()
+                .map(|&(place, _)| place)
+                .filter(|(file, _)| *file == declared.0);
+            after
+                .iter()
+                .take_while(move |&&(place, _)| Some(place) == nearest)
+                .take(TIES_COMPARED)
+        };
+        let likely = nearest_to(own).chain(
+            leaves
+                .iter()
+                .flat_map(|&leaf| nearest_to(leaf))
+                .take(TIES_COMPARED),
+        );
+        let best = likely
             .map(|&(_, position)| &self.sequences[position])
-            .min_by_key(|(_, places)| {
+            .min_by_key(|(index, places)| {
                 let distance = |declared: Place<'_>| match places
                     .get(places.partition_point(|&place| place < declared))
                 {
                     Some(&(file, line)) if file == declared.0 => u64::from(line - declared.1),
                     _ => u32::MAX.into(),
                 };
-                (inlined().map(distance).sum::<u64>(), places.len())
+                (
+                    leaves.iter().copied().map(distance).sum::<u64>(),
+                    distance(own),
+                    places.len(),
+                    *index,
+                )
             });
         best.map(|&(index, _)| index)
     }

@@ -208,14 +208,18 @@ fn unplaced_inlines(
     sizes: &[u64],
 ) -> Vec<Inline> {
     let mut nodes = vec![root(record, 0)];
-    let mut depths = vec![0];
+    // That of the root and of each inline, if it is kept.
+    let mut depths = vec![Some(0)];
     for (inline, &size) in function.inlines.iter().zip(sizes) {
-        let depth = depths[inline.parent as usize] + 1;
+        let parent = depths[inline.parent as usize];
+        // GCC describes inlines that left no code, which a live function's record omits. Before
+        // DWARF 5, a range list that lld has erased looks the same.
+        let is_erased = builder.unit.context.encoding.version < 5 && inline.code.span().is_none();
+        let depth = parent
+            .filter(|_| size > 0 || is_erased)
+            .map(|depth| depth + 1);
         depths.push(depth);
-        // GCC describes inlines that left no code, which a live function's record omits too.
-        if inline.code.span().is_none_or(|span| !span.is_empty())
-            && depth <= nodes[nodes.len() - 1].depth + 1
-        {
+        if let Some(depth) = depth {
             let range = record.start..record.start + size.min(record.size.into());
             nodes.push(Inline {
                 depth,
