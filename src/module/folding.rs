@@ -1,6 +1,8 @@
 //! Identical code folding: where a linker keeps one copy of several identical functions, one
 //! address has several answers.
 
+use std::cmp::Ordering;
+
 use object::Architecture;
 
 use super::{Address, Module};
@@ -174,6 +176,8 @@ impl Module {
                 ..candidates.remove(position)
             };
         }
+        // DWARF and a converted file list them in different orders.
+        candidates.sort_by(Candidate::compare);
         candidates.insert(0, ordinary);
 
         let symbols = self.folded_symbols(address);
@@ -204,14 +208,11 @@ impl Module {
 
     fn recorded_candidates(&self, address: Address) -> Option<Vec<Candidate>> {
         let aliases = |start| self.sources.find_aliases(start);
-        let backend = self.describing_backend(address)?;
-        let reader = backend.find_records(address.0, &aliases)?;
+        let reader = self
+            .describing_backend(address)?
+            .find_records(address.0, &aliases)?;
         let (_, record) = reader.find_record(address.0).ok()?;
-        let mut mangled = if backend.includes_symbols() {
-            Vec::new()
-        } else {
-            aliases(record.start)
-        };
+        let mut mangled = aliases(record.start);
         mangled.retain(|symbol| symbol.name.starts_with(b"_Z"));
         let members = record.candidates().ok()?;
         Some(
@@ -281,6 +282,16 @@ impl Module {
 }
 
 impl Candidate {
+    fn compare(&self, other: &Self) -> Ordering {
+        let [own, others] = [self, other].map(|it| {
+            (
+                &it.name,
+                it.frames.last().map(|frame| (&frame.file, frame.line)),
+            )
+        });
+        own.cmp(&others)
+    }
+
     fn is_named(&self, symbol: &[u8]) -> bool {
         is_symbol_of(
             symbol,

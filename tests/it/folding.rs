@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use object::{Object, ObjectSymbol, SymbolKind};
 use quicksym::{Frame, Module, Options, Symbolizer};
 
-use crate::support::{Sandbox, address_of, fixture, outside_tool, quicksym};
+use crate::support::{Sandbox, address_of, fixture, outside_tool, quicksym, section_range};
 
 const BUILDS: [&str; 4] = ["clang-lld", "clang-gold", "gcc-lld", "gcc-gold"];
 
@@ -15,12 +15,21 @@ fn open(path: &Path) -> Module {
     Symbolizer::new(options).open(path).unwrap()
 }
 
-/// The binary, and a GSYM file with its merged functions and call sites.
-fn from_dwarf_and_gsym(binary: &Path) -> [Module; 2] {
+/// The binary, its index, and a GSYM file with its merged functions and call sites.
+fn from_each_source(binary: &Path) -> [Module; 3] {
     let sandbox = Sandbox::new();
     let words = "llvm-gsymutil --merged-functions --dwarf-callsites -o out.gsym --convert";
     sandbox.quicksym(words).arg(binary).succeeds();
-    [open(binary), open(&sandbox.path("out.gsym"))]
+    sandbox
+        .quicksym("index -o out.index")
+        .arg(binary)
+        .succeeds();
+    [
+        binary,
+        &sandbox.path("out.index"),
+        &sandbox.path("out.gsym"),
+    ]
+    .map(open)
 }
 
 /// Each function's name, address and size.
@@ -139,6 +148,21 @@ fn so_it_is_in_the_standard_library() {
 }
 
 #[test]
+fn an_index_has_the_candidates_that_dwarf_has() {
+    for source in ["fold", "templates"] {
+        for build in BUILDS {
+            let binary = fixture(&format!("gsym/{source}-{build}"));
+            let [dwarf, index, _] = from_each_source(&binary);
+            for address in section_range(&binary, ".text") {
+                let [from_dwarf, from_index] =
+                    [&dwarf, &index].map(|module| module.candidates(address));
+                assert_eq!(from_index, from_dwarf, "{source}-{build} at {address:#x}");
+            }
+        }
+    }
+}
+
+#[test]
 fn every_tool_takes_name_and_line_from_one_function() {
     let own_lines = [("mid_a", 26..=29), ("mid_b", 31..=34)];
     for build in BUILDS {
@@ -218,7 +242,7 @@ fn call_sites_include_those_in_inlines_and_at_the_very_end() {
             .into_iter()
             .find(|function| function.0 == "main")
             .unwrap();
-        for module in from_dwarf_and_gsym(&binary) {
+        for module in from_each_source(&binary) {
             let calls = calls_in(&module, start, size);
             let callees: Vec<_> = calls.iter().flat_map(|(_, callees)| callees).collect();
             assert_eq!(
@@ -247,7 +271,7 @@ fn call_sites_include_those_in_inlines_and_at_the_very_end() {
 fn a_stack_is_narrowed_down_from_the_outside_in() {
     for build in BUILDS {
         let binary = fixture(&format!("gsym/fold-{build}"));
-        for module in from_dwarf_and_gsym(&binary) {
+        for module in from_each_source(&binary) {
             let from = |caller, callee| return_from(&module, &binary, caller, callee);
             let symbolize = |addresses: &[u64]| {
                 Module::symbolize_stack(

@@ -303,6 +303,34 @@ fn a_link_as_the_output_stays_a_link() {
 }
 
 #[test]
+fn an_object_file_has_its_text_at_0_and_its_other_code_far_above() {
+    let sandbox = Sandbox::new();
+    convert(&sandbox, "formats/object/gcc.ko", "");
+    let dump = sandbox.quicksym("llvm-gsymutil out.gsym").succeeds();
+    let record = |name| {
+        dump.lines()
+            .find(|line| line.starts_with("FunctionInfo") && line.ends_with(name))
+            .unwrap()
+    };
+    assert!(
+        record("\"hidden\"").contains(": [0x0000000000000000 - "),
+        "{dump}"
+    );
+    assert!(record("\"setup\"").contains(": [0x000000001000"), "{dump}");
+}
+
+#[test]
+fn an_invalid_filter_is_reported() {
+    let run = quicksym("llvm-gsymutil --merged-functions --merged-functions-filter=( --address=1");
+    assert!(
+        run.arg(fixture("gsym/llvm/names-gcc.gsym"))
+            .output()
+            .stderr
+            .contains("'(' is invalid")
+    );
+}
+
+#[test]
 fn each_request_is_answered_before_the_next_is_read() {
     let mut tool = quicksym("llvm-gsymutil --addresses-from-stdin")
         .current_dir(fixture("gsym/llvm"))
