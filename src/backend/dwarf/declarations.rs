@@ -18,6 +18,10 @@ use crate::error::{Cause, Result};
 use crate::facts::{Function, SourceFile};
 use crate::limits::REFERENCE_CHAIN;
 
+/// Marks a file number that frames leave unknown, as [`Value::declaration_file`] explains. Finding
+/// a folded function's lines still needs it.
+const IMPLICIT_FILE: u32 = 1 << 31;
+
 /// What the entries of a chain have said so far.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Naming<'a> {
@@ -38,7 +42,14 @@ impl<'a> Naming<'a> {
             dw::DW_AT_linkage_name | dw::DW_AT_MIPS_linkage_name => {
                 _ = self.linkage_name.get_or_insert(value)
             }
-            dw::DW_AT_decl_file => _ = self.file.get_or_insert(value.declaration_file()),
+            dw::DW_AT_decl_file => {
+                let mark = if matches!(value, Value::Implicit(_)) {
+                    IMPLICIT_FILE
+                } else {
+                    0
+                };
+                self.file.get_or_insert(value.small_number() | mark);
+            }
             dw::DW_AT_decl_line => _ = self.line.get_or_insert(value.small_number()),
             dw::DW_AT_abstract_origin => self.next = value.reference(),
             dw::DW_AT_specification => self.next = self.next.or(value.reference()),
@@ -99,6 +110,7 @@ struct Foreign {
     name: Box<[u8]>,
     linkage_name: Box<[u8]>,
     file: [Box<[u8]>; 3],
+    is_file_implicit: bool,
     line: u32,
 }
 
@@ -123,7 +135,8 @@ impl Foreign {
                 }
             }
             if let Some(number) = naming.file.filter(|_| foreign.file[2].is_empty()) {
-                let file = referenced.files().get(number);
+                let file = referenced.files().get(number & !IMPLICIT_FILE);
+                foreign.is_file_implicit = number & IMPLICIT_FILE != 0;
                 foreign.file =
                     [file.compilation_directory, file.directory, file.name].map(Box::from);
             }
@@ -226,12 +239,23 @@ impl Declarations {
 
     /// `files` are those of the unit's line table.
     pub fn get<'a>(&'a self, number: u32, files: &'a Files) -> Function<'a> {
+        self.read(number, files, false)
+    }
+
+    /// Likewise, with the file also where it is an [`IMPLICIT_FILE`].
+    pub fn get_with_file<'a>(&'a self, number: u32, files: &'a Files) -> Function<'a> {
+        self.read(number, files, true)
+    }
+
+    #[inline]
+    fn read<'a>(&'a self, number: u32, files: &'a Files, shows_implicit: bool) -> Function<'a> {
         let declaration = &self.list[number as usize];
         let mut function = Function {
             linkage_name: self.strings.get(declaration.linkage_name),
             name: self.strings.get(declaration.name),
             links_by_name: self.links_by_name,
-            declaration_file: files.get(declaration.file),
+            declaration_file: files
+                .get(declaration.file & !(u32::from(shows_implicit) * IMPLICIT_FILE)),
             declaration_line: declaration.line,
         };
         if let Some((reference, foreign)) = declaration.rest.as_deref() {
@@ -247,7 +271,7 @@ impl Declarations {
             if declaration.linkage_name.is_none() {
                 function.linkage_name = &foreign.linkage_name;
             }
-            if declaration.file == u32::MAX {
+            if declaration.file == u32::MAX && (shows_implicit || !foreign.is_file_implicit) {
                 let [compilation_directory, directory, name] = &foreign.file;
                 function.declaration_file = SourceFile {
                     compilation_directory,

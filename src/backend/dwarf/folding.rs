@@ -99,7 +99,7 @@ impl<'a> Matcher<'a> {
             .stated_sequence(function)
             .filter(|&index| self.lines.sequences[index].range.contains(&range.start));
         let declared = |number| {
-            let function = declarations.get(number, self.files);
+            let function = declarations.get_with_file(number, self.files);
             place(function.declaration_file, function.declaration_line)
         };
         stated.or_else(|| {

@@ -170,7 +170,7 @@ impl<'a> Builder<'a> {
         if rows.is_empty() {
             let declared = names
                 .declarations
-                .get(function.declaration, &self.digest.files);
+                .get_with_file(function.declaration, &self.digest.files);
             if declared.declaration_file.is_known() && declared.declaration_line != 0 {
                 let file = self.add_file(declared.declaration_file);
                 rows.push(Row {

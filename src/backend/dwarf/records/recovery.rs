@@ -114,7 +114,7 @@ fn rebuild(
         .into_iter()
         .chain(function.inlines.iter().map(|inline| inline.declaration));
     let declared: Vec<Place<'_>> = numbers
-        .map(|number| declarations.get(number, files))
+        .map(|number| declarations.get_with_file(number, files))
         .map(|function| place(function.declaration_file, function.declaration_line))
         .collect();
     let sizes: Vec<u64> = function
