@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -119,9 +119,13 @@ impl Triage {
         let mut session =
             triage::Triage::new(self.settings(notify)?, self.binaries()?, &mut out, notify);
         let mut has_error = false;
-        for log in self.logs.iter().flat_map(|path| list_logs(path)) {
+        for (named, log) in self
+            .logs
+            .iter()
+            .flat_map(|path| list_logs(path).map(move |log| (path, log)))
+        {
             let fault = match log {
-                Ok(path) => match read_log(&path, &mut session) {
+                Ok(path) => match read_log(&path, path != *named, &mut session) {
                     Ok(()) => continue,
                     Err(Failure::Input(error)) => Cause::from(error).at(path),
                     Err(Failure::Output(error)) => return Err(error.into()),
@@ -207,8 +211,7 @@ fn read_known(path: &Path, notify: &dyn Fn(&str)) -> Result<HashSet<Signature>> 
         .collect())
 }
 
-/// The path itself, or the regular files under it in order of name. Binaries among those are left
-/// out: a sanitized program holds the text of every report.
+/// The path itself, or the regular files under it in order of name.
 fn list_logs(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf, crate::Error>> + '_> {
     if path == "-" || !path.is_dir() {
         return Box::new([Ok(path.to_owned())].into_iter());
@@ -219,8 +222,7 @@ fn list_logs(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf, crate::Erro
             .sort_by_file_name()
             .into_iter()
             .filter_map(move |entry| match entry {
-                Ok(entry) => (entry.file_type().is_file() && !triage::is_binary(entry.path()))
-                    .then(|| Ok(entry.into_path())),
+                Ok(entry) => entry.file_type().is_file().then(|| Ok(entry.into_path())),
                 Err(error) => {
                     let place = error.path().unwrap_or(path).to_owned();
                     // A loop of links hides nothing.
@@ -230,11 +232,20 @@ fn list_logs(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf, crate::Erro
     )
 }
 
-fn read_log(path: &Path, session: &mut triage::Triage<'_>) -> Result<(), Failure> {
+fn read_log(
+    path: &Path,
+    is_in_folder: bool,
+    session: &mut triage::Triage<'_>,
+) -> Result<(), Failure> {
     if path == "-" {
         return session.read_log("<stdin>", io::stdin().lock(), true);
     }
     let file = File::open(path).map_err(Failure::Input)?;
-    let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
-    session.read_log(&path.to_string_lossy(), file, !is_regular)
+    let is_regular = is_in_folder || file.metadata().is_ok_and(|metadata| metadata.is_file());
+    let mut input = BufReader::new(file);
+    // A sanitized program holds the text of every report.
+    if is_in_folder && triage::is_binary(&mut input) {
+        return Ok(());
+    }
+    session.read_log(&path.to_string_lossy(), input, !is_regular)
 }

@@ -96,6 +96,7 @@ pub(super) struct Assembler {
     /// The one that last had an event is last.
     open: Vec<Report>,
     pub finished: Vec<Report>,
+    has_ended: bool,
 }
 
 impl Assembler {
@@ -115,17 +116,26 @@ impl Assembler {
     }
 
     pub fn section(&mut self, label: &'static str, at: Position<'_>) {
-        if let Some(index) = self.find(at, |_| true) {
-            self.touch(index, at).next_label = Some(label);
-        }
+        // ASan says where a thread was created after its `SUMMARY` line.
+        let index = self.find(at, |_| true).unwrap_or_else(|| {
+            self.start(Header::default().standing(Standing::Consequence), false, at)
+        });
+        self.touch(index, at).next_label = Some(label);
     }
 
-    pub fn end(&mut self, kind: Option<String>, at: Position<'_>) {
-        if let Some(index) = self.find(at, |report| !report.awaits_stack()) {
+    pub fn end(&mut self, summary: Option<Header>, at: Position<'_>) {
+        // Test runners repeat summaries, so one that ends nothing counts only if it is the first.
+        let is_remnant = summary.is_some() && !self.has_ended;
+        let found = self.find(at, |report| !report.awaits_stack());
+        if let Some(index) =
+            found.or_else(|| is_remnant.then(|| self.start(Header::default(), false, at)))
+        {
             let mut report = self.open.remove(index);
-            if let Some(kind) = kind.filter(|_| !report.has_header) {
-                report.header.kind = kind;
+            let is_sequel = report.header.standing == Standing::Consequence && self.has_ended;
+            if let Some(summary) = summary.filter(|_| !report.has_header && !is_sequel) {
+                report.header = summary;
             }
+            self.has_ended = true;
             self.finished.push(report);
         }
     }
@@ -257,11 +267,10 @@ impl Assembler {
         let Membership::Starts(kind) = frame.membership else {
             return None;
         };
-        self.start(Header::new(kind, b""), false, at);
-        Some((self.open.len() - 1, true))
+        Some((self.start(Header::new(kind, b""), false, at), true))
     }
 
-    fn start(&mut self, header: Header, has_header: bool, at: Position<'_>) {
+    fn start(&mut self, header: Header, has_header: bool, at: Position<'_>) -> usize {
         if self.open.len() == limits::LOG_STREAMS {
             self.finished.push(self.open.remove(0));
         }
@@ -279,6 +288,7 @@ impl Assembler {
             last_line: at.line.number,
             size: 0,
         });
+        self.open.len() - 1
     }
 
     /// The latest report that an event at this position may belong to.

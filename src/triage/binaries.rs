@@ -61,7 +61,9 @@ impl Binaries {
         if self.remembered.len() == REMEMBERED {
             self.remembered.clear();
         }
-        let outcome = Rc::new(if image.build_id.is_empty() {
+        let outcome = Rc::new(if image.is_no_file() {
+            Outcome::default()
+        } else if image.build_id.is_empty() {
             self.find_by_name(image)
         } else {
             self.find_by_build_id(image)
@@ -90,9 +92,16 @@ impl Binaries {
                 .find_named(image.base_name())
                 .map(Place::File),
         );
-        let build = Build::gather(places.filter_map(|place| match place {
-            Place::File(path) => open(path),
-            Place::Stores => self.symbolizer.open_build_id(id).ok(),
+        let mut needs_debug_data = true;
+        let build = Build::gather(places.filter_map(|place| {
+            let module = match place {
+                Place::File(path) => open(path)?,
+                Place::Stores => needs_debug_data
+                    .then(|| self.symbolizer.open_build_id(id))?
+                    .ok()?,
+            };
+            needs_debug_data &= !has_lines(&module);
+            Some(module)
         }));
         let warning = build.is_none().then(|| {
             let cause = refusal.unwrap_or_else(|| "no file with that ID was found".to_owned());
@@ -250,15 +259,9 @@ impl Binaries {
 impl Build {
     /// Takes files of one build until it has both the code and the debug data.
     fn gather(modules: impl Iterator<Item = Module>) -> Option<Self> {
-        let has_code =
-            |module: &Module| {
-                module.binary().sections.iter().any(|section| {
-                    section.kind == SectionKind::Code && !section.file_range.is_empty()
-                })
-            };
         let detail = |module: &Module| {
             (
-                module.sources.backends().next().is_some(),
+                has_lines(module),
                 module.binary().container.has_full_symbols(),
             )
         };
@@ -271,15 +274,26 @@ impl Build {
             if !has_code(&build.program) && has_code(&module) {
                 build.program = module.clone();
             }
-            if !detail(&build.debug).0 && detail(&module) > detail(&build.debug) {
+            if !has_lines(&build.debug) && detail(&module) > detail(&build.debug) {
                 build.debug = module;
             }
-            if has_code(&build.program) && detail(&build.debug).0 {
+            if has_code(&build.program) && has_lines(&build.debug) {
                 break;
             }
         }
         build
     }
+}
+
+fn has_code(module: &Module) -> bool {
+    let sections = &module.binary().sections;
+    sections
+        .iter()
+        .any(|section| section.kind == SectionKind::Code && !section.file_range.is_empty())
+}
+
+fn has_lines(module: &Module) -> bool {
+    module.sources.backends().next().is_some()
 }
 
 /// Linux and perf pad a shorter ID with zeros to 20 bytes.

@@ -125,8 +125,3 @@ pub(super) fn opening_parenthesis(text: &[u8], close: usize) -> Option<usize> {
 pub(super) fn owned(text: &[u8]) -> String {
     String::from_utf8_lossy(text).into_owned()
 }
-
-/// The first place from `at` on that is not a space or a tab.
-pub(super) fn skip_spaces(text: &[u8], at: usize) -> usize {
-    at + Cursor::new(text, at).spaces()
-}

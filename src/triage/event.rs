@@ -28,8 +28,8 @@ pub(super) enum What {
     InlinedBy(Source),
     /// The source line of the frame before, likewise.
     Location(Source),
-    /// The report is complete. Its last line may repeat the kind.
-    End(Option<String>),
+    /// The report is complete. Its last line may stand in for a header that is cut off.
+    End(Option<Header>),
 }
 
 impl What {

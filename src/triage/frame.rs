@@ -26,6 +26,11 @@ impl Image {
         base_name(&self.path).rsplit('!').next().unwrap_or_default()
     }
 
+    /// `[stack]`, `[vdso]` and the like.
+    pub fn is_no_file(&self) -> bool {
+        self.path.starts_with('[') || self.path.starts_with("linux-vdso.")
+    }
+
     /// It belongs to the operating system, and so differs from machine to machine.
     pub fn is_system(&self) -> bool {
         const DIRECTORIES: [&str; 7] = [
@@ -37,9 +42,10 @@ impl Image {
             "/apex/",
             "/System/",
         ];
-        DIRECTORIES
-            .iter()
-            .any(|directory| self.path.starts_with(directory))
+        self.is_no_file()
+            || DIRECTORIES
+                .iter()
+                .any(|directory| self.path.starts_with(directory))
     }
 }
 

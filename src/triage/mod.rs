@@ -20,6 +20,7 @@ mod crash;
 mod markup;
 
 mod formats;
+mod marks;
 mod scan;
 
 mod code;

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::binaries::{Binaries, Build};
@@ -378,8 +379,13 @@ fn chain(answer: Answer<'_>, role: Role, demangler: &Demangler) -> Option<Vec<So
     Some(sources.collect())
 }
 
-/// Without the version that a symbol table may add.
+/// Without the version that a symbol table may add, or the prefix that sanitizers hide.
 fn function_name(name: &[u8]) -> String {
+    let name = name
+        .trim_start_with(|c| c == '_')
+        .strip_prefix(b"interceptor_")
+        .filter(|_| name.starts_with(b"__"))
+        .unwrap_or(name);
     let version = cursor::find(name, "@@").or_else(|| cursor::find(name, "@GLIBC"));
     one_line(&name[..version.unwrap_or(name.len())])
 }

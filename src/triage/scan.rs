@@ -4,13 +4,11 @@
 //! the marked lines is never split into lines.
 
 use std::io;
-use std::sync::LazyLock;
-
-use aho_corasick::{AhoCorasick, AhoCorasickKind, Input, MatchKind};
 
 use super::event::Event;
 use super::formats::{self, Format, Preview};
 use super::line::{self, ESCAPE, Line};
+use super::marks;
 use crate::limits;
 
 /// Receives every byte of the log once, in order.
@@ -19,50 +17,6 @@ pub(super) trait Sink {
     fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()>;
     /// A line, and what it holds along with the family of the format that found it.
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<(&'static str, Event)>) -> io::Result<()>;
-}
-
-/// A set of formats, by their places in [`formats::all`].
-type FormatSet = u32;
-
-struct Marks {
-    searcher: AhoCorasick,
-    /// For each mark, the formats that want it or a mark that it starts with.
-    formats: Vec<FormatSet>,
-}
-
-static MARKS: LazyLock<Marks> = LazyLock::new(|| {
-    let all = formats::all();
-    let mut marks: Vec<&str> = all
-        .iter()
-        .flat_map(|format| format.marks())
-        .copied()
-        .collect();
-    marks.sort_unstable();
-    marks.dedup();
-    let wanted_by = |mark: &&str| {
-        let wants = |index: &usize| all[*index].marks().iter().any(|own| mark.starts_with(own));
-        (0..all.len()).filter(wants).map(|index| 1 << index).sum()
-    };
-    Marks {
-        formats: marks.iter().map(wanted_by).collect(),
-        searcher: AhoCorasick::builder()
-            .match_kind(MatchKind::LeftmostLongest)
-            .kind(Some(AhoCorasickKind::DFA))
-            .build(&marks)
-            .expect("a few short marks fit an automaton"),
-    }
-});
-
-impl Marks {
-    fn find(&self, bytes: &[u8], from: usize) -> Option<aho_corasick::Match> {
-        self.searcher.find(Input::new(bytes).range(from..))
-    }
-
-    fn formats_in(&self, text: &[u8]) -> FormatSet {
-        let first = self.find(text, 0);
-        std::iter::successors(first, |mark| self.find(text, mark.start() + 1))
-            .fold(0, |set, mark| set | self.formats[mark.pattern()])
-    }
 }
 
 struct Reader {
@@ -81,6 +35,8 @@ struct Passage {
 pub(super) struct Scanner {
     readers: Vec<Reader>,
     passage: Option<Passage>,
+    /// The furthest that any reader has previewed.
+    previewed: u64,
     /// Of the first line that the sink has not had.
     number: u64,
     offset: u64,
@@ -103,6 +59,7 @@ impl Scanner {
                 })
                 .collect(),
             passage: None,
+            previewed: 0,
             number: 1,
             offset: 0,
             previous: Vec::new(),
@@ -115,36 +72,30 @@ impl Scanner {
 
     /// Takes whole lines.
     pub fn feed(&mut self, lines: &[u8], sink: &mut impl Sink) -> io::Result<()> {
-        let find_mark = |from| {
-            MARKS
-                .find(lines, from)
-                .map_or(lines.len(), |mark| mark.start())
-        };
         let find_escape =
             |from| memchr::memchr(ESCAPE, &lines[from..]).map_or(lines.len(), |at| from + at);
-        let (mut mark, mut escape) = (find_mark(0), find_escape(0));
+        let mut escape = find_escape(0);
         let mut at = 0;
         while at < lines.len() {
-            if self.passage.is_none()
-                && self
-                    .readers
-                    .iter()
-                    .all(|reader| reader.previewed <= self.offset)
-            {
-                if mark < at {
-                    mark = find_mark(at);
-                }
+            if self.passage.is_none() && self.previewed <= self.offset {
                 if escape < at {
                     escape = find_escape(at);
                 }
-                // A colour code may split a mark, so a line that has one is searched again.
-                let next = mark.min(escape);
-                if next == lines.len() {
-                    return self.pass(&lines[at..], sink);
-                }
-                let start = at + line::last_start(&lines[at..next]);
+                // A colour code may split a mark, so a line that has one is searched without it.
+                let plain = if escape < lines.len() {
+                    at + line::last_start(&lines[at..escape])
+                } else {
+                    escape
+                };
+                let mark = Some(at..plain)
+                    .filter(|range| !range.is_empty())
+                    .and_then(|range| marks::find(lines, range));
+                let start = mark.map_or(plain, |mark| at + line::last_start(&lines[at..mark]));
                 self.pass(&lines[at..start], sink)?;
                 at = start;
+                if at == lines.len() {
+                    break;
+                }
             }
             let end = at + line::first_length(&lines[at..]);
             self.take_line(&lines[at..end], sink)?;
@@ -210,9 +161,12 @@ impl Scanner {
             };
         }
 
-        let marked = MARKS.formats_in(line.text);
+        let marked = marks::find_formats(line.text);
+        if marked.is_empty() && self.previewed <= line.offset {
+            return self.pass(raw, sink);
+        }
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            if marked & 1 << index == 0 || reader.previewed > line.offset {
+            if !marked.contains(index) || reader.previewed > line.offset {
                 continue;
             }
             let preview = reader.format.preview(&line);
@@ -229,7 +183,7 @@ impl Scanner {
             }
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            if marked & 1 << index != 0 || reader.previewed > line.offset {
+            if marked.contains(index) || reader.previewed > line.offset {
                 reader.format.read(&line, &mut self.found);
                 let has_frame = self.found.iter().any(Event::is_frame);
                 let family = reader.format.family();
@@ -257,18 +211,7 @@ impl Scanner {
         let reader = &mut self.readers[passage.reader];
         reader.format.end_preview();
         reader.previewed = self.offset + passage.bytes.len() as u64;
+        self.previewed = self.previewed.max(reader.previewed);
         self.feed(&passage.bytes, sink)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Past these bounds aho-corasick gives up its vector search, and text passes far slower.
-    #[test]
-    fn the_marks_suit_the_vector_search() {
-        assert!(MARKS.searcher.patterns_len() <= 64);
-        assert!(MARKS.searcher.min_pattern_len() >= 3);
     }
 }

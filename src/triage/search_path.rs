@@ -5,7 +5,7 @@
 
 use std::cell::OnceCell;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
@@ -113,7 +113,9 @@ fn read_build_ids(paths: &[PathBuf]) -> HashMap<Vec<u8>, Vec<usize>> {
 
 /// A universal Mach-O file has one for each architecture.
 fn read_own_ids(path: &Path) -> Vec<Vec<u8>> {
-    let Some(contents) = is_binary(path).then(|| Contents::open(path).ok()).flatten() else {
+    let is_binary =
+        File::open(path).is_ok_and(|file| is_binary(&mut BufReader::with_capacity(1024, file)));
+    let Some(contents) = is_binary.then(|| Contents::open(path).ok()).flatten() else {
         return Vec::new();
     };
     let parts = match binary::slices(&contents) {
@@ -129,9 +131,9 @@ fn read_own_ids(path: &Path) -> Vec<Vec<u8>> {
         .collect()
 }
 
-/// Judges a regular file by its start, so that the rest of a build folder is never read.
-pub(crate) fn is_binary(path: &Path) -> bool {
-    let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start));
-    read.is_ok() && (FileKind::parse(&*start).is_ok() || gsym::is_gsym(&start))
+/// Judges a file by its first bytes, so that the rest of a build folder is never read.
+pub(crate) fn is_binary(input: &mut impl BufRead) -> bool {
+    input
+        .fill_buf()
+        .is_ok_and(|start| FileKind::parse(start).is_ok() || gsym::is_gsym(start))
 }

@@ -305,7 +305,7 @@ impl Sink for Log<'_, '_> {
                 What::Section(label) => self.assembler.section(label, at),
                 What::InlinedBy(caller) => self.assembler.inlined_by(caller, at),
                 What::Location(location) => self.assembler.location(location, at),
-                What::End(kind) => self.assembler.end(kind, at),
+                What::End(summary) => self.assembler.end(summary, at),
             }
         }
         if self.triage.report.is_none() {

@@ -90,18 +90,24 @@ struct Key {
     index: usize,
 }
 
+impl Key {
+    /// Nothing below it is the user's.
+    fn is_root(&self) -> bool {
+        matches!(&*self.text, "main" | "LLVMFuzzerTestOneInput")
+    }
+}
+
 impl Recipe {
     pub(super) fn identify(&self, crash: &Crash) -> Identity {
         let top = self.top(crash);
         let culprit = top.first().map(|key| key.index);
-        let is_short = top.len() < self.depth && top.last().is_none_or(|key| key.text != "main");
+        let is_short = top.len() < self.depth && top.last().is_none_or(|key| !key.is_root());
         let mut caveat = (crash.is_cut_off && is_short).then_some(Caveat::CutOff);
         let mut sides = vec![top];
-        // Which access of a race comes second is up to the scheduler.
-        let other = crash
-            .related
-            .iter()
-            .find(|(label, _)| *label == PREVIOUS_ACCESS);
+        // Which side of a race or a deadlock comes second is up to the scheduler.
+        let other = crash.related.iter().find(|(label, _)| {
+            *label == PREVIOUS_ACCESS || crash.header.kind == "lock-order-inversion"
+        });
         sides.extend(other.map(|(_, frames)| self.take_top(self.user_frames(frames, 0))));
         if sides.iter().flatten().any(|key| !key.is_named) {
             caveat = Some(Caveat::Unsymbolized);
@@ -220,7 +226,7 @@ impl Recipe {
                 {
                     callee.text = LAMBDA.to_owned();
                 }
-                let is_root = callee.text == "main";
+                let is_root = callee.is_root();
                 if is_root
                     || top.len() == MOST_KEYS
                     || top.iter().filter(|key| key.is_named).count() == self.depth
@@ -313,7 +319,7 @@ mod tests {
             .flat_map(str::split_whitespace);
         assert_eq!(
             hex::encode(&Sha256::digest(patterns.collect::<String>())[..8]),
-            "7b4c918b45c897de"
+            "6373e669ecdd70b9"
         );
     }
 

@@ -23,7 +23,7 @@ impl Format for Annotation {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &[INLINED_BY]
+        &[r"\(inlined by\) "]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {

@@ -57,7 +57,7 @@ impl Format for Apple {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &[EXCEPTION, " Crashed:", " 0x0000"]
+        &[EXCEPTION, r"Thread \d+ Crashed:", r"0x\h+ 0x\h+ \+ \d"]
     }
 
     fn preview(&mut self, line: &Line<'_>) -> Preview {

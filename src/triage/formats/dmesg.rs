@@ -34,7 +34,7 @@ impl Format for Dmesg {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &["segfault at ", " ip:"]
+        &[r" ip[ :]\h+ sp"]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {

@@ -23,7 +23,7 @@ impl Format for Glibc {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &["[0x"]
+        &[r"\[0x\h+\]( in |[ \t]*(?m:$))"]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {

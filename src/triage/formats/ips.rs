@@ -99,7 +99,7 @@ impl Format for Ips {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &["\"bug_type\"", TRANSLATED]
+        &["\"bug_type\"", r"Translated Report \(Full"]
     }
 
     fn preview(&mut self, line: &Line<'_>) -> Preview {

@@ -66,6 +66,8 @@ enum State {
     Outside,
     BeforeTrace,
     InTrace,
+    /// After its end, an oops repeats its `RIP` line.
+    Ended,
 }
 
 impl Format for Kernel {
@@ -75,9 +77,9 @@ impl Format for Kernel {
 
     fn marks(&self) -> &'static [&'static str] {
         &[
-            "+0x",
-            INLINE,
-            "BUG",
+            r"\+0x\h+/0x",
+            r" \[inline\]",
+            r"\bBUG(: | at )",
             "UBSAN: ",
             "WARNING: CPU: ",
             "INFO: task ",
@@ -85,12 +87,11 @@ impl Format for Kernel {
             "general protection fault",
             "Unable to handle kernel ",
             "Kernel panic",
-            "Call Trace:",
-            "Call trace:",
-            "---[ end ",
+            "Call [Tt]race:",
+            r"---\[ end ",
             "</TASK>",
             " Comm: ",
-            "ed by ",
+            "(Allocated|Freed) by task ",
         ]
     }
 
@@ -99,7 +100,7 @@ impl Format for Kernel {
         self.header
             .take_if(|(number, _)| line.number - *number > HEADER_REACH);
         if let Some(margin) = cursor::find(text, "---[ end ") {
-            (self.state, self.header) = (State::Outside, None);
+            (self.state, self.header) = (State::Ended, None);
             events.push(What::End(None).at(margin));
         } else if let Some(before) = text
             .strip_suffix(b"Call Trace:")
@@ -176,7 +177,7 @@ impl Kernel {
         let mut role = if is_exact { Role::Exact } else { Role::Return };
         if let Some(start) = before.rfind("RIP: ") {
             (margin, role) = (start, Role::Exact);
-            if self.header.is_some() {
+            if self.state == State::Outside {
                 self.begin(line, margin, events);
             }
         } else if let Some(start) = before.strip_suffix(b"pc : ") {

@@ -32,7 +32,7 @@ impl Format for Llvm {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &["Stack dump", " 0x0000", "+0x"]
+        &["Stack dump", r"#\d+ 0[xX]", r" 0x\h{8,} [^0].* \+ \d"]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {

@@ -30,7 +30,12 @@ impl Format for Markup {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &["{{{", "Sanitizer: ", "runtime error: ", "Stack dump"]
+        &[
+            r"\{\{\{[a-z]",
+            "Sanitizer: ",
+            ": runtime error: ",
+            "Stack dump",
+        ]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {

@@ -40,7 +40,8 @@ pub(super) trait Format {
     /// A frame joins only a report that a format of its own family began.
     fn family(&self) -> &'static str;
 
-    /// The format sees only lines that contain one of these.
+    /// The format sees only lines that match one of these regular expressions, in which `\h` is a
+    /// hex digit. The fewer other lines they match, the faster a log passes.
     fn marks(&self) -> &'static [&'static str];
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>);

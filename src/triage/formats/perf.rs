@@ -73,7 +73,11 @@ impl Format for Perf {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &[" (/", " ([", " (inlined)", "PERF_RECORD_MMAP"]
+        &[
+            r"(\+0x\h+|\[unknown\]) \(",
+            r"(\t +\h+|\t\h{16}|:  +\h{6,}) .* \((/|\[|inlined)",
+            "PERF_RECORD_MMAP",
+        ]
     }
 
     /// A source line follows its frame, so the whole chain is seen before anything is added to it.
@@ -143,24 +147,22 @@ impl Perf {
     }
 
     fn read_lone_sample(&mut self, text: &[u8], events: &mut Vec<Event>) -> Option<()> {
-        let (event_end, start) = text.find_iter(": ").find_map(|colon| {
-            let start = cursor::skip_spaces(text, colon + 1);
-            let mut address = Cursor::new(text, start);
-            address.hex()?;
-            (address.at - colon > ADDRESS_WIDTH
-                && address.eat(" ").is_some()
-                && !text[..colon].last()?.is_ascii_digit())
-            .then_some((colon, start))
-        })?;
-        let end =
-            cursor::find(&text[start..], ") in ").map_or(text.len(), |close| start + close + 1);
-        let entry = parse_entry(&text[..end], start)?;
+        let end = cursor::find(text, ") in ").map_or(text.len(), |close| close + 1);
+        // The time has a colon too, and the period after it could pass for an address.
+        let ends_event = |&colon: &usize| {
+            text[..colon]
+                .last()
+                .is_some_and(|last| !last.is_ascii_digit())
+        };
+        let mut colons = text[..end].find_iter(": ").filter(ends_event).take(8);
+        let (event_end, entry) =
+            colons.find_map(|colon| Some((colon, parse_entry(&text[..end], colon + 1)?)))?;
         // `COMMAND PID[/TID] [CPU] TIME: PERIOD EVENT`
         let fields: Vec<_> = text[..event_end].fields_with(|c| c == ' ').collect();
         let time = fields
             .iter()
             .rposition(|field| field.ends_with(b":") && field[0].is_ascii_digit());
-        let process = fields[..time.unwrap_or(0)]
+        let process = fields[..time?]
             .iter()
             .rev()
             .find_map(|field| Cursor::new(field, 0).decimal());
@@ -273,9 +275,8 @@ fn begin(margin: usize) -> Event {
 
 /// Also gives the place of the tab that starts the line.
 fn parse_chain_line(text: &[u8]) -> Option<(usize, Entry<'_>)> {
-    let tab = memchr::memrchr(b'\t', text)?;
-    let entry = parse_entry(event::without_doubt(text), cursor::skip_spaces(text, tab))?;
-    Some((tab, entry))
+    let tab = memchr::memrchr(b'\t', text).or(text.starts_with(b" ").then_some(0))?;
+    Some((tab, parse_entry(event::without_doubt(text), tab + 1)?))
 }
 
 fn parse_entry(text: &[u8], start: usize) -> Option<Entry<'_>> {
@@ -285,14 +286,19 @@ fn parse_entry(text: &[u8], start: usize) -> Option<Entry<'_>> {
         .filter(|&last| text[last] == b')')?;
     let open = cursor::opening_parenthesis(text, close)?;
     let mut rest = Cursor::new(text.get(..open).filter(|head| head.len() > start)?, start);
+    rest.spaces();
     let address = rest.hex()?;
+    let is_aligned = rest.at - start >= ADDRESS_WIDTH;
     rest.eat(" ")?;
     let name = rest.rest().strip_suffix(b" ")?;
     let (symbol, offset) = match name.rsplit_once_str("+0x") {
         Some((symbol, offset)) => (symbol, Cursor::new(offset, 0).hex()),
         None => (name, None),
     };
-    Some(Entry {
+    // `add` is a number too. A process's name comes before its ID and a time that ends in a colon.
+    let is_frame = (is_aligned || offset.is_some() || symbol == b"[unknown]")
+        && !cursor::contains(symbol, ": ");
+    is_frame.then_some(Entry {
         address,
         symbol,
         offset,

@@ -58,23 +58,16 @@ impl Format for Sanitizer {
 
     fn marks(&self) -> &'static [&'static str] {
         &[
+            r"#\d+ 0[xX]",
+            r"\+0[xX]\h+\)",
             "Sanitizer: ",
             "libFuzzer: ",
-            "runtime error: ",
+            ": runtime error: ",
             "irect leak of ",
-            "ed by ",
-            "Previous ",
-            "+0x",
-            "0 0x",
-            "1 0x",
-            "2 0x",
-            "3 0x",
-            "4 0x",
-            "5 0x",
-            "6 0x",
-            "7 0x",
-            "8 0x",
-            "9 0x",
+            "(freed|allocated) by thread",
+            r"created by (T\d|thread|main|an? )",
+            "Previous (write|read|atomic)",
+            "Location is heap",
         ]
     }
 
@@ -187,7 +180,7 @@ fn read_summary(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     } else {
         find_kind(rest.rest())
     };
-    events.push(What::End(Some(kind)).at(margin));
+    events.push(What::End(Some(Header::new(kind, rest.rest()))).at(margin));
 
     let body = numbered::parse_body(text, rest.at, Role::Adjusted)?;
     let start = rest.at + body.names.len() + 1;
@@ -241,14 +234,6 @@ fn read_frame(text: &[u8]) -> Option<Event> {
     Some(frame.at(head.start))
 }
 
-/// The runtime hides the prefix of its own wrappers.
-fn name(source: &Source) -> &str {
-    let name = source.name();
-    name.trim_start_matches('_')
-        .strip_prefix("interceptor_")
-        .unwrap_or(name)
-}
-
 fn write_module(frame: &LogFrame, out: &mut String) -> fmt::Result {
     let Some(site) = &frame.site else {
         return Ok(());
@@ -264,7 +249,7 @@ pub(super) fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Resu
     let pc = found.frame.pc.unwrap_or_default();
     let width = found.original.split(' ').nth(1).map_or(0, str::len);
     found.write_levels(out, |number, source, out| {
-        write!(out, "#{number} {pc:#0width$x} in {} ", name(source))?;
+        write!(out, "#{number} {pc:#0width$x} in {} ", source.name())?;
         if source.has_file() {
             write!(out, "{}", source.location())
         } else {
@@ -279,7 +264,7 @@ fn write_thread_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
         write!(
             out,
             "#{number} {} {}{absent} ",
-            name(source),
+            source.name(),
             source.location()
         )?;
         write_module(found.frame, out)
@@ -293,5 +278,5 @@ pub(super) fn write_summary(found: &Symbolized<'_>, out: &mut String) -> fmt::Re
     } else {
         write_module(found.frame, out)?;
     }
-    write!(out, " in {}{}", name(source), found.doubt)
+    write!(out, " in {}{}", source.name(), found.doubt)
 }

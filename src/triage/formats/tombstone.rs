@@ -29,7 +29,7 @@ impl Format for Tombstone {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &[" pc ", " (SIG", NEXT_THREAD]
+        &[r"#\d+ +pc ", r"\(SIG[A-Z]+\), code ", NEXT_THREAD]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {

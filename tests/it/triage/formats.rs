@@ -244,6 +244,21 @@ fn a_report_without_a_stack_is_known_by_its_file_and_message() {
 }
 
 #[test]
+fn a_stack_after_the_summary_is_no_second_crash() {
+    let report = log("asan-null");
+    let stack = &report[report.find("    #0").unwrap()..report.find("\n\n").unwrap()];
+    let summary = report
+        .lines()
+        .find(|line| line.starts_with("SUMMARY"))
+        .unwrap();
+    let threaded = format!("{report}Thread T1 created by T0 here:\n{stack}\n\n{summary}\n");
+    assert_eq!(
+        signatures(&threaded.repeat(2)),
+        signatures(&report.repeat(2))
+    );
+}
+
+#[test]
 fn lines_that_only_resemble_crashes_are_left_alone() {
     let noise = "+ grep 'ERROR: AddressSanitizer: heap-use-after-free' out.log\n\
         panic: runtime error: index out of range [5] with length 3\n\
@@ -252,6 +267,7 @@ fn lines_that_only_resemble_crashes_are_left_alone() {
         #12 0.345 table[0x10] = base+0x20 (/usr/lib)\n\
         DEBUG: BUG: this should not happen\n\
         #3 see the notes (part+1)\n\
+        \tadd them (/all)\n\
         killed by signal 9 (SIGKILL)\n";
     assert_eq!(text(noise), noise);
     assert_eq!(crashes(noise), Vec::<serde_json::Value>::new());

@@ -150,6 +150,10 @@ fn a_cut_off_log_still_has_its_crash() {
 
     let headless = &clean[clean.find("    #0").unwrap()..];
     assert_eq!(signatures(headless), signatures(&clean));
+    for start in ["allocated by", "SUMMARY"] {
+        let tail = &clean[clean.find(start).unwrap()..];
+        assert_eq!(only_crash(tail)["kind"], "heap-buffer-overflow");
+    }
 }
 
 #[test]
