@@ -60,13 +60,13 @@ pub(crate) const LOG_PATH: usize = 4096;
 /// Reports that one log interleaves.
 pub(crate) const LOG_STREAMS: usize = 64;
 
-/// Modules, and mappings, that a log declares for one process.
+/// Mappings kept of a profile, images of an Apple report, and frames in one line or `.ips` report.
 pub(crate) const LOG_MAPPINGS: usize = 16 << 10;
 
 /// Distinct warnings in one run of `triage`.
 pub(crate) const LOG_MESSAGES: usize = 1000;
 
-/// Bytes of frames kept for one crash.
+/// Bytes of frames kept for one crash, and of markup that declares one process.
 pub(crate) const CRASH_SIZE: usize = 1 << 20;
 
 /// Bytes of groups kept for a summary.

@@ -166,7 +166,7 @@ fn path(name: &str) -> Option<PathBuf> {
 }
 
 /// A list in the form of `PATH`.
-fn paths(name: &str) -> Vec<PathBuf> {
+pub(crate) fn paths(name: &str) -> Vec<PathBuf> {
     let list = env::var_os(name).unwrap_or_default();
     env::split_paths(&list)
         .filter(|path| !path.as_os_str().is_empty())

@@ -1,6 +1,5 @@
 //! `quicksym triage`: symbolizes the crashes in logs, groups them, and fails a job for new ones.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
 use std::num::NonZero;
@@ -14,6 +13,7 @@ use walkdir::WalkDir;
 
 use super::Run;
 use crate::error::Cause;
+use crate::options;
 use crate::symbolizer::{Options, Symbolizer};
 use crate::triage::{
     self, Binaries, FailOn, Failure, Layout, Recipe, Settings, Signature, SkipList,
@@ -26,9 +26,6 @@ Examples:
   quicksym triage logs/ --search-path build/ --format markdown --known known.txt --fail-on new
 
 Exit status: 1 for a crash that --fail-on names, 2 for a usage or I/O error, otherwise 0.";
-
-/// What separates the folders in a variable, as in `PATH`.
-const SEPARATOR: char = if cfg!(windows) { ';' } else { ':' };
 
 /// Symbolize the crashes in logs and group them into bugs
 #[derive(clap::Parser)]
@@ -43,8 +40,9 @@ pub(super) struct Triage {
     format: Layout,
 
     /// Look for binaries and debug files anywhere under this folder; may be repeated
-    #[arg(long, value_name = "DIR", env = "QUICKSYM_SEARCH_PATH", value_delimiter = SEPARATOR)]
-    search_path: Vec<OsString>,
+    /// [env: QUICKSYM_SEARCH_PATH]
+    #[arg(long, value_name = "DIR")]
+    search_path: Vec<PathBuf>,
 
     /// Look for the log's paths under this folder
     #[arg(long, value_name = "DIR", env = "QUICKSYM_SYSROOT")]
@@ -170,12 +168,11 @@ impl Triage {
     }
 
     fn binaries(&self) -> Result<Binaries> {
-        let search_path: Vec<_> = self
-            .search_path
-            .iter()
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-            .collect();
+        let search_path = [
+            self.search_path.clone(),
+            options::paths("QUICKSYM_SEARCH_PATH"),
+        ]
+        .concat();
         // With a mistyped folder, every crash would look new.
         for path in search_path.iter().chain(&self.sysroot) {
             path.metadata()

@@ -22,8 +22,12 @@ impl Image {
     }
 
     pub fn base_name(&self) -> &str {
-        // Android writes `base.apk!libx.so` for a library inside an archive.
-        base_name(&self.path).rsplit('!').next().unwrap_or_default()
+        // Android writes `base.apk!libx.so` for a library in an archive, and ASan `app:arm64` on macOS.
+        let name = base_name(&self.path).rsplit('!').next().unwrap_or_default();
+        let is_architecture = |word: &str| word.starts_with("arm") || word.starts_with("x86_64");
+        name.rsplit_once(':')
+            .filter(|(_, last)| is_architecture(last))
+            .map_or(name, |(name, _)| name)
     }
 
     /// `[stack]`, `[vdso]` and the like.

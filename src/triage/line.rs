@@ -14,6 +14,8 @@ pub(super) struct Line<'a> {
     pub raw: &'a [u8],
     /// What a terminal would show: no escape sequences, line ending or trailing space.
     pub text: &'a [u8],
+    /// See [`Visible::escapes`].
+    pub escapes: &'a [(usize, usize)],
     /// The raw line before this one.
     pub previous: &'a [u8],
     /// From 1.
@@ -25,10 +27,10 @@ pub(super) struct Line<'a> {
 impl Line<'_> {
     /// Where a part of `text` lies in `raw`. Colour codes around it stay outside.
     pub fn raw_range(&self, range: &Range<usize>) -> Range<usize> {
-        if memchr::memchr(ESCAPE, self.raw).is_none() {
-            return range.clone();
-        }
-        let position = |index| visible(self.raw).nth(index).unwrap_or(self.raw.len());
+        let position = |index: usize| {
+            let before = &self.escapes[..self.escapes.partition_point(|&(at, _)| at <= index)];
+            index + before.last().map_or(0, |&(_, removed)| removed)
+        };
         let end = range
             .end
             .checked_sub(1)
@@ -59,9 +61,9 @@ impl Line<'_> {
 
     /// Whether the line before came from another writer than the one that `margin` names.
     pub fn follows_another_stream(&self, margin: usize) -> bool {
-        let mut previous = Vec::new();
-        write_visible(self.previous, &mut previous);
-        !label(&previous).starts_with(&label(self.prefix(margin)))
+        let mut previous = Visible::default();
+        previous.set(self.previous);
+        !label(&previous.text).starts_with(&label(self.prefix(margin)))
     }
 }
 
@@ -83,25 +85,26 @@ pub(super) fn last_start(bytes: &[u8]) -> usize {
     memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)
 }
 
-/// Appends `raw` without its escape sequences.
-pub(super) fn write_visible(mut raw: &[u8], out: &mut Vec<u8>) {
-    while let Some(at) = memchr::memchr(ESCAPE, raw) {
-        out.extend_from_slice(&raw[..at]);
-        raw = &raw[at + escape_length(&raw[at..])..];
-    }
-    out.extend_from_slice(raw);
+/// A line without its escape sequences.
+#[derive(Default)]
+pub(super) struct Visible {
+    pub text: Vec<u8>,
+    /// For each sequence, where in `text` it stood and how many bytes were removed up to there.
+    pub escapes: Vec<(usize, usize)>,
 }
 
-/// The positions of the bytes that `write_visible` keeps.
-fn visible(raw: &[u8]) -> impl Iterator<Item = usize> {
-    let mut at = 0;
-    std::iter::from_fn(move || {
-        while *raw.get(at)? == ESCAPE {
-            at += escape_length(&raw[at..]);
+impl Visible {
+    pub fn set(&mut self, raw: &[u8]) {
+        self.text.clear();
+        self.escapes.clear();
+        let mut done = 0;
+        for at in memchr::memchr_iter(ESCAPE, raw) {
+            self.text.extend_from_slice(&raw[done..at]);
+            done = at + escape_length(&raw[at..]);
+            self.escapes.push((self.text.len(), done - self.text.len()));
         }
-        at += 1;
-        Some(at - 1)
-    })
+        self.text.extend_from_slice(&raw[done..]);
+    }
 }
 
 /// ECMA-48: ESC, perhaps `[` and parameters, then intermediate bytes and one final byte.
@@ -221,9 +224,13 @@ mod tests {
     #[test]
     fn a_range_leaves_the_colours_around_it() {
         let raw = b"\x1b[1;31mab\x1b[0mcd\x1b(B\x1b[m\r\n";
+        let mut visible = Visible::default();
+        visible.set(raw);
+        assert_eq!(visible.text, b"abcd\r\n");
         let line = Line {
             raw,
             text: b"abcd",
+            escapes: &visible.escapes,
             previous: b"",
             number: 1,
             offset: 0,

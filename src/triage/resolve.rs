@@ -188,6 +188,22 @@ impl Resolver {
                 found.chains = [vec![Source::parse(b"__restore_rt", b"")]].into();
                 return found;
             }
+            // Such logs have no build IDs, and this is the only sign of a wrong file.
+            if follows_call == Some(false)
+                && !was_interrupted
+                && matches!(site.place, Place::Linked(_))
+            {
+                let (path, is_system) = (build.program.path().display(), site.image.is_system());
+                let effect = if is_system {
+                    "such frames stay raw"
+                } else {
+                    "its frames may be wrong"
+                };
+                found.warning.set(Some(format!("a return address follows no call in '{path}', which may be another build than the log's; {effect}")));
+                if is_system {
+                    return found;
+                }
+            }
         }
         let (module, inside) = (&build.debug, address.shifted(-i64::from(is_return)));
         module.answer(inside, Query::default(), |answer| {

@@ -7,7 +7,7 @@ use std::io;
 
 use super::event::Event;
 use super::formats::{self, Format, Preview};
-use super::line::{self, ESCAPE, Line};
+use super::line::{self, ESCAPE, Line, Visible};
 use super::marks;
 use crate::limits;
 
@@ -41,7 +41,7 @@ pub(super) struct Scanner {
     number: u64,
     offset: u64,
     previous: Vec<u8>,
-    visible: Vec<u8>,
+    visible: Visible,
     found: Vec<Event>,
     events: Vec<(&'static str, Event)>,
     /// A passage was given up at [`limits::LOG_PASSAGE`].
@@ -63,7 +63,7 @@ impl Scanner {
             number: 1,
             offset: 0,
             previous: Vec::new(),
-            visible: Vec::new(),
+            visible: Visible::default(),
             found: Vec::new(),
             events: Vec::new(),
             passed_limit: false,
@@ -135,11 +135,11 @@ impl Scanner {
     }
 
     fn take_line(&mut self, raw: &[u8], sink: &mut impl Sink) -> io::Result<()> {
-        self.visible.clear();
-        line::write_visible(raw, &mut self.visible);
+        self.visible.set(raw);
         let mut line = Line {
             raw,
-            text: self.visible.trim_ascii_end(),
+            text: self.visible.text.trim_ascii_end(),
+            escapes: &self.visible.escapes,
             previous: &self.previous,
             number: self.number,
             offset: self.offset,

@@ -41,6 +41,7 @@ pub(super) enum Caveat {
     NoStack,
     NoUserCode,
     CutOff,
+    Folded,
 }
 
 impl Caveat {
@@ -50,6 +51,7 @@ impl Caveat {
             Self::NoStack => "no-stack",
             Self::NoUserCode => "no-user-code",
             Self::CutOff => "cut-off",
+            Self::Folded => "folded",
         }
     }
 
@@ -60,6 +62,9 @@ impl Caveat {
             }
             Self::NoStack => {
                 "grouped by file and message for lack of a stack, so several bugs may share the signature (UBSan prints stacks with UBSAN_OPTIONS=print_stacktrace=1)"
+            }
+            Self::Folded => {
+                "a frame lies in code that several functions share, and the first by name stands for all"
             }
             Self::NoUserCode => {
                 "every frame is on the skip list, so several bugs may share the signature"
@@ -103,6 +108,12 @@ impl Recipe {
         let culprit = top.first().map(|key| key.index);
         let is_short = top.len() < self.depth && top.last().is_none_or(|key| !key.is_root());
         let mut caveat = (crash.is_cut_off && is_short).then_some(Caveat::CutOff);
+        if top
+            .iter()
+            .any(|key| !crash.frames[key.index].alternatives.is_empty())
+        {
+            caveat = Some(Caveat::Folded);
+        }
         let mut sides = vec![top];
         // Which side of a race or a deadlock comes second is up to the scheduler.
         let other = crash.related.iter().find(|(label, _)| {

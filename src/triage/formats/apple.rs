@@ -76,7 +76,7 @@ impl Format for Apple {
                 ..Self::default()
             };
         } else if let Some(image) = parse_image(text) {
-            if self.images.len() < limits::LOG_MAPPINGS {
+            if self.images.len() < limits::LOG_MAPPINGS && text.len() <= limits::LOG_PATH {
                 self.images.push(image);
             }
         } else {
@@ -271,7 +271,7 @@ fn parse_image(text: &[u8]) -> Option<(RangeInclusive<u64>, Image)> {
 
 /// Empty for the UUID of all zeros, which stands for none.
 pub(super) fn parse_uuid(text: &[u8]) -> Option<Vec<u8>> {
-    let mut uuid = hex::decode(text.replace("-", "")).ok()?;
+    let mut uuid = hex::decode(text[..text.len().min(64)].replace("-", "")).ok()?;
     if uuid.iter().all(|&byte| byte == 0) {
         uuid.clear();
     }

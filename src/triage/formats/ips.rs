@@ -18,6 +18,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::{Format, Preview, apple, kind};
+use crate::limits;
 use crate::triage::cursor;
 use crate::triage::event::{Event, Header, LogFrame, Membership, Standing, Symbolized, What};
 use crate::triage::frame::{self, Image, Place, Role, Site, Source};
@@ -214,7 +215,10 @@ impl Document {
         }
         stacks.sort_by_key(|(frames, ..)| frames.first().map(|frame| frame.get().as_ptr()));
         for (frames, membership, top_role) in stacks {
-            for (number, raw) in (0..).zip(frames) {
+            for (number, raw) in (0..)
+                .zip(frames)
+                .take(limits::LOG_MAPPINGS.saturating_sub(events.len()))
+            {
                 let role = if number == 0 { top_role } else { Role::Return };
                 events.extend(
                     self.frame(raw, &body.used_images, role)
@@ -255,7 +259,7 @@ impl Document {
             .and_then(|index| images.get(index))
             .and_then(|image| {
                 let path = Some(image.path.as_ref().unwrap_or(&image.name))
-                    .filter(|path| !path.is_empty())?
+                    .filter(|path| (1..=limits::LOG_PATH).contains(&path.len()))?
                     .clone();
                 let build_id = apple::parse_uuid(image.uuid.as_bytes())?;
                 Some(Site {

@@ -11,6 +11,7 @@
 use std::fmt::{self, Write};
 
 use super::{Format, numbered, sanitizer};
+use crate::limits;
 use crate::triage::cursor;
 use crate::triage::event::{Event, LogFrame, Membership, Symbolized};
 use crate::triage::frame::{Image, Place, Role, Site};
@@ -45,7 +46,7 @@ impl Format for Markup {
         let summary = cursor::find(&line.text[..first], "SUMMARY: ");
         let margin = summary.unwrap_or(first);
         let stream = line.stream(margin);
-        for element in Element::find_all(line.text) {
+        for element in Element::find_all(line.text).take(limits::LOG_MAPPINGS) {
             // An element that is not well formed stays in the log, and its frames stay raw.
             match element.tag {
                 b"reset" => drop(self.layouts.reset(stream)),

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
+use crate::limits;
 use crate::triage::cursor::Cursor;
 
 pub(in crate::triage) struct Element<'a> {
@@ -36,7 +37,7 @@ impl<'a> Element<'a> {
             Some(Self {
                 span: start - 3..rest.at,
                 tag,
-                fields: fields.collect(),
+                fields: fields.take(limits::LOG_PATH).collect(),
             })
         };
         std::iter::from_fn(next).filter(|element| !element.tag.is_empty())

@@ -10,6 +10,8 @@ pub(in crate::triage) struct Layout {
     modules: BTreeMap<u64, Module>,
     /// By their start.
     mappings: BTreeMap<u64, Mapping>,
+    /// Of the elements that were taken.
+    size: usize,
 }
 
 #[derive(Clone)]
@@ -66,7 +68,7 @@ impl Layout {
         if self.modules.contains_key(&id) {
             return Err(element.fault(0, "duplicate module ID"));
         }
-        check_room(element, self.modules.len())?;
+        take_room(element, &mut self.size)?;
         Ok(self.modules.entry(id).or_insert(Module {
             id,
             name: element.field(1).to_vec(),
@@ -122,7 +124,7 @@ impl Layout {
             );
             return Err(element.fault(0, message));
         }
-        check_room(element, self.mappings.len())?;
+        take_room(element, &mut self.size)?;
         Ok((module, self.mappings.entry(start).or_insert(mapping)))
     }
 
@@ -132,18 +134,22 @@ impl Layout {
     }
 }
 
-fn check_room(element: &Element<'_>, count: usize) -> Result<(), Fault> {
-    if count >= limits::LOG_MAPPINGS {
-        Err(element.fault(
-            0,
-            format!("more than {} modules or mappings", limits::LOG_MAPPINGS),
-        ))
-    } else if element.span.len() > limits::LOG_PATH {
+fn take_room(element: &Element<'_>, size: &mut usize) -> Result<(), Fault> {
+    if element.span.len() > limits::LOG_PATH {
         Err(element.fault(
             0,
             format!("the element is longer than {} bytes", limits::LOG_PATH),
         ))
+    } else if *size > limits::CRASH_SIZE {
+        Err(element.fault(
+            0,
+            format!(
+                "modules and mappings take more than {} MiB",
+                limits::CRASH_SIZE >> 20
+            ),
+        ))
     } else {
+        *size += element.span.len();
         Ok(())
     }
 }

@@ -82,6 +82,33 @@ fn without_a_build_id_the_path_chooses_among_namesakes_or_nothing_does() {
 }
 
 #[test]
+fn a_return_address_that_follows_no_call_gives_a_wrong_file_away() {
+    let sandbox = Sandbox::new();
+    let main =
+        crate::support::address_of(sandbox.copy("triage/bin/plain", "root/lib/libx.so"), "main");
+    let log = format!("/lib/libx.so(+{:#x})[0x10000]\n", main + 1);
+    let output = sandbox
+        .quicksym("triage --sysroot root")
+        .stdin(&*log)
+        .output();
+    assert_eq!(output.stdout, log);
+    assert!(output.stderr.contains("may be another build"), "{output:?}");
+}
+
+#[test]
+fn an_index_answers_when_the_binary_is_gone() {
+    let sandbox = Sandbox::new();
+    let program = sandbox.copy("triage/bin/asan", "app");
+    sandbox.quicksym("index app").succeeds();
+    std::fs::remove_file(program).unwrap();
+    let output = sandbox
+        .quicksym("triage")
+        .stdin(log("asan-overflow"))
+        .succeeds();
+    assert_eq!(output, super::text(&log("asan-overflow")));
+}
+
+#[test]
 fn a_stripped_program_is_paired_with_its_debug_file() {
     let sandbox = Sandbox::new();
     sandbox.copy("elf/stripped", "artifacts/app");

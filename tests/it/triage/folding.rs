@@ -23,7 +23,9 @@ fn the_caller_says_which_function_ran() {
 fn after_an_indirect_call_both_are_shown() {
     for linker in ["lld", "gold"] {
         let log = log(&format!("folded-{linker}-either"));
-        let frame = &only_crash(&log)["frames"][1];
+        let crash = only_crash(&log);
+        assert_eq!(crash["caveat"], "folded");
+        let frame = &crash["frames"][1];
         assert_eq!(
             (
                 frame["function"].as_str(),
