@@ -45,4 +45,10 @@ extern "C" int locals(int count, Pair &reference) {
     return reference.first;
 }
 
+extern "C" void wide() {
+    char buffer[256];
+    __asm__ volatile("nop");
+    keep(buffer);
+}
+
 int main() { return locals(1, space::pair); }

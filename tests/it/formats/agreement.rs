@@ -147,7 +147,9 @@ fn data_and_frame_agree_with_llvm() {
                 .map(|address| format!("{command} {address:#x}\n"))
                 .collect();
             let mut replies = replies("", fixture, requests.clone(), requests);
-            // It knows only the first byte of a static member.
+            // It takes gcc's upper bound of 255 for -1, and knows only the first byte of a static member.
+            replies
+                .retain(|(_, theirs)| !(fixture == "variables/gcc" && theirs.starts_with("wide")));
             replies
                 .retain(|(_, theirs)| !(theirs.starts_with("Tally::") && theirs.ends_with("??:?")));
             compare(&format!("{command} {fixture}"), replies, &mut faults);

@@ -70,6 +70,22 @@ fn assert_stripped_program_has_lines(settings: &str, flags: &[&str], linker_flag
             inlined
         );
     }
+    sandbox
+        .quicksym("llvm-gsymutil --convert stripped -o out.gsym")
+        .succeeds();
+    assert_eq!(
+        chain(&sandbox.quicksym("-e out.gsym").arg(&address).succeeds()),
+        inlined
+    );
+    sandbox.quicksym("index stripped").succeeds();
+    let indexed = sandbox
+        .quicksym("llvm-symbolizer --explain -e stripped")
+        .stdin(address_list(code))
+        .output();
+    assert!(
+        indexed.stderr.contains("backend: index") && indexed.stdout == replies,
+        "{indexed:#?}"
+    );
 }
 
 #[test]

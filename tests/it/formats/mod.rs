@@ -218,11 +218,14 @@ fn assert_falls_back(file: &Path, fixture: &str, wanted: &[String], reason: &str
     assert_eq!(chain(&output.stdout), wanted);
 }
 
-/// `variables.rs` has the tests for `locals`.
+/// `variables.rs` has the tests for its own fixtures.
 fn assert_probes(personality: &str) {
     let probes = probes();
     let mut faults = Vec::new();
-    for probe in probes.iter().filter(|probe| probe.function != "locals") {
+    for probe in probes
+        .iter()
+        .filter(|probe| !probe.fixture.starts_with("variables/"))
+    {
         let mut run = quicksym(personality).arg("-e").arg(path(&probe.fixture));
         if probe.fixture.starts_with("object/") && probe.section != ".text" {
             run = run.args(["-j", &probe.section]);

@@ -56,6 +56,7 @@ fn data_finds_a_declaration_wherever_the_dwarf_is() {
         "map-x86_64/program",
         "map-arm64/program",
         "package/gcc4",
+        "split/gcc5",
         "package/clang5",
         "dwz/gnu",
         "pe/dwarf-x86_64.exe",
@@ -79,6 +80,18 @@ fn data_finds_a_declaration_wherever_the_dwarf_is() {
             "{build}"
         );
     }
+}
+
+#[test]
+fn an_upper_bound_is_unsigned() {
+    let reply = ask(
+        "variables/gcc",
+        format!("FRAME {}", address("variables/gcc", "wide")),
+    );
+    assert!(
+        reply[1] == "buffer" && reply[3].ends_with(" 256 ??"),
+        "{reply:?}"
+    );
 }
 
 #[test]
