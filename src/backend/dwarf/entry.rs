@@ -103,8 +103,8 @@ impl Entry {
             .unwrap_or_default()
     }
 
-    /// The file and line of the declaration.
-    pub fn declaration(&self) -> (Vec<u8>, u32) {
+    /// The file and line of the declaration. `file_number` reads `DW_AT_decl_file`.
+    pub fn declaration(&self, file_number: fn(Value<'_>) -> u32) -> (Vec<u8>, u32) {
         let number = |entry: &Self, name| entry.attribute(name).map_or(0, Value::small_number);
         let file = self.having(dw::DW_AT_decl_file).map(|entry| {
             entry
@@ -113,7 +113,7 @@ impl Entry {
                 .get(
                     entry
                         .attribute(dw::DW_AT_decl_file)
-                        .map_or(u32::MAX, Value::declaration_file),
+                        .map_or(u32::MAX, file_number),
                 )
                 .to_vec(PathStyle::Full)
         });

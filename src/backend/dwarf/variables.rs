@@ -71,7 +71,7 @@ impl Globals {
         let Some(variable) = root(place.unit).map(|root| root.at(place.entry)) else {
             return;
         };
-        let (file, line) = variable.declaration();
+        let (file, line) = variable.declaration(|file| file.declaration_file());
         if line != 0 && range.end() - place.address < variable.variable_size().unwrap_or(1).max(1) {
             (global.declaration_file, global.declaration_line) = (file, line);
         }
@@ -129,7 +129,8 @@ pub(super) fn find_locals(function: &Entry, address: u64) -> Vec<Local> {
 }
 
 fn describe(variable: &Entry, owner: &Entry) -> Local {
-    let (declaration_file, declaration_line) = variable.declaration();
+    // Here, unlike elsewhere, LLVM reads the file's number in every form.
+    let (declaration_file, declaration_line) = variable.declaration(|file| file.small_number());
     let base_register = match owner.attribute(dw::DW_AT_frame_base) {
         Some(Value::Block(&[operation, ..])) => operation
             .checked_sub(dw::DW_OP_reg0.0)

@@ -51,7 +51,7 @@ fn compare(fixture: &str, replies: Vec<(String, String)>, faults: &mut String) {
     let different: Vec<_> = replies
         .iter()
         .enumerate()
-        .filter(|(_, (ours, theirs))| !is_same(ours, theirs))
+        .filter(|(_, (ours, theirs))| ours != theirs)
         .collect();
     if let Some((index, (ours, theirs))) = different.first() {
         *faults += &format!(
@@ -63,19 +63,6 @@ fn compare(fixture: &str, replies: Vec<(String, String)>, faults: &mut String) {
 
 fn has_no_line(reply: &str) -> bool {
     reply.contains("Filename: ??")
-}
-
-/// LLVM loses the file of a declaration in gcc's DWARF 5, and leaves its place empty.
-fn is_same(ours: &str, theirs: &str) -> bool {
-    let is_same_line = |(ours, theirs): (&str, &str)| {
-        let lacks_file = (theirs.ends_with("start filename: ") && ours.starts_with(theirs))
-            || theirs.strip_prefix("??").is_some_and(|line| {
-                line.starts_with(':') && line != ":?" && line != ":0:0" && ours.ends_with(line)
-            });
-        ours == theirs || lacks_file
-    };
-    ours.lines().count() == theirs.lines().count()
-        && ours.lines().zip(theirs.lines()).all(is_same_line)
 }
 
 #[test]
@@ -127,7 +114,7 @@ fn webassembly_agrees_with_llvm_at_offsets_into_the_code() {
 #[ignore = "needs llvm-symbolizer"]
 fn data_and_frame_agree_with_llvm() {
     let mut faults = String::new();
-    // LLVM looks for no variables in split units, and gcc's declarations lose their files.
+    // LLVM looks for no variables in split units.
     for (command, kind, fixtures) in [
         (
             "FRAME",
@@ -137,7 +124,7 @@ fn data_and_frame_agree_with_llvm() {
         (
             "DATA",
             SectionKind::Data,
-            "variables/clang variables/clang-optimized macho/program",
+            "variables/clang variables/clang-optimized variables/gcc macho/program",
         ),
     ] {
         for fixture in fixtures.split(' ') {
