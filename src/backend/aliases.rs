@@ -17,10 +17,14 @@ pub(crate) fn is_symbol_of(symbol: &[u8], function: &Function<'_>) -> bool {
     if name.starts_with(b"_Z") || !symbol.starts_with(b"_Z") {
         return false;
     }
-    let name = unqualified(name);
-    // An operator or a constructor has a code in place of its name, and cannot be told apart.
-    name.starts_with(b"operator")
-        || symbol.contains_str([name.len().to_string().as_bytes(), name].concat())
+    match unqualified(name) {
+        // Lambdas are the common case. Other operators have codes too, and are given the benefit.
+        b"operator()" => symbol.contains_str("clE") || symbol.contains_str("clI"),
+        name if name.starts_with(b"operator") => true,
+        [b'~', name @ ..] | name => {
+            symbol.contains_str([name.len().to_string().as_bytes(), name].concat())
+        }
+    }
 }
 
 /// Whether two linkage names differ at most in a clone's suffix, or in being the variants of one
@@ -110,6 +114,9 @@ mod tests {
             ("_ZN5outer12_GLOBAL__N_16hiddenEi", "outer::hidden", true),
             ("_ZL5twiceIiEvT_", "twice<std::string>", true),
             ("_ZL7hidden2i", "hidden", false),
+            ("_ZZ4mainENKUliE_clEi", "main::operator()", true),
+            ("_ZL6hiddeni", "operator()", false),
+            ("_ZN12_GLOBAL__N_13BoxD2Ev", "~Box", true),
             ("leaf", "", false),
         ];
         for (symbol, name, expected) in cases {
