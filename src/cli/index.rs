@@ -23,7 +23,7 @@ use crate::symbolizer::Symbolizer;
 /// Steps of the progress bar for each binary.
 const STEPS: u64 = 100;
 
-/// Index binaries, so that look-ups in them are instant and need no debug data
+/// Index binaries, for instant look-ups without their debug data
 #[derive(clap::Parser)]
 #[command(after_help = "Examples:
   quicksym index ./app build/lib

@@ -7,8 +7,9 @@ use bstr::ByteSlice;
 
 use super::request::ModuleName;
 use crate::binary::{Format, Section};
+use crate::demangle::{Demangler, Dialect};
 use crate::error::Error;
-use crate::module::{Address, Module};
+use crate::module::{Address, Module, NamedSymbol};
 use crate::output::Subject;
 use crate::symbolizer::Symbolizer;
 
@@ -46,6 +47,33 @@ impl Opened {
             symbol: b"",
             address_size,
         }
+    }
+
+    /// The functions that binutils demangles to `text`, such as `geometry::note(int)`.
+    pub fn find_demangled(&self, text: &[u8]) -> Vec<NamedSymbol> {
+        let Some(end) = text
+            .find_byteset(b":(<")
+            .filter(|_| text.contains_str("::") || text.ends_with(b")"))
+        else {
+            return Vec::new();
+        };
+        // Demangling a whole table takes seconds, and a mangled name spells out its first word.
+        let is_abbreviated = text.starts_with(b"std::") || text.starts_with(b"operator");
+        let first_word = bstr::Finder::new(&text[..if is_abbreviated { 0 } else { end }]);
+        let demangler = Demangler::new(Dialect::Gnu).within_budget(0);
+        let (mut demangled, mut found) = (Vec::new(), None);
+        self.module
+            .sources
+            .debug()
+            .symbols
+            .for_each_function(|symbol| {
+                if found.is_none() && first_word.find(symbol.name).is_some() {
+                    demangled.clear();
+                    demangler.write(symbol.name, &mut demangled);
+                    found = (demangled == text).then(|| symbol.name.to_vec());
+                }
+            });
+        found.map_or_else(Vec::new, |name| self.module.find_symbols(&name))
     }
 
     /// All ones in an address of this module's size.

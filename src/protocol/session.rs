@@ -183,7 +183,10 @@ impl Session {
         let opened = self.modules.opened(position);
         let is_binutils = self.settings.syntax == Syntax::Binutils;
         let offset = offset.cast_unsigned();
-        let symbols = opened.module.find_symbols(name);
+        let mut symbols = opened.module.find_symbols(name);
+        if symbols.is_empty() && is_binutils {
+            symbols = opened.find_demangled(name);
+        }
         // binutils adds any offset. LLVM drops one that leaves the symbol, and we miss instead.
         let locate = |symbol: &NamedSymbol| {
             symbol

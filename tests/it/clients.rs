@@ -219,7 +219,7 @@ fn kernel() -> Bench {
     sandbox.copy("clients/kernel.c", "init/main.c");
     for flags in [
         "-o vmlinux -nostdlib -static -Wl,-e,start_kernel",
-        "-o module.ko -c",
+        "-o module.ko -c -Dstart_kernel=setup",
     ] {
         sandbox
             .program(outside_tool("gcc"))
@@ -249,10 +249,10 @@ fn kernel_script(name: &str, arguments: &str, stdin: &str) -> String {
 #[test]
 #[ignore = "needs the kernel's scripts, binutils 2.46 and LLVM 22"]
 fn faddr2line_on_a_kernel_and_a_module() {
-    for binary in ["vmlinux", "module.ko"] {
+    for (binary, init) in [("vmlinux", "start_kernel"), ("module.ko", "setup")] {
         let report = kernel_script(
             "faddr2line",
-            &format!("{binary} vfs_read+0x1 start_kernel+0x1"),
+            &format!("{binary} vfs_read+0x1 {init}+0x1"),
             "",
         );
         for marker in ["store", "vfs_read", "start_kernel"] {
