@@ -51,6 +51,10 @@ mod triage;
 
 mod cli;
 
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
+
 #[doc(hidden)]
 pub use cli::main;
 pub use error::Error;

@@ -63,7 +63,7 @@ fn read(file: File, path: &Path, files: usize, room: &mut u64) -> Result<Vec<u8>
 
 /// Splits as both originals do, which is not quite as a shell would: a backslash escapes inside
 /// either kind of quotes, and `#` starts no comment.
-fn split(text: &[u8]) -> Vec<OsString> {
+pub(crate) fn split(text: &[u8]) -> Vec<OsString> {
     let mut bytes = text
         .strip_prefix(b"\xef\xbb\xbf")
         .unwrap_or(text)

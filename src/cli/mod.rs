@@ -3,7 +3,7 @@
 //! To add a command, implement [`Run`] for its flags and give it a line in [`COMMANDS`].
 
 mod addr2line;
-mod arguments;
+pub(crate) mod arguments;
 mod cache;
 mod gsymutil;
 mod help;

@@ -1,6 +1,8 @@
 //! Go's own function table, which the run time needs for stack traces and `strip` therefore keeps.
 
 mod image;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod samples;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,7 @@
+//! C++, Rust and MSVC names, in both dialects.
+
+#![no_main]
+
+use quicksym::fuzzing;
+
+libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |name: &[u8]| fuzzing::name(name));

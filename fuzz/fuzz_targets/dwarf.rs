@@ -1,0 +1,33 @@
+//! DWARF: only the debug sections are mutated, so that every input gets past the loader.
+
+#![no_main]
+
+use std::ops::Range;
+
+use object::{Object, ObjectSection};
+
+libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |input: &[u8]| {
+    quicksym::fuzzing::binary(quicksym_fuzz::save_binary(input));
+});
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, _: usize, seed: u32| {
+    let sections = debug_sections(&data[..size]);
+    if let Some(choice) = (seed as usize).checked_rem(sections.len()) {
+        quicksym_fuzz::mutate_within(data, sections[choice].clone(), seed.rotate_right(8));
+    }
+    size
+});
+
+/// The entries and line programs come three times, as they hold the most structure.
+fn debug_sections(file: &[u8]) -> Vec<Range<usize>> {
+    let mut ranges = Vec::new();
+    for section in object::File::parse(file).iter().flat_map(Object::sections) {
+        if let (Ok(name), Some((start, size))) = (section.name(), section.file_range())
+            && name.contains("debug_")
+        {
+            let weight = if name.contains("_info") || name.ends_with("_line") { 3 } else { 1 };
+            ranges.extend(std::iter::repeat_n(start as usize..(start + size) as usize, weight));
+        }
+    }
+    ranges
+}

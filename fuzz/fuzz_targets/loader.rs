@@ -1,0 +1,23 @@
+//! Whole files of every container, and their companions.
+
+#![no_main]
+
+use quicksym::fuzzing;
+
+libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |input: &[u8]| {
+    let path = quicksym_fuzz::save_binary(input);
+    fuzzing::binary(path);
+    fuzzing::reports(path);
+});
+
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    if seed % 8 == 0 || size == 0 {
+        return libfuzzer_sys::fuzzer_mutate(data, size, most);
+    }
+    // Most of a PDB or Mach-O file is padding.
+    let from = (seed >> 3) as usize % size;
+    let used = data[from..size].iter().position(|&byte| !matches!(byte, 0 | 0xff));
+    let start = used.map_or(0, |distance| from + distance);
+    quicksym_fuzz::mutate_within(data, start..size.min(start + 256), seed.rotate_left(11));
+    size
+});
