@@ -3,6 +3,21 @@
 /// Bytes in one decompressed section or file.
 pub(crate) const DECOMPRESSED_SIZE: u64 = 4 << 30;
 
+/// Bytes that a section or file may decompress to, however small it is.
+pub(crate) const DECOMPRESSED_BASE: u64 = 64 << 20;
+
+/// Further ones for each compressed byte. Debug data comes to about 4, and at best 20.
+pub(crate) const DECOMPRESSED_RATIO: u64 = 256;
+
+/// The memory that an xz header may ask for as its dictionary; `xz -9` asks for 64 MB.
+pub(crate) const XZ_MEMORY_KB: u32 = 256 << 10;
+
+/// Bytes of abbreviations, line programs and range lists that the units of any file may read.
+pub(crate) const SHARED_DATA_BASE: u64 = 32 << 20;
+
+/// Further ones for each byte of its debug data.
+pub(crate) const SHARED_DATA_RATIO: u64 = 256;
+
 /// Levels of inlining in one function.
 pub(crate) const INLINE_DEPTH: usize = 4096;
 
@@ -43,7 +58,7 @@ pub(crate) const RESPONSE_FILES: usize = 2000;
 pub(crate) const RESPONSE_FILE_BYTES: u64 = 64 << 20;
 
 /// Bytes of a source file that are searched for the lines around a location.
-pub(crate) const SOURCE_FILE_SIZE: u64 = 256 << 20;
+pub(crate) const SOURCE_FILE_SIZE: u64 = 64 << 20;
 
 /// Bytes in one line of a log. A longer one is copied, but only its end is searched.
 pub(crate) const LOG_LINE: usize = 8 << 20;
@@ -74,6 +89,3 @@ pub(crate) const REPORT_SIZE: usize = 32 << 20;
 
 /// Bytes in a list of known signatures or of frames to skip.
 pub(crate) const LIST_SIZE: u64 = 64 << 20;
-
-/// Bytes of a source file that are searched for the line to quote.
-pub(crate) const SOURCE_SIZE: u64 = 64 << 20;

@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |input: &[u8]| {
     quicksym::fuzzing::binary(quicksym_fuzz::save_binary(input));
 });
 
-libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, _: usize, seed: u32| {
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, _most: usize, seed: u32| {
     let sections = debug_sections(&data[..size]);
     if let Some(choice) = (seed as usize).checked_rem(sections.len()) {
         quicksym_fuzz::mutate_within(data, sections[choice].clone(), seed.rotate_right(8));
@@ -25,8 +25,15 @@ fn debug_sections(file: &[u8]) -> Vec<Range<usize>> {
         if let (Ok(name), Some((start, size))) = (section.name(), section.file_range())
             && name.contains("debug_")
         {
-            let weight = if name.contains("_info") || name.ends_with("_line") { 3 } else { 1 };
-            ranges.extend(std::iter::repeat_n(start as usize..(start + size) as usize, weight));
+            let weight = if name.contains("_info") || name.ends_with("_line") {
+                3
+            } else {
+                1
+            };
+            ranges.extend(std::iter::repeat_n(
+                start as usize..(start + size) as usize,
+                weight,
+            ));
         }
     }
     ranges

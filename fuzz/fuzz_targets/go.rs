@@ -8,7 +8,7 @@ libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |input: &[u8]| {
     }
 });
 
-libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, _: usize, seed: u32| {
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, _most: usize, seed: u32| {
     quicksym_fuzz::mutate_within(data, 0..size, seed);
     size
 });

@@ -1,4 +1,4 @@
-//! Decompresses whole sections and whole files, within [`DECOMPRESSED_SIZE`].
+//! Decompresses whole sections and whole files, within limits on their size.
 
 use std::io::Read;
 
@@ -9,10 +9,7 @@ use super::Contents;
 use super::inflater::Inflater;
 use crate::counters::{self, Counter};
 use crate::error::{Cause, Result};
-use crate::limits::DECOMPRESSED_SIZE;
-
-/// The most that an xz header may ask for as its dictionary; `xz -9` asks for 64 MB.
-const XZ_MEMORY_KB: u32 = 256 << 10;
+use crate::limits::{DECOMPRESSED_BASE, DECOMPRESSED_RATIO, DECOMPRESSED_SIZE, XZ_MEMORY_KB};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Compression {
@@ -27,8 +24,8 @@ impl Compression {
             Self::Zlib => 1032,  // two bits for a run of 258
             Self::Zstd => 32768, // four bytes for a block of 128 kB
         };
-        if size > DECOMPRESSED_SIZE {
-            Err(too_big())
+        if size > most_output(compressed) {
+            Err(too_big(compressed))
         } else if size / best_ratio > compressed.len() {
             Err(Cause::damaged(format_args!(
                 "{} compressed bytes cannot hold {size}",
@@ -41,7 +38,8 @@ impl Compression {
 
     pub(super) fn decompress(self, compressed: &Contents, size: u64) -> Result<MmapMut> {
         self.check_size(compressed, size)?;
-        let mut output = MmapMut::map_anon(usize::try_from(size).map_err(|_| too_big())?)?;
+        let mut output =
+            MmapMut::map_anon(usize::try_from(size).map_err(|_| too_big(compressed))?)?;
         // Page faults would take a third as long as inflating does. It is only a hint.
         #[cfg(target_os = "linux")]
         let _ = output.advise(memmap2::Advice::HugePage);
@@ -72,7 +70,7 @@ pub(crate) fn unpack(contents: Contents) -> Result<Contents> {
         [0x1f, 0x8b, 8, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
         _ => return Ok(contents),
     };
-    let mut decoder = decoder.take(DECOMPRESSED_SIZE + 1);
+    let mut decoder = decoder.take(most_output(&contents) + 1);
     let failed = |error| Cause::damaged(format_args!("cannot decompress: {error}"));
     // Look at the start first, so that a compressed log or disk image is refused at once.
     let mut output = Vec::new();
@@ -84,15 +82,21 @@ pub(crate) fn unpack(contents: Contents) -> Result<Contents> {
     super::Format::detect(&output)?;
     decoder.read_to_end(&mut output).map_err(failed)?;
     if decoder.limit() == 0 {
-        return Err(too_big());
+        return Err(too_big(&contents));
     }
     counters::add(Counter::BytesInflated, output.len());
     Ok(Bytes::from(output).into())
 }
 
-fn too_big() -> Cause {
+/// So that a small file cannot take much memory or time.
+fn most_output(compressed: &Contents) -> u64 {
+    DECOMPRESSED_SIZE.min(DECOMPRESSED_BASE + compressed.len() * DECOMPRESSED_RATIO)
+}
+
+fn too_big(compressed: &Contents) -> Cause {
     Cause::Limit(format!(
-        "decompresses to more than the limit of {} GiB",
-        DECOMPRESSED_SIZE >> 30
+        "decompresses to more than the limit of {} MiB for {} compressed bytes",
+        most_output(compressed) >> 20,
+        compressed.len()
     ))
 }

@@ -14,6 +14,8 @@ mod llvm;
 mod lookup;
 mod run;
 mod triage;
+#[cfg(unix)]
+mod truncation;
 
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Write};
@@ -140,6 +142,8 @@ fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::contained::silence();
+    #[cfg(unix)]
+    truncation::report_and_exit();
     let mut arguments = std::env::args_os();
     let invoked_as = arguments.next().unwrap_or_default();
     let mut arguments: Vec<_> = arguments.collect();

@@ -154,3 +154,12 @@ fn messages_keep_their_turn_among_the_replies() {
     let is_message: Vec<_> = output.lines().map(|line| line.contains("error")).collect();
     assert_eq!(is_message, [false, true, false, false]);
 }
+
+#[test]
+fn a_binary_that_is_truncated_while_open_gets_a_message() {
+    // Only a large file is mapped.
+    let script = "truncate -s 1M app; mkfifo replies; \
+        { echo ,; head -1 replies > /dev/null; : > app; echo $main; } | ask > replies";
+    let message = shell(&Sandbox::new(), "addr2line", script).fails(1);
+    assert!(message.contains("truncated"), "{message}");
+}

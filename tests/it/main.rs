@@ -4,6 +4,7 @@ mod support;
 
 mod bad_input;
 mod clients;
+mod damaged;
 mod debuginfod;
 mod differences;
 mod differential;
@@ -14,6 +15,7 @@ mod formats;
 mod gsymutil;
 mod help;
 mod inspect;
+mod limits;
 mod links;
 mod process;
 mod recorded;

@@ -84,6 +84,19 @@ impl Sandbox {
         self.program(QUICKSYM).args(words.split_whitespace())
     }
 
+    /// Likewise, on Linux with 2 GB of address space and 5 s of processor time. A signal ends it
+    /// past either. `QUICKSYM_TEST_PROGRAM` names another build to run, such as an optimised one.
+    pub fn capped(&self, words: &str) -> Run {
+        let program = env::var_os("QUICKSYM_TEST_PROGRAM").unwrap_or(QUICKSYM.into());
+        let run = if cfg!(target_os = "linux") {
+            let script = r#"ulimit -v 2000000 && ulimit -t 5 && exec "$0" "$@""#;
+            self.program("sh").args(["-c", script]).arg(program)
+        } else {
+            self.program(program)
+        };
+        run.args(words.split_whitespace())
+    }
+
     /// Any program, started in this directory with a clean environment.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Run {
         let mut command = process::Command::new(program);

@@ -46,7 +46,7 @@ pub(super) struct Abbreviations {
 
 impl Abbreviations {
     /// Parses the table at `cursor`, or its start if only the entry with code `last` is wanted.
-    pub fn parse(mut cursor: Cursor<'_>, encoding: Encoding, last: Option<u64>) -> Result<Self> {
+    pub fn parse(cursor: &mut Cursor<'_>, encoding: Encoding, last: Option<u64>) -> Result<Self> {
         let mut table = Self::default();
         if last.is_none() {
             table.list.reserve(128);
@@ -57,7 +57,7 @@ impl Abbreviations {
             if code == 0 {
                 break;
             }
-            table.parse_one(code, &mut cursor, encoding)?;
+            table.parse_one(code, cursor, encoding)?;
             if Some(code) == last {
                 break;
             }

@@ -2,15 +2,23 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gimli::{
     DebugAddr, DebugAddrBase, DwAt, Encoding, RangeLists, RangeListsOffset, constants as dw,
 };
 
+use super::allowance::Shared;
 use super::entries::{StringTable, Value};
 use super::sections::{Id, Reader, Sections};
 use super::strings;
 use crate::error::Result;
+
+/// What an entry of a range list counts for: about the memory that it takes in the end.
+const RANGE_COST: u64 = 128;
+
+/// Ranges are counted in lots of this many, since most lists are too short to be worth a lock.
+const RANGE_LOT: u64 = 256;
 
 #[derive(Clone)]
 pub(super) struct Context {
@@ -26,6 +34,8 @@ pub(super) struct Context {
     pub location_lists_base: u64,
     /// Added to offsets of range lists: `DW_AT_GNU_ranges_base`, or a unit's share of a package.
     pub ranges_bias: u64,
+    unit_offset: u64,
+    ranges_read: Arc<AtomicU64>,
 }
 
 /// The attributes that say where an entry's code is.
@@ -83,7 +93,7 @@ impl Code {
 }
 
 impl Context {
-    pub fn new(sections: Arc<Sections>, encoding: Encoding) -> Self {
+    pub fn new(sections: Arc<Sections>, unit_offset: u64, encoding: Encoding) -> Self {
         Self {
             linked: sections.clone(),
             sections,
@@ -94,6 +104,8 @@ impl Context {
             range_lists_base: 0,
             location_lists_base: 0,
             ranges_bias: 0,
+            unit_offset,
+            ranges_read: Arc::default(),
         }
     }
 
@@ -179,6 +191,7 @@ impl Context {
                 .for_each(visit);
             return Ok(());
         };
+        self.sections.allowance.check()?;
         let empty = Reader::new(&[], self.sections.endian());
         let lists = match self.encoding.version {
             ..5 => RangeLists::new(self.linked.reader(Id::Ranges).into(), empty.into()),
@@ -196,10 +209,28 @@ impl Context {
             &addresses,
             addresses_base,
         )?;
-        while let Some(range) = ranges.next()? {
-            visit(range.begin..range.end);
+        let mut count = 0;
+        let mut read = || {
+            while let Some(entry) = ranges.next_raw()? {
+                count += 1;
+                if let Some(range) = ranges.convert_raw(entry)? {
+                    visit(range.begin..range.end);
+                }
+            }
+            Ok(())
+        };
+        let result = read();
+        self.note_ranges(count);
+        result
+    }
+
+    fn note_ranges(&self, count: u64) {
+        let before = self.ranges_read.fetch_add(count, Relaxed);
+        if before % RANGE_LOT + count >= RANGE_LOT {
+            let size = (before + count) * RANGE_COST;
+            self.sections
+                .note_shared(self.unit_offset, Shared::Ranges, size);
         }
-        Ok(())
     }
 }
 

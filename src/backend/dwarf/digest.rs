@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use foldhash::HashSet;
+
 use super::code_map::CodeMap;
 use super::context::Context;
 use super::declarations::Declarations;
@@ -42,10 +44,10 @@ impl Digest {
             || units.clone(),
             |split| UnitCache::new(split.context.sections.clone()),
         );
-        let mut impostors = Vec::new();
+        let mut impostors = HashSet::default();
         let functions = Functions::read(full, Declarations::new(full, units), &mut |range| {
             if code.is_impostor(range) {
-                impostors.push(range.clone());
+                impostors.insert(range.clone());
                 return false;
             }
             keep(range)

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use gimli::{AttributeValue, DebugLine, DebugLineOffset, LineProgramHeader, constants as dw};
 
+use super::allowance::Shared;
 use super::entries::{StringTable, Value};
 use super::line_program::LineProgram;
 use super::sections::{Id, Reader};
@@ -30,9 +31,13 @@ pub(super) fn read_line_table(unit: &Unit) -> (Files, LineProgram) {
         files: Vec::new(),
     };
     let program = unit.root.line_program.and_then(|offset| {
-        let program = sections
-            .read(Id::Line, offset)
-            .and_then(|bytes| files.parse(unit, &bytes));
+        let program = sections.read(Id::Line, offset).and_then(|bytes| {
+            // Type units and the partial units of dwz do share a program, for its file names.
+            if unit.is_compilation() {
+                sections.note_shared(unit.offset, Shared::Lines, bytes.len() as u64);
+            }
+            files.parse(unit, &bytes)
+        });
         sections.or_warn_at(
             unit.offset,
             program.map_err(|cause| cause.within("line table")),

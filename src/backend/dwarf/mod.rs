@@ -6,6 +6,7 @@
 
 // Each module uses only those above it.
 mod abbreviations;
+mod allowance;
 mod code_map;
 mod entries;
 mod sections;

@@ -103,7 +103,10 @@ impl UnitCache {
                 .sections
                 .or_warn_at(offset, self.sections.read_unit_start(offset, 0))
         {
-            units.push((offset, Arc::default()));
+            // Padding between units reads as units of no length.
+            if size > 4 {
+                units.push((offset, Arc::default()));
+            }
             offset += size;
         }
         units

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use gimli::{EndianSlice, Reader as _, RunTimeEndian};
 
+use super::allowance::{Allowance, Shared};
 use crate::binary::{Binary, SectionData};
 use crate::cursor::Cursor;
 use crate::error::{Cause, Result, Warnings};
@@ -58,6 +59,7 @@ pub(super) struct Sections {
     /// Loads the file that dwz moved shared entries and strings to.
     load_supplement: Box<dyn Fn() -> Option<Binary> + Send + Sync>,
     supplement: OnceLock<Option<Arc<Sections>>>,
+    pub allowance: Allowance,
     pub budget: Arc<Budget>,
     pub warnings: Warnings,
 }
@@ -76,6 +78,7 @@ impl Sections {
             whole: Default::default(),
             load_supplement: Box::new(load_supplement),
             supplement: OnceLock::new(),
+            allowance: Allowance::default(),
             budget,
             warnings,
         }
@@ -186,6 +189,16 @@ impl Sections {
             return Err(Cause::damaged("its length passes the end of the section"));
         }
         Ok((size, start))
+    }
+
+    /// Counts the `size` bytes that the unit at `offset` has read against [`Self::allowance`].
+    pub fn note_shared(&self, offset: u64, kind: Shared, size: u64) {
+        let debug_size = || {
+            let sections = [Id::Info, Id::Line, Id::Ranges, Id::RngLists];
+            let sizes = sections.map(|id| self.data(id).map_or(0, SectionData::size));
+            sizes.iter().sum()
+        };
+        self.allowance.note(offset, kind, size, debug_size);
     }
 
     pub fn is_sequential(&self) -> bool {

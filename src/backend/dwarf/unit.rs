@@ -5,6 +5,7 @@ use gimli::{DwLang, DwTag, Reader as _, constants as dw};
 use std::sync::Arc;
 
 use super::abbreviations::Abbreviations;
+use super::allowance::Shared;
 use super::context::{Code, CodeAttributes, Context};
 use super::entries::{Entries, Value};
 use super::sections::{Id, Reader, Sections};
@@ -86,18 +87,23 @@ impl Unit {
         abbreviations_base: u64,
         root_only: bool,
     ) -> Result<Self> {
+        sections.allowance.check()?;
         let header = Header::parse(Reader::new(&bytes, sections.endian()))?;
         let root_code =
             root_only.then(|| Cursor::new(&bytes, header.size, sections.endian()).uleb());
-        let table = sections.cursor(
+        let mut table = sections.cursor(
             Id::Abbrev,
             abbreviations_base.saturating_add(header.abbreviations),
         );
+        let start = table.position();
+        let abbreviations = Abbreviations::parse(&mut table, header.encoding, root_code);
+        let table_size = table.position().saturating_sub(start);
+        sections.note_shared(offset, Shared::Abbreviations, table_size as u64);
         let mut unit = Self {
             offset,
             size,
-            abbreviations: Abbreviations::parse(table, header.encoding, root_code)?,
-            context: Context::new(sections.clone(), header.encoding),
+            abbreviations: abbreviations?,
+            context: Context::new(sections.clone(), offset, header.encoding),
             root: Root {
                 offset: header.size,
                 split_id: header.split_id,

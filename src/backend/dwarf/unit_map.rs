@@ -117,12 +117,8 @@ impl UnitMap {
                 }
                 offset += size;
             } else {
-                offset = listed
-                    .units
-                    .iter()
-                    .map(|slot| slot.offset)
-                    .find(|&next| next > offset)
-                    .unwrap_or(end);
+                let next = listed.units.partition_point(|slot| slot.offset <= offset);
+                offset = listed.units.get(next).map_or(end, |slot| slot.offset);
             }
         }
         Self::new(claims, sections, code, |offset| {

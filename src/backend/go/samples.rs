@@ -52,7 +52,12 @@ impl Writer {
 
 /// `main.f` has 16 bytes of code and 16 of padding. Bytes 0 to 8 are at a.go:10, bytes 8 to 12 at
 /// b.go:3 in an inlined `main.g`, and bytes 12 to 16, which stand for that call, at a.go:11.
-pub(super) fn build(magic: u32, version: Version, endian: RunTimeEndian, pointer_size: usize) -> Vec<u8> {
+pub(super) fn build(
+    magic: u32,
+    version: Version,
+    endian: RunTimeEndian,
+    pointer_size: usize,
+) -> Vec<u8> {
     let mut out = Writer {
         bytes: Vec::new(),
         endian,

@@ -21,7 +21,7 @@ pub(super) fn read(source: &Source) -> Option<String> {
     if !EXTENSIONS.contains(&&*extension) || !path.is_file() {
         return None;
     }
-    let file = BufReader::new(File::open(path).ok()?.take(limits::SOURCE_SIZE));
+    let file = BufReader::new(File::open(path).ok()?.take(limits::SOURCE_FILE_SIZE));
     let line = file
         .split(b'\n')
         .nth(source.line.checked_sub(1)? as usize)?

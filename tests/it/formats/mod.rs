@@ -4,7 +4,6 @@
 mod agreement;
 mod apple;
 mod converted;
-mod damaged;
 mod elf;
 mod go;
 mod objects;
