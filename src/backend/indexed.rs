@@ -71,7 +71,9 @@ impl Indexed {
         })
     }
 
+    /// `None` if it has nothing to add.
     fn gsym(&self) -> Option<&Gsym> {
+        self.index.description.has_folded_code.then_some(())?;
         self.gsym
             .get_or_init(|| Some(Gsym::new(self.read(Index::gsym)?, self.sections.clone())))
             .as_ref()
@@ -105,10 +107,8 @@ impl Backend for Indexed {
     }
 
     fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool {
-        self.index.description.has_folded_code
-            && self
-                .gsym()
-                .is_some_and(|gsym| gsym.is_folded(address, aliases))
+        self.gsym()
+            .is_some_and(|gsym| gsym.is_folded(address, aliases))
     }
 
     fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {

@@ -43,7 +43,7 @@ pub(crate) struct Description {
     pub provenance: Provenance,
     pub address_size: u8,
     pub is_relocatable: bool,
-    /// The GSYM has merged functions.
+    /// The GSYM may have merged functions, and has call sites.
     pub has_folded_code: bool,
     pub base_address: u64,
     /// The loaded ones, in address order.

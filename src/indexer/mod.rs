@@ -47,14 +47,27 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
             "it is a GSYM file: index the binary instead".into(),
         )));
     }
-    let (gsym, summary) = convert::convert(
-        sources,
-        &Settings {
-            detail: Detail::ALL,
-            is_for_index: true,
-            ..Settings::default()
-        },
-    )?;
+    let convert = |call_sites| {
+        convert::convert(
+            sources,
+            &Settings {
+                detail: Detail {
+                    call_sites,
+                    ..Detail::ALL
+                },
+                is_for_index: true,
+                ..Settings::default()
+            },
+        )
+    };
+    // Call sites can double the GSYM, and serve to choose between folded functions. In Mach-O
+    // those may show in the symbols alone.
+    let mut has_folded_code = binary.format == Format::MachO;
+    let (mut gsym, summary) = convert(has_folded_code)?;
+    if summary.merged > 0 && !has_folded_code {
+        has_folded_code = true;
+        (gsym, _) = convert(true)?;
+    }
     progress(0.3);
     let boundaries = boundaries(module);
     progress(0.5);
@@ -93,7 +106,7 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
         provenance: sources.provenance().map_err(failed)?,
         address_size: binary.address_size,
         is_relocatable: binary.is_relocatable,
-        has_folded_code: summary.merged > 0,
+        has_folded_code,
         base_address: binary.base_address,
         sections: sources.sections.iter().cloned().collect(),
         segments: binary.segments.clone(),

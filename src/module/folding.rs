@@ -208,9 +208,10 @@ impl Module {
 
     fn recorded_candidates(&self, address: Address) -> Option<Vec<Candidate>> {
         let aliases = |start| self.sources.find_aliases(start);
-        let reader = self
-            .describing_backend(address)?
-            .find_records(address.0, &aliases)?;
+        let records = |backend: &dyn Backend| backend.find_records(address.0, &aliases);
+        // The index of a binary without folded code has no call sites.
+        let reader = records(self.describing_backend(address)?)
+            .or_else(|| self.sources.debug().backends().find_map(records))?;
         let (_, record) = reader.find_record(address.0).ok()?;
         let mut mangled = aliases(record.start);
         mangled.retain(|symbol| symbol.name.starts_with(b"_Z"));
