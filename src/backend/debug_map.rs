@@ -207,10 +207,12 @@ impl Backend for DebugMap {
         boundaries
     }
 
-    fn group_of(&self, address: u64) -> u64 {
-        self.spans
-            .find(address)
-            .map_or(u64::MAX, |piece| self.pieces[piece].object as u64)
+    fn group_of(&self, address: u64) -> (u64, u64) {
+        let (span, piece) = self.spans.find_stretch(address);
+        (
+            piece.map_or(u64::MAX, |piece| self.pieces[piece].object as u64),
+            span.end,
+        )
     }
 
     fn describe_global(&self, address: u64, global: &mut Global) {

@@ -123,11 +123,6 @@ impl Backend for Gsym {
             .collect()
     }
 
-    /// Any stretch of addresses does; one of this size keeps a thread busy.
-    fn group_of(&self, address: u64) -> u64 {
-        address >> 20
-    }
-
     fn includes_symbols(&self) -> bool {
         true
     }

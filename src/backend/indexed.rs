@@ -87,9 +87,9 @@ impl Backend for Indexed {
 
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         self.read(|index| {
-            index.answer(address, query, |frames, _| {
-                (!frames.is_empty()).then(|| visit(frames))
-            })
+            let mut finder = index.finder(query);
+            let frames = finder.find(address)?.frames;
+            Ok((!frames.is_empty()).then(|| visit(frames)))
         });
     }
 

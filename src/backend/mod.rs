@@ -22,6 +22,18 @@ pub(crate) trait Backend: Send + Sync {
     /// Calls `visit` once with the frames, innermost first, or not at all on a miss.
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>]));
 
+    /// Calls `visit` with each position in `addresses`, which ascend, and its frames; none on a miss.
+    fn find_each(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+    ) {
+        for (position, &address) in addresses.iter().enumerate() {
+            visit_frames(self, address, query, &mut |frames| visit(position, frames));
+        }
+    }
+
     /// Whether [`Self::find_frames`] has an answer.
     fn describes(&self, address: u64) -> bool {
         let mut is_found = false;
@@ -37,8 +49,9 @@ pub(crate) trait Backend: Send + Sync {
     fn boundaries(&self, part: usize) -> Vec<u64>;
 
     /// Addresses with one key share their data, and keys are cheapest to visit in ascending order.
-    fn group_of(&self, _address: u64) -> u64 {
-        0
+    /// Gives the key, and an address up to which it stays the same.
+    fn group_of(&self, _address: u64) -> (u64, u64) {
+        (0, u64::MAX)
     }
 
     /// Announces the groups of a batch, in ascending order.
@@ -73,5 +86,22 @@ pub(crate) trait Backend: Send + Sync {
     /// The variables in the stack frame of the function at `address`.
     fn find_locals(&self, _address: u64) -> Vec<Local> {
         Vec::new()
+    }
+}
+
+/// Calls `visit` exactly once: with no frames on a miss.
+fn visit_frames(
+    backend: &(impl Backend + ?Sized),
+    address: u64,
+    query: Query,
+    visit: &mut dyn FnMut(&[Frame<'_>]),
+) {
+    let mut is_found = false;
+    backend.find_frames(address, query, &mut |frames| {
+        is_found = true;
+        visit(frames);
+    });
+    if !is_found {
+        visit(&[]);
     }
 }

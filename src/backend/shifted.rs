@@ -58,8 +58,9 @@ impl Backend for Shifted {
             .collect()
     }
 
-    fn group_of(&self, address: u64) -> u64 {
-        self.dwarf.group_of(self.inside(address))
+    fn group_of(&self, address: u64) -> (u64, u64) {
+        let (group, end) = self.dwarf.group_of(self.inside(address));
+        (group, end.saturating_add(self.origin))
     }
 
     fn find_locals(&self, address: u64) -> Vec<Local> {

@@ -55,14 +55,7 @@ impl SpanMap {
     }
 
     pub fn find(&self, address: u64) -> Option<usize> {
-        self.find_span(address).map(|(_, value)| value)
-    }
-
-    /// With the whole stretch around `address` that has the same value.
-    pub fn find_span(&self, address: u64) -> Option<(Range<u64>, usize)> {
-        let after = self.0.partition_point(|step| step.start <= address);
-        let (step, next) = (self.0[..after].last()?, self.0.get(after)?);
-        (step.value != NOTHING).then_some((step.start..next.start, step.value as usize))
+        self.find_stretch(address).1
     }
 
     /// The value at the first address in `range` that has one.
@@ -76,6 +69,20 @@ impl SpanMap {
     pub fn spans(&self) -> impl Iterator<Item = (Range<u64>, usize)> {
         let stretches = self.0.windows(2).filter(|pair| pair[0].value != NOTHING);
         stretches.map(|pair| (pair[0].start..pair[1].start, pair[0].value as usize))
+    }
+
+    /// The stretch around `address` that has one value, or none.
+    #[inline]
+    pub fn find_stretch(&self, address: u64) -> (Range<u64>, Option<usize>) {
+        let after = self.0.partition_point(|step| step.start <= address);
+        let (step, next) = (self.0[..after].last(), self.0.get(after));
+        let value = step
+            .map(|step| step.value)
+            .filter(|&value| value != NOTHING);
+        (
+            step.map_or(0, |step| step.start)..next.map_or(u64::MAX, |next| next.start),
+            value.map(|value| value as usize),
+        )
     }
 
     /// Every address at which the value changes.

@@ -55,6 +55,13 @@ impl Inflater {
         })
     }
 
+    /// For a stream that is used before its end, where the checksum is. It saves a tenth.
+    pub fn without_checksum(mut self) -> Self {
+        // SAFETY: the stream is initialised.
+        unsafe { zlib::inflateValidate(&mut *self.stream.0, 0) };
+        self
+    }
+
     /// A second decoder at the same position.
     pub fn fork(&self) -> Result<Self> {
         // zlib-rs refuses to copy a stream that has never been given an output buffer.

@@ -31,7 +31,7 @@ impl Window {
     pub fn new(compressed: Contents, charge: Charge) -> Result<Self> {
         Ok(Self {
             compressed,
-            frontier: Mutex::new(Inflater::new()?),
+            frontier: Mutex::new(Inflater::new()?.without_checksum()),
             restarts: Mutex::new(vec![Inflater::new()?]),
             trailing: Mutex::default(),
             charge,

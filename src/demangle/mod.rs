@@ -41,7 +41,7 @@ pub(crate) struct Demangler {
 }
 
 impl Demangler {
-    const DEFAULT_CACHE_SIZE: usize = 32 << 20;
+    const DEFAULT_CACHE_SIZE: usize = 96 << 20;
     const GNU_LONGEST: usize = 1024;
 
     pub fn new(dialect: Dialect) -> Self {
@@ -75,10 +75,17 @@ impl Demangler {
     }
 
     /// Appends the demangled name, or `name` itself if it is not mangled or cannot be read.
+    #[inline]
     pub fn write(&self, name: &[u8], out: &mut Vec<u8>) {
-        if !self.may_be_mangled(name) || name.len() > NAME_LENGTH {
-            return out.extend_from_slice(name);
+        if self.may_be_mangled(name) && name.len() <= NAME_LENGTH {
+            self.write_mangled(name, out);
+        } else {
+            out.extend_from_slice(name);
         }
+    }
+
+    #[inline(never)]
+    fn write_mangled(&self, name: &[u8], out: &mut Vec<u8>) {
         self.cache.write(name, out, |out| {
             let start = out.len();
             // The crates panic on a few malformed names.

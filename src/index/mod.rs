@@ -17,6 +17,8 @@ mod piece;
 mod reader;
 mod writer;
 
+mod finder;
+
 mod store;
 
 pub(crate) use description::{Description, Provenance, Rank};

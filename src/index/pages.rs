@@ -39,11 +39,15 @@ impl Pages {
     #[inline]
     pub fn get(&self, range: Range<usize>) -> Option<&[u8]> {
         let bytes = self.bytes.get(range.clone())?;
-        let is_checked =
-            |page: usize| self.checked[page / 64].load(Relaxed) >> (page % 64) & 1 != 0;
-        (range.start / PAGE_SIZE..range.end.div_ceil(PAGE_SIZE))
-            .all(|page| is_checked(page) || self.check(page))
-            .then_some(bytes)
+
+        let (first, last) = (
+            range.start / PAGE_SIZE,
+            range.end.wrapping_sub(1) / PAGE_SIZE,
+        );
+        let is_sound = (first == last && self.is_checked(first))
+            || range.is_empty()
+            || self.check_each(first..last + 1);
+        is_sound.then_some(bytes)
     }
 
     /// The start of the file, if all of that is sound.
@@ -51,7 +55,16 @@ impl Pages {
         self.get(0..end).map(|bytes| self.bytes.slice_ref(bytes))
     }
 
+    #[inline]
+    fn is_checked(&self, page: usize) -> bool {
+        self.checked[page / 64].load(Relaxed) >> (page % 64) & 1 != 0
+    }
+
     #[cold]
+    fn check_each(&self, mut pages: Range<usize>) -> bool {
+        pages.all(|page| self.is_checked(page) || self.check(page))
+    }
+
     fn check(&self, page: usize) -> bool {
         let bytes = &self.bytes[page * PAGE_SIZE..self.bytes.len().min((page + 1) * PAGE_SIZE)];
         let is_intact = self.checksums.get(page * 4..page * 4 + 4)

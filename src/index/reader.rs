@@ -1,37 +1,24 @@
-//! Looks addresses and names up in an index, in place.
+//! Reads the records of an index, in place.
 //!
 //! Throughout, `None` from a method that reads the file means that it is damaged there.
 
 use std::path::Path;
 
 use bytes::Bytes;
-use smallvec::SmallVec;
 
 use super::description::Description;
-use super::layout::{DIRECTORY_ENTRY_SIZE, ENDIAN, FILE_SIZE, Footer, Part, node, run};
+use super::layout::{DIRECTORY_ENTRY_SIZE, ENDIAN, FILE_SIZE, Footer, Part};
 use super::pages::Pages;
-use super::piece::Place;
 use crate::binary::Contents;
 use crate::cursor::Cursor;
 use crate::error::{Cause, Result};
-use crate::facts::{
-    Frame, Frames, Function, Location, Query, SourceFile, Symbol, SymbolRule, without_version,
-};
+use crate::facts::{Function, Query, SourceFile, Symbol, without_version};
 use crate::gsym::Reader;
 
 pub(crate) struct Index {
     pages: Pages,
     footer: Footer,
     pub description: Description,
-}
-
-/// A run as it is read.
-#[derive(Clone, Copy)]
-struct Run {
-    /// In the file.
-    node: usize,
-    place: Place,
-    approximation: Option<Place>,
 }
 
 impl Index {
@@ -70,29 +57,8 @@ impl Index {
         )
     }
 
-    /// Calls `visit` with the frames and the symbol, on a miss too, unless the index is damaged.
-    #[inline]
-    pub fn answer<'a, R>(
-        &'a self,
-        address: u64,
-        query: Query,
-        visit: impl FnOnce(&[Frame<'a>], Option<Symbol<'a>>) -> R,
-    ) -> Result<R> {
-        let mut frames = SmallVec::new();
-        let symbol = self.find(address, query, &mut frames).ok_or_else(damaged)?;
-        Ok(visit(&frames, symbol))
-    }
-
-    fn find<'a>(
-        &'a self,
-        address: u64,
-        query: Query,
-        frames: &mut Frames<'a>,
-    ) -> Option<Option<Symbol<'a>>> {
-        let Some((start, block)) = self.find_block(address)? else {
-            return Some(None);
-        };
-        self.read_chain(self.find_run(block, address - start)?, query, frames)
+    pub(super) fn base(&self) -> u64 {
+        self.footer.base
     }
 
     pub fn symbol_count(&self) -> usize {
@@ -136,137 +102,36 @@ impl Index {
         Ok(found)
     }
 
-    /// The first address and the offset of the block for `address`; `Some(None)` before the first.
-    fn find_block(&self, address: u64) -> Option<Option<(u64, usize)>> {
+    /// The first address and the offset of the block for `address`, unless that is before the
+    /// first; and the first address of the next block.
+    pub(super) fn find_block(&self, address: u64) -> Option<(Option<(u64, usize)>, u64)> {
         let directory = self.footer.part(Part::Directory);
         let (entries, _) = self
             .pages
             .unchecked()
             .get(directory.clone())?
             .as_chunks::<DIRECTORY_ENTRY_SIZE>();
-        let after = entries.partition_point(|entry| Cursor::new(entry, 0, ENDIAN).u64() <= address);
+        let start_of = |entry: &[u8; DIRECTORY_ENTRY_SIZE]| Cursor::new(entry, 0, ENDIAN).u64();
+        let after = entries.partition_point(|entry| start_of(entry) <= address);
         // If the two entries that the search ended between are sound, it does not matter what else is.
-        let around = after.saturating_sub(1)..entries.len().min(after + 1);
-        self.pages.get(
-            directory.start + around.start * DIRECTORY_ENTRY_SIZE
-                ..directory.start + around.end * DIRECTORY_ENTRY_SIZE,
-        )?;
-        let Some(entry) = entries[..after].last() else {
-            return Some(None);
-        };
-        let mut entry = Cursor::new(entry, 0, ENDIAN);
-        let (start, offset) = (entry.u64(), entry.u32());
-        (start <= address).then_some(Some((
-            start,
-            self.footer
-                .part(Part::Stream)
-                .start
-                .checked_add(offset as usize)?,
-        )))
-    }
-
-    /// The run of `block` that holds the address `distance` bytes from its start.
-    fn find_run(&self, block: usize, mut distance: u64) -> Option<Run> {
-        self.record(block, |cursor| {
-            let mut run = Run {
-                node: block,
-                place: Place::default(),
-                approximation: None,
-            };
-            loop {
-                let head = cursor.uleb();
-                let Some(left) = distance
-                    .checked_sub(head >> run::BITS)
-                    .filter(|_| head != 0)
-                else {
-                    return run;
-                };
-                distance = left;
-                let mut change = |flag| if head & flag != 0 { cursor.sleb() } else { 0 };
-                run.node = run.node.wrapping_add(change(run::NODE) as usize);
-                run.place.file = run.place.file.wrapping_add(change(run::FILE) as usize);
-                run.place.line = run.place.line.wrapping_add(change(run::LINE) as u32);
-                let column = cursor.uleb();
-                let rest = if column & 1 != 0 { cursor.uleb() } else { 0 };
-                (run.place.column, run.place.discriminator) =
-                    ((column >> 1) as u32, (rest >> 1) as u32);
-                run.approximation = (rest & 1 != 0).then(|| read_place(cursor));
-            }
-        })
-    }
-
-    /// Appends the frames of `run`, and gives its symbol.
-    fn read_chain<'a>(
-        &'a self,
-        run: Run,
-        query: Query,
-        frames: &mut Frames<'a>,
-    ) -> Option<Option<Symbol<'a>>> {
-        let approximation = run.approximation.filter(|_| query.skip_line_zero);
-        let (mut offset, mut place) = (run.node, approximation.unwrap_or(run.place));
-        // Each link leads back in the file, so this ends.
-        let distances = loop {
-            let (head, fields, call) =
-                self.record(offset, |cursor| match (cursor.uleb(), cursor.uleb()) {
-                    (0, covering) => (0, [covering, cursor.uleb()], None),
-                    (head, function) => {
-                        let start = if head & node::START != 0 {
-                            cursor.sleb() as u64
-                        } else {
-                            0
-                        };
-                        (
-                            head,
-                            [function, start],
-                            (head & node::CALL != 0).then(|| read_place(cursor)),
-                        )
-                    }
-                })?;
-            if head == 0 {
-                break fields;
-            }
-            let [function, start] = fields;
-            frames.push(Frame {
-                function: if function == 0 {
-                    None
-                } else {
-                    Some(self.read_function(function, query)?)
-                },
-                start: (head & node::START != 0).then_some(start),
-                location: Location {
-                    file: self.read_file(place.file)?,
-                    line: place.line,
-                    column: place.column,
-                    discriminator: place.discriminator,
-                },
-                approximate: frames.is_empty() && approximation.is_some(),
+        let offset_of = |position: usize| directory.start + position * DIRECTORY_ENTRY_SIZE;
+        self.pages
+            .get(offset_of(after.saturating_sub(1))..offset_of(entries.len().min(after + 1)))?;
+        let block = entries[..after]
+            .last()
+            .filter(|entry| start_of(entry) <= address)
+            .map(|entry| {
+                let offset = Cursor::new(entry, 8, ENDIAN).u32() as usize;
+                (
+                    start_of(entry),
+                    self.footer.part(Part::Stream).start.saturating_add(offset),
+                )
             });
-            offset = offset.checked_sub(
-                usize::try_from(head >> node::BITS)
-                    .ok()
-                    .filter(|&distance| distance != 0)?,
-            )?;
-            place = call.unwrap_or_default();
-        };
-
-        let symbol = |distance: u64| match distance {
-            0 => Some(None),
-            _ => self
-                .read_symbol(offset.checked_sub(distance as usize)?)
-                .map(Some),
-        };
-        let covering = symbol(distances[0])?;
-        let anchor = covering.map_or(self.footer.base, |symbol| symbol.address);
-        for start in frames.iter_mut().filter_map(|frame| frame.start.as_mut()) {
-            *start = anchor.wrapping_add(*start);
-        }
-        match query.symbol_rule {
-            SymbolRule::Covering => Some(covering),
-            SymbolRule::Preceding => symbol(distances[1]),
-        }
+        Some((block, entries.get(after).map_or(u64::MAX, start_of)))
     }
 
-    fn read_function(&self, offset: u64, query: Query) -> Option<Function<'_>> {
+    #[inline]
+    pub(super) fn read_function(&self, offset: u64, query: Query) -> Option<Function<'_>> {
         let offset = self
             .footer
             .part(Part::Functions)
@@ -298,7 +163,8 @@ impl Index {
         })
     }
 
-    fn read_symbol(&self, offset: usize) -> Option<Symbol<'_>> {
+    #[inline]
+    pub(super) fn read_symbol(&self, offset: usize) -> Option<Symbol<'_>> {
         let (name, address, size, file) = self.record(offset, |cursor| {
             (
                 read_text(cursor),
@@ -321,7 +187,7 @@ impl Index {
     }
 
     #[inline]
-    fn read_file(&self, number: usize) -> Option<SourceFile<'_>> {
+    pub(super) fn read_file(&self, number: usize) -> Option<SourceFile<'_>> {
         let mut entry = Cursor::new(self.element(Part::Files, number, FILE_SIZE)?, 0, ENDIAN);
         let mut next = || self.string((entry.u32().into(), entry.u32().into()));
         Some(SourceFile {
@@ -331,7 +197,7 @@ impl Index {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&self, (offset, length): (u64, u64)) -> Option<&[u8]> {
         if length == 0 {
             return Some(&[]);
@@ -356,7 +222,11 @@ impl Index {
 
     /// What `read` makes of the bytes at `offset`, if those that it read are sound.
     #[inline]
-    fn record<T>(&self, offset: usize, read: impl FnOnce(&mut Cursor<'_>) -> T) -> Option<T> {
+    pub(super) fn record<T>(
+        &self,
+        offset: usize,
+        read: impl FnOnce(&mut Cursor<'_>) -> T,
+    ) -> Option<T> {
         let mut cursor = Cursor::new(self.pages.unchecked(), offset as u64, ENDIAN);
         let value = read(&mut cursor);
         self.pages.get(offset..cursor.position()).map(|_| value)
@@ -370,21 +240,7 @@ fn read_text(cursor: &mut Cursor<'_>) -> (u64, u64) {
     (if length == 0 { 0 } else { cursor.uleb() }, length)
 }
 
-#[inline]
-fn read_place(cursor: &mut Cursor<'_>) -> Place {
-    let (file, line, column) = (cursor.uleb() as usize, cursor.uleb() as u32, cursor.uleb());
-    Place {
-        file,
-        line,
-        column: (column >> 1) as u32,
-        discriminator: if column & 1 != 0 {
-            cursor.uleb() as u32
-        } else {
-            0
-        },
-    }
-}
-
-fn damaged() -> Cause {
+#[cold]
+pub(super) fn damaged() -> Cause {
     Cause::damaged("a page of the index does not match its checksum")
 }

@@ -155,26 +155,23 @@ fn record(module: &Module, addresses: &[u64]) -> Piece {
         is_brief: false,
     };
     let mut piece = Piece::default();
-    for &address in addresses {
-        module.answer_unstated(address, Query::default(), |answer| {
-            let is_named = answer
+    module.find_answers(addresses, Query::default(), &mut |position, answer| {
+        let address = addresses[position];
+        let function = answer.frames.last().and_then(|frame| frame.function);
+        if function.is_some_and(|function| function.has_linkage_name())
+            && answer.frames[0].location.line != 0
+        {
+            return piece.add_answer(address, answer, None, None);
+        }
+        module.find_answers(&[address], other_way, &mut |_, other| {
+            let approximation = other
                 .frames
-                .last()
-                .and_then(|frame| frame.function)
-                .is_some_and(|function| function.has_linkage_name());
-            if is_named && answer.frames[0].location.line != 0 {
-                return piece.add_answer(address, answer, None, None);
-            }
-            module.answer_unstated(address, other_way, |other| {
-                let approximation = other
-                    .frames
-                    .first()
-                    .filter(|frame| frame.approximate)
-                    .map(|frame| frame.location);
-                piece.add_answer(address, answer, other.symbol, approximation);
-            });
+                .first()
+                .filter(|frame| frame.approximate)
+                .map(|frame| frame.location);
+            piece.add_answer(address, answer, other.symbol, approximation);
         });
-    }
+    });
     piece
 }
 

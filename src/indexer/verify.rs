@@ -74,20 +74,18 @@ pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> 
     let survey = Survey::of(&dwarf)?;
     let context = addr2line::Context::from_arc_dwarf(dwarf)?;
 
-    let mut verdict = Verdict::default();
+    let (mut verdict, mut finder) = (Verdict::default(), index.finder(Query::default()));
     let origin = (holder.format == Format::Wasm)
         .then(|| wasm::code_in_dwarf(module.binary()))
         .flatten()
         .map_or(0, |(origin, _)| origin);
     for &in_dwarf in &survey.addresses {
-        let address = in_dwarf.wrapping_add(origin);
+        let address = in_dwarf.saturating_add(origin);
         if !module.sources.sections.is_code(address) {
             continue;
         }
         let (mut theirs, is_split) = their_frames(&context, in_dwarf)?;
-        let mut found: Vec<_> = index.answer(address, Query::default(), |frames, _| {
-            frames.iter().map(plain).collect()
-        })?;
+        let mut found: Vec<_> = finder.find(address)?.frames.iter().map(plain).collect();
         if is_split {
             // The functions are in other files, and only the lines are here.
             for frames in [&mut theirs, &mut found] {

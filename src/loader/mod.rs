@@ -23,7 +23,7 @@ pub(crate) use self::search::{Search, Step};
 use crate::backend::Backend;
 use crate::backend::gsym::Gsym;
 use crate::backend::indexed::Indexed;
-use crate::binary::{Binary, Format, Section, SectionMap};
+use crate::binary::{Binary, Section, SectionMap};
 use crate::counters::{self, Counter};
 use crate::error::{Cause, Error, Result};
 use crate::facts::{Query, Symbol, SymbolRule};
@@ -162,22 +162,21 @@ impl Sources {
         self.backends().next().map_or("symtab", Backend::name)
     }
 
-    pub fn find_symbol(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>> {
-        let query = Query {
-            symbol_rule: rule,
-            is_brief: true,
-            ..Query::default()
-        };
-        let indexed = self
-            .index()
-            .and_then(|index| index.read(|index| index.answer(address, query, |_, symbol| symbol)));
-        // Only ELF has padding between its symbols. Elsewhere a gap is a function without a name.
-        let extent = if self.binary.format == Format::Elf {
-            rule
-        } else {
-            SymbolRule::Covering
-        };
-        indexed.unwrap_or_else(|| self.debug().symbols.find(address, extent))
+    /// The symbol that covers `address`.
+    pub fn find_symbol(&self, address: u64) -> Option<Symbol<'_>> {
+        let indexed = self.index().and_then(|index| {
+            index.read(|index| {
+                let mut finder = index.finder(Query::default());
+                finder.find(address)?;
+                Ok(finder.symbol())
+            })
+        });
+        indexed.unwrap_or_else(|| {
+            self.debug()
+                .symbols
+                .find_with_end(address, SymbolRule::Covering)
+                .0
+        })
     }
 
     /// In address order.

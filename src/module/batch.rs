@@ -18,24 +18,22 @@ impl Module {
         state: impl Fn() -> S + Sync,
         visit: impl Fn(&mut S, usize, Answer<'_>) + Sync,
     ) -> Vec<S> {
-        let mut order: Vec<_> = addresses
-            .iter()
-            .zip(0u32..)
-            .map(|(address, position)| (address.0, position))
-            .collect();
-        order.sort_unstable_by_key(|&(address, _)| address);
+        let (sorted, order) = sort(addresses);
 
         // Neighbours mostly share a unit, so find the runs first, and then sort only those.
         let backend = self.sources.backends().next();
         let mut runs: Vec<(u64, std::ops::Range<usize>)> = Vec::new();
-        for (index, &(address, _)) in order.iter().enumerate() {
-            let group = backend.map_or(0, |backend| backend.group_of(address));
-            match runs.last_mut() {
-                Some((last, run)) if *last == group && run.len() < ADDRESSES_PER_TASK => {
-                    run.end += 1
-                }
-                _ => runs.push((group, index..index + 1)),
-            }
+        let mut start = 0;
+        while let Some(&address) = sorted.get(start) {
+            let (group, end) = backend.map_or((0, u64::MAX), |backend| backend.group_of(address));
+            let length = sorted[start..]
+                .iter()
+                .take(ADDRESSES_PER_TASK)
+                .take_while(|&&next| next < end)
+                .count()
+                .max(1);
+            runs.push((group, start..start + length));
+            start += length;
         }
         runs.sort_by_key(|&(group, _)| group);
         let tasks: Vec<_> = runs
@@ -60,12 +58,37 @@ impl Module {
             workers::count()
         };
         workers::run(threads, tasks.len(), state, |state, task| {
-            for &(address, position) in tasks[task].iter().flat_map(|(_, run)| &order[run.clone()])
-            {
-                self.answer(Address(address), query, |answer| {
-                    visit(state, position as usize, answer)
+            for (_, run) in tasks[task] {
+                let positions = &order[run.clone()];
+                self.answer_each(&sorted[run.clone()], query, |index, answer| {
+                    visit(state, positions[index] as usize, answer)
                 });
             }
         })
     }
+}
+
+/// The addresses in ascending order, and the position that each came from.
+fn sort(addresses: &[Address]) -> (Vec<u64>, Vec<u32>) {
+    let (low, high) = addresses
+        .iter()
+        .fold((u64::MAX, 0), |(low, high), address| {
+            (address.0.min(low), address.0.max(high))
+        });
+    let numbered = addresses.iter().map(|address| address.0).zip(0u32..);
+    if high.saturating_sub(low) > u32::MAX.into() {
+        let mut pairs: Vec<_> = numbered.collect();
+        pairs.sort_unstable();
+        return pairs.into_iter().unzip();
+    }
+    // One word for each sorts in half the time, and this part of a batch runs on one core.
+    let mut words: Vec<_> = numbered
+        .map(|(address, position)| (address - low) << 32 | u64::from(position))
+        .collect();
+    words.sort_unstable();
+    let order = words.iter().map(|&word| word as u32).collect();
+    words
+        .iter_mut()
+        .for_each(|word| *word = (*word >> 32) + low);
+    (words, order)
 }

@@ -9,7 +9,7 @@ use super::{Address, Module};
 use crate::backend::aliases::{is_same_function, is_symbol_of, without_scopes};
 use crate::backend::{Backend, gsym};
 use crate::binary::Format;
-use crate::facts::{Answer, Function, Symbol, SymbolRule};
+use crate::facts::{Answer, Function, Symbol};
 use crate::frame::Frame;
 use crate::gsym::{Reader, RecordView};
 
@@ -85,7 +85,7 @@ impl Module {
         }
         let symbol = self
             .sources
-            .find_symbol(address.0, SymbolRule::Covering)
+            .find_symbol(address.0)
             .filter(|symbol| symbol.is_code);
         let mut aliases = symbol
             .map(|symbol| self.sources.find_aliases(symbol.address))

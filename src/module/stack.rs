@@ -1,7 +1,7 @@
 //! Symbolizes a stack. Where a frame lies in folded code, the call site in its caller says which
 //! of the functions there was called, so the stack is walked from the outside in.
 
-use regex::bytes::Regex;
+use regex::bytes::RegexBuilder;
 
 use super::folding::Candidate;
 use super::{Address, Module};
@@ -83,7 +83,8 @@ fn find_called(candidates: &[Candidate], caller: &Candidate) -> Vec<usize> {
         // A plain name is no expression: `leaf` would select `leaf2`.
         if found.is_empty()
             && pattern.iter().any(|byte| b"^$*+?[|\\".contains(byte))
-            && let Ok(Ok(expression)) = str::from_utf8(pattern).map(Regex::new)
+            && let Ok(Ok(expression)) = str::from_utf8(pattern)
+                .map(|pattern| RegexBuilder::new(pattern).unicode(false).build())
         {
             found = positions(&|name| expression.is_match(name));
         }

@@ -118,9 +118,7 @@ fn write_subject(
 }
 
 fn write_frame(printer: &Printer, frame: &Shown<'_>, context: &[u8], json: &mut JsonWriter<'_>) {
-    let Shown {
-        function, location, ..
-    } = frame;
+    let (function, location) = (frame.function.copied().unwrap_or_default(), &frame.location);
     json.element().object(|json| {
         if frame.approximate {
             json.key("Approximate").boolean(true);

@@ -8,7 +8,7 @@ use crate::facts::{Answer, Frame, Function, Location, SourceFile, Symbol};
 pub(crate) struct Shown<'a> {
     /// Still mangled; empty if unknown or not wanted.
     pub name: &'a [u8],
-    pub function: Function<'a>,
+    pub function: Option<&'a Function<'a>>,
     pub start: Option<u64>,
     pub location: Location<'a>,
     pub approximate: bool,
@@ -31,22 +31,26 @@ pub(crate) fn flattened<'a>(printer: &Printer, answer: Answer<'a>) -> Shown<'a> 
     show(printer, answer.frames.first(), answer.symbol)
 }
 
-fn show<'a>(printer: &Printer, frame: Option<&Frame<'a>>, symbol: Option<Symbol<'a>>) -> Shown<'a> {
-    let frame = frame.copied().unwrap_or_default();
-    let function = frame.function.unwrap_or_default();
+#[inline(always)]
+fn show<'a>(
+    printer: &Printer,
+    frame: Option<&'a Frame<'a>>,
+    symbol: Option<Symbol<'a>>,
+) -> Shown<'a> {
+    let function = frame.and_then(|frame| frame.function.as_ref());
     let mut shown = Shown {
-        name: match printer.names {
-            Names::None => b"",
-            Names::Short => function.name,
-            Names::Linkage => function.best_name(),
+        name: match (function, printer.names) {
+            (Some(function), Names::Short) => function.name,
+            (Some(function), Names::Linkage) => function.best_name(),
+            _ => b"",
         },
         function,
-        start: frame.start,
-        location: frame.location,
-        approximate: frame.approximate,
+        start: frame.and_then(|frame| frame.start),
+        location: frame.map(|frame| frame.location).unwrap_or_default(),
+        approximate: frame.is_some_and(|frame| frame.approximate),
     };
     let symbol_wins = match printer.style {
-        Style::Binutils => !function.has_linkage_name(),
+        Style::Binutils => !function.is_some_and(Function::has_linkage_name),
         _ => printer.names == Names::Linkage,
     };
     if let Some(symbol) = symbol.filter(|_| symbol_wins) {

@@ -123,9 +123,7 @@ fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut Vec<u8
         out.extend_from_slice(label);
         write_decimal(number, out);
     };
-    let Shown {
-        function, location, ..
-    } = frame;
+    let (function, location) = (frame.function.copied().unwrap_or_default(), &frame.location);
     out.extend_from_slice(b"  Filename: ");
     write_path(printer, location.file, out);
     if function.declaration_line != 0 {

@@ -2,11 +2,11 @@
 //!
 //! Look-ups are far cheaper in the order of the debug data, and on all cores, than in the order
 //! of the requests. So they are collected per module, rendered in any order into chunks, and only
-//! then copied out in turn. A request costs 28 bytes here, besides its reply.
+//! then copied out in turn. A request costs about 60 bytes here, besides its reply.
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::modules::{Modules, Opened};
 use super::stream::Output;
@@ -21,10 +21,10 @@ const MOST_REQUESTS: usize = 128 << 10;
 const CHUNK_SIZE: usize = 64 << 10;
 
 /// Enough replies to be worth starting threads for.
-const SMALL_WINDOW: usize = 2 << 20;
+const SMALL_WINDOW: usize = 6 << 20;
 
-/// The size of a reply, until some have been measured. Those for C++ are about twice that.
-const GUESSED_REPLY_SIZE: usize = 512;
+/// The size of a reply, until some have been measured. Those for C++ are five times that.
+const GUESSED_REPLY_SIZE: usize = 256;
 
 pub(super) struct Batch {
     order: Vec<Run>,
@@ -72,7 +72,7 @@ impl Batch {
     }
 
     pub fn is_full(&self) -> bool {
-        self.requests >= MOST_REQUESTS || self.ready.len() > self.allowance.min(SMALL_WINDOW * 2)
+        self.requests >= MOST_REQUESTS || self.ready.len() > self.allowance.min(SMALL_WINDOW)
     }
 
     /// Adds what `write` appends.
@@ -200,39 +200,43 @@ impl Group {
         limit: usize,
     ) -> Window {
         let numbers = &self.numbers[range.clone()];
-        let places: Vec<_> = numbers.iter().map(|_| Place::default()).collect();
-        let (next_chunk, bytes) = (AtomicU32::new(0), AtomicUsize::new(0));
+        let bytes = AtomicUsize::new(0);
         let render = |worker: &mut Worker, index: usize, answer: Answer<'_>| {
             if worker.needs_chunk() {
-                let filled = worker.chunks.last().map_or(0, |(_, chunk)| chunk.len());
                 if bytes.load(Relaxed) > limit {
                     return;
                 }
-                bytes.fetch_add(filled, Relaxed);
-                worker.add_chunk(next_chunk.fetch_add(1, Relaxed), CHUNK_SIZE.min(limit));
+                bytes.fetch_add(worker.chunks.last().map_or(0, Vec::len), Relaxed);
+                worker.add_chunk(CHUNK_SIZE.min(limit));
             }
-            let subject = opened.subject(Some(numbers[index]));
-            worker.write(&places[index], |out| {
-                printer.write_code(subject, answer, out)
+            worker.write(index, |out| {
+                printer.write_code(opened.subject(Some(numbers[index])), answer, out)
             });
         };
-        let addresses = &self.addresses[range.clone()];
-        let workers = opened
-            .module
-            .answer_all(addresses, printer.query(), Worker::default, render);
+        let workers = opened.module.answer_all(
+            &self.addresses[range.clone()],
+            printer.query(),
+            Worker::default,
+            render,
+        );
 
-        let replies: usize = workers.iter().map(|worker| worker.replies).sum();
-        let mut chunks = vec![Vec::new(); next_chunk.into_inner() as usize];
-        for (number, chunk) in workers.into_iter().flat_map(|worker| worker.chunks) {
-            chunks[number as usize] = chunk;
-        }
-        let reply_size = chunks.iter().map(Vec::len).sum::<usize>() / replies.max(1);
-        Window {
+        let mut window = Window {
             first: range.start,
-            places,
-            chunks,
-            reply_size,
+            places: vec![Place::default(); range.len()],
+            ..Window::default()
+        };
+        let replies: usize = workers.iter().map(|worker| worker.written.len()).sum();
+        for worker in workers {
+            for (index, place) in worker.written {
+                window.places[index as usize] = Place {
+                    chunk: place.chunk + window.chunks.len() as u32,
+                    ..place
+                };
+            }
+            window.chunks.extend(worker.chunks);
         }
+        window.reply_size = window.chunks.iter().map(Vec::len).sum::<usize>() / replies.max(1);
+        window
     }
 }
 
@@ -266,45 +270,55 @@ struct Window {
 impl Window {
     fn get(&self, index: usize) -> Option<&[u8]> {
         let place = self.places.get(index - self.first)?;
-        let [chunk, start, length] = place.each_ref().map(|field| field.load(Relaxed) as usize);
-        (length != 0).then(|| &self.chunks[chunk][start..start + length])
+        let Place { chunk, start, end } = *place;
+        (end != 0).then(|| &self.chunks[chunk as usize][start as usize..end as usize])
     }
 }
 
-/// The chunk, start and length of a reply; all 0 until it is rendered.
-type Place = [AtomicU32; 3];
+/// Where a reply is; all 0 until it is rendered.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    chunk: u32,
+    start: u32,
+    end: u32,
+}
 
 /// One thread's replies. A single vector would double, and hold up to twice what it needs.
 #[derive(Default)]
 struct Worker {
-    /// Each with its number in the window.
-    chunks: Vec<(u32, Vec<u8>)>,
-    replies: usize,
+    chunks: Vec<Vec<u8>>,
+    /// With the position of each request. Threads that filled in one table would fight over it.
+    written: Vec<(u32, Place)>,
 }
 
 impl Worker {
     fn needs_chunk(&self) -> bool {
         self.chunks
             .last()
-            .is_none_or(|(_, chunk)| chunk.len() >= CHUNK_SIZE / 16 * 15)
+            .is_none_or(|chunk| chunk.len() >= CHUNK_SIZE / 16 * 15)
     }
 
-    fn add_chunk(&mut self, number: u32, capacity: usize) {
+    fn add_chunk(&mut self, capacity: usize) {
         // A long reply may have made the last one grow.
-        if let Some((_, last)) = self.chunks.last_mut() {
+        if let Some(last) = self.chunks.last_mut() {
             last.shrink_to(CHUNK_SIZE);
         }
-        self.chunks.push((number, Vec::with_capacity(capacity)));
+        self.chunks.push(Vec::with_capacity(capacity));
     }
 
-    fn write(&mut self, place: &Place, write: impl FnOnce(&mut Vec<u8>)) {
-        let (number, chunk) = self.chunks.last_mut().expect("a chunk was added");
-        let start = chunk.len();
-        write(chunk);
-        self.replies += 1;
-        let length = u32::try_from(chunk.len() - start).unwrap_or(0);
-        for (field, value) in place.iter().zip([*number, start as u32, length]) {
-            field.store(value, Relaxed);
-        }
+    fn write(&mut self, index: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        let chunk = self.chunks.len() - 1;
+        let out = &mut self.chunks[chunk];
+        let start = out.len() as u32;
+        write(out);
+        let end = u32::try_from(out.len()).unwrap_or(0);
+        self.written.push((
+            index as u32,
+            Place {
+                chunk: chunk as u32,
+                start,
+                end,
+            },
+        ));
     }
 }

@@ -237,6 +237,27 @@ impl Declarations {
         foreign.or(position.ok().map(|position| self.origins[position].1))
     }
 
+    /// As [`Query::is_brief`](crate::facts::Query::is_brief) allows.
+    #[inline]
+    pub fn get_brief<'a>(&'a self, number: u32, files: &'a Files) -> Function<'a> {
+        let declaration = &self.list[number as usize];
+        if declaration.rest.is_some() {
+            return self.get(number, files);
+        }
+        let linkage_name = self.strings.get(declaration.linkage_name);
+        Function {
+            linkage_name,
+            name: if linkage_name.is_empty() {
+                self.strings.get(declaration.name)
+            } else {
+                &[]
+            },
+            links_by_name: self.links_by_name,
+            declaration_file: SourceFile::default(),
+            declaration_line: declaration.line,
+        }
+    }
+
     /// `files` are those of the unit's line table.
     pub fn get<'a>(&'a self, number: u32, files: &'a Files) -> Function<'a> {
         self.read(number, files, false)

@@ -2,7 +2,7 @@
 //! it, so the unit's bytes can be dropped.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use foldhash::HashSet;
 
@@ -12,11 +12,10 @@ use super::declarations::Declarations;
 use super::files::{Files, read_line_table};
 use super::folding::own_sequences;
 use super::functions::{Functions, Subprogram};
-use super::lines::{Lines, Sequence};
+use super::lines::Lines;
 use super::referenced::UnitCache;
 use super::unit::Unit;
 use crate::backend::spans::SpanMap;
-use crate::facts::{Frame, Frames, Location, Query};
 use crate::memory::Charge;
 
 pub(super) struct Digest {
@@ -79,77 +78,11 @@ impl Digest {
         }
     }
 
-    /// Appends the frames at `address`, innermost first; none on a miss.
-    pub fn find_frames<'a>(&'a self, address: u64, query: Query, frames: &mut Frames<'a>) {
-        self.frames_in(
-            self.functions.find(address),
-            self.lines.find_sequence(address),
-            address,
-            query,
-            frames,
-        );
-    }
-
-    /// Likewise, in a given function and sequence.
-    pub fn frames_in<'a>(
-        &'a self,
-        function: Option<&'a Subprogram>,
-        sequence: Option<&Sequence>,
-        address: u64,
-        query: Query,
-        frames: &mut Frames<'a>,
-    ) {
-        let mut row = sequence.and_then(|sequence| self.lines.find_row(sequence, address));
-        let mut frame = Frame::default();
-        if query.skip_line_zero
-            && row.is_some_and(|row| row.line == 0)
-            && let Some(earlier) =
-                sequence.and_then(|sequence| self.lines.find_row_with_line(sequence, address))
-        {
-            (row, frame.approximate) = (Some(earlier), true);
+    pub fn innermost<'a>(&self, function: &'a Subprogram) -> &'a SpanMap {
+        static NONE: LazyLock<SpanMap> = LazyLock::new(SpanMap::default);
+        if function.inlines.is_empty() {
+            return &NONE;
         }
-        if let Some(row) = row {
-            let file = self.files.get(row.file);
-            frame.location = Location {
-                file,
-                line: row.line,
-                column: row.column,
-                discriminator: row.discriminator,
-            };
-        }
-        let Some(function) = function else {
-            return frames.extend(row.map(|_| frame));
-        };
-
-        let named = |declaration| Some(self.functions.declarations.get(declaration, &self.files));
-        let mut next = if function.inlines.is_empty() {
-            None
-        } else {
-            self.innermost(function).find(address)
-        };
-        while let Some(inline) = next.map(|position| &function.inlines[position]) {
-            frames.push(Frame {
-                function: named(inline.declaration),
-                start: inline.code.start(),
-                ..frame
-            });
-            frame.approximate = false;
-            frame.location = Location {
-                file: self.files.get(inline.call_file),
-                line: inline.call_line,
-                column: inline.call_column,
-                discriminator: inline.call_discriminator,
-            };
-            next = (inline.parent as usize).checked_sub(1);
-        }
-        frames.push(Frame {
-            function: named(function.declaration),
-            start: function.code.start(),
-            ..frame
-        });
-    }
-
-    fn innermost<'a>(&self, function: &'a Subprogram) -> &'a SpanMap {
         function.innermost(&self.context, |size| self.charge.add(size))
     }
 

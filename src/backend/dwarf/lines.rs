@@ -117,10 +117,6 @@ impl Lines {
             .ok()
     }
 
-    pub fn find_sequence(&self, address: u64) -> Option<&Sequence> {
-        Some(&self.sequences[self.spans.find(address)?])
-    }
-
     /// For a function whose first bytes have no line.
     pub fn find_first_sequence(&self, range: &Range<u64>) -> Option<&Sequence> {
         Some(&self.sequences[self.spans.find_first(range)?])
@@ -134,8 +130,9 @@ impl Lines {
         Some(found)
     }
 
-    /// Likewise, the last that has a line.
-    pub fn find_row_with_line(&self, sequence: &Sequence, address: u64) -> Option<Row> {
+    /// The last row with a line, at or before `address` in its sequence.
+    pub fn find_row_with_line(&self, address: u64) -> Option<Row> {
+        let sequence = &self.sequences[self.spans.find(address)?];
         self.checkpoints_up_to(sequence, address)
             .iter()
             .rev()
@@ -208,5 +205,65 @@ impl Lines {
             + size_of_val(&*self.checkpoints)
             + size_of_val(&*self.sequences)
             + self.spans.memory()
+    }
+}
+
+/// Finds the rows at ascending addresses. Up to the next checkpoint, it reads on from the last.
+pub(super) struct RowFinder<'a> {
+    lines: &'a Lines,
+    /// The sequence for the addresses up to `sequence_end`, and its checkpoints that lie ahead.
+    sequence: Option<(&'a Sequence, &'a [Checkpoint])>,
+    sequence_end: u64,
+    row: Option<Row>,
+    /// The row after `row`.
+    next: Option<Checkpoint>,
+}
+
+impl<'a> RowFinder<'a> {
+    pub fn new(lines: &'a Lines) -> Self {
+        Self {
+            lines,
+            sequence: None,
+            sequence_end: 0,
+            row: None,
+            next: None,
+        }
+    }
+
+    /// The last row at or before `address`, which must not be below the last one.
+    #[inline]
+    pub fn find(&mut self, address: u64) -> Option<Row> {
+        let lines = self.lines;
+        if address >= self.sequence_end {
+            let (span, position) = lines.spans.find_stretch(address);
+            let sequence = position.map(|position| &lines.sequences[position]);
+            self.sequence = sequence
+                .map(|sequence| (sequence, &lines.checkpoints[sequence.checkpoints.clone()]));
+            (self.sequence_end, self.row, self.next) = (span.end, None, None);
+        }
+        let (sequence, ahead) = self.sequence.as_mut()?;
+        let is_passed = |checkpoint: &Checkpoint| checkpoint.row.address <= address;
+        if ahead.first().is_some_and(is_passed) {
+            let passed = if ahead.get(1).is_some_and(is_passed) {
+                ahead.partition_point(is_passed)
+            } else {
+                1
+            };
+            (self.next, *ahead) = (Some(ahead[passed - 1]), &ahead[passed..]);
+        }
+        if let Some(from) = self.next.take_if(|next| is_passed(next)) {
+            let (mut found, mut next) = (from.row, None);
+            // These opcodes have been run before, and any error was reported then.
+            let _ = lines.program.run(from.offset, from.row, |&row, _, offset| {
+                if offset <= sequence.end_offset && row.address <= address {
+                    found = row;
+                    return ControlFlow::Continue(());
+                }
+                next = (offset <= sequence.end_offset).then_some(Checkpoint { row, offset });
+                ControlFlow::Break(())
+            });
+            (self.row, self.next) = (Some(found), next);
+        }
+        self.row
     }
 }

@@ -33,6 +33,7 @@ mod digest;
 mod shared_code;
 mod unit_map;
 
+mod finder;
 mod read_ahead;
 mod records;
 
@@ -45,6 +46,7 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use self::code_map::CodeMap;
 use self::digest::Digest;
 use self::entry::Entry;
+use self::finder::Finder;
 use self::groups::Folds;
 use self::read_ahead::ReadAhead;
 use self::referenced::{Referenced, UnitCache};
@@ -57,7 +59,7 @@ use self::variables::Globals;
 use super::{Aliases, Backend};
 use crate::binary::{Binary, SectionKind};
 use crate::error::Warnings;
-use crate::facts::{Frame, Frames, Global, Local, Query};
+use crate::facts::{Frame, Global, Local, Query};
 use crate::gsym::Reader;
 use crate::memory::Budget;
 use crate::workers;
@@ -277,12 +279,41 @@ impl Backend for Dwarf {
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         for slot in self.units_at(address) {
             let digest = self.digest(slot);
-            let mut frames = Frames::new();
-            if let Some(digest) = &*digest {
-                digest.find_frames(address, query, &mut frames);
+            let mut finder = digest
+                .as_ref()
+                .as_ref()
+                .map(|digest| Finder::new(digest, query));
+            if let Some(frames @ [_, ..]) = finder.as_mut().map(|finder| finder.find(address)) {
+                return visit(frames);
             }
-            if !frames.is_empty() {
-                return visit(&frames);
+        }
+    }
+
+    fn find_each(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+    ) {
+        let (map, mut done) = (self.map(), 0);
+        while let Some(&first) = addresses.get(done) {
+            let (span, unit) = map.spans.find_stretch(first);
+            let digest = unit.map(|unit| self.digest(&map.units[unit]));
+            let mut finder = None;
+            if let Some(Some(digest)) = digest.as_deref() {
+                finder = Some(Finder::new(digest, query));
+            }
+            for &address in addresses[done..]
+                .iter()
+                .take_while(|&&address| address < span.end || address == first)
+            {
+                match finder.as_mut().map(|finder| finder.find(address)) {
+                    Some(frames @ [_, ..]) => visit(done, frames),
+                    _ => {
+                        super::visit_frames(self, address, query, &mut |frames| visit(done, frames))
+                    }
+                }
+                done += 1;
             }
         }
     }
@@ -358,10 +389,13 @@ impl Backend for Dwarf {
         self.find_group(address, aliases)
     }
 
-    fn group_of(&self, address: u64) -> u64 {
-        self.map()
-            .find(address)
-            .map_or(u64::MAX, |slot| slot.offset)
+    fn group_of(&self, address: u64) -> (u64, u64) {
+        let map = self.map();
+        let (span, unit) = map.spans.find_stretch(address);
+        (
+            unit.map_or(u64::MAX, |unit| map.units[unit].offset),
+            span.end,
+        )
     }
 
     fn expect_groups(&self, groups: &[u64]) {

@@ -179,11 +179,8 @@ impl UnitMap {
 
     /// Whether all of `range` belongs to a unit other than the one at `offset`.
     pub fn gives_to_another(&self, range: &Range<u64>, offset: u64) -> bool {
-        self.spans
-            .find_span(range.start)
-            .is_some_and(|(span, index)| {
-                range.end <= span.end && self.units[index].offset != offset
-            })
+        let (span, index) = self.spans.find_stretch(range.start);
+        range.end <= span.end && index.is_some_and(|index| self.units[index].offset != offset)
     }
 }
 

@@ -266,8 +266,11 @@ impl Backend for Pdb {
             .collect()
     }
 
-    fn group_of(&self, address: u64) -> u64 {
-        self.locate(address)
-            .map_or(u64::MAX, |(_, module)| module as u64)
+    fn group_of(&self, address: u64) -> (u64, u64) {
+        (
+            self.locate(address)
+                .map_or(u64::MAX, |(_, module)| module as u64),
+            address,
+        )
     }
 }

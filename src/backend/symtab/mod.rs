@@ -1,6 +1,6 @@
 //! The symbol table: the name of last resort, and the one LLVM prefers for the outermost frame.
 
-pub(crate) mod sorted;
+mod sorted;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use self::sorted::{Entry, NameIndex, Sorted};
+use self::sorted::{Entry, NameIndex};
 use crate::binary::{Binary, RawSymbol, SectionMap, SymbolKind, string_at};
 use crate::counters::{self, Counter};
 use crate::error::Warnings;
@@ -152,12 +152,23 @@ impl SymbolTable {
         true
     }
 
-    pub fn find(&self, address: u64, rule: SymbolRule) -> Option<Symbol<'_>> {
-        let section = self.sections.find(address)?;
-        self.with_entries(address, |entries| {
-            entries.find(address, section.address, rule)
-        })
-        .map(|entry| self.symbol(&entry))
+    /// The symbol for `address`, and an address up to which that stays the same.
+    pub fn find_with_end(&self, address: u64, rule: SymbolRule) -> (Option<Symbol<'_>>, u64) {
+        let Some(section) = self.sections.find(address) else {
+            return (None, 0);
+        };
+        let is_complete = self.sorted.get().is_some();
+        let (entry, end) = self.with_entries(address, |entries| {
+            sorted::find(entries, address, section.address, rule)
+        });
+        (
+            entry.map(|entry| self.symbol(&entry)),
+            if is_complete {
+                end.min(section.address.saturating_add(section.size))
+            } else {
+                0
+            },
+        )
     }
 
     /// In address order.
@@ -172,9 +183,9 @@ impl SymbolTable {
     /// Every symbol that starts at `address`, in table order.
     pub fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
         self.with_entries(address, |entries| {
-            entries
-                .starting_at(address)
-                .map(|entry| self.symbol(&entry))
+            sorted::starting_at(entries, address)
+                .iter()
+                .map(|entry| self.symbol(entry))
                 .collect()
         })
     }

@@ -1,4 +1,4 @@
-//! Searches symbols that are in address order, wherever they are stored.
+//! Searches symbols that are in address order.
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -64,79 +64,71 @@ pub(super) fn sort(mut entries: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-pub(crate) trait Sorted {
-    /// How many entries start at or before `address`.
-    fn count_up_to(&self, address: u64) -> usize;
+/// The last of `entries`, with those before it that start at the same address.
+fn last_aliases(entries: &[Entry]) -> &[Entry] {
+    entries
+        .chunk_by(|a, b| a.address == b.address)
+        .next_back()
+        .unwrap_or_default()
+}
 
-    fn address(&self, index: usize) -> u64;
-
-    fn entry(&self, index: usize) -> Entry;
-
-    /// The entries that start where entry `last` does, up to it.
-    fn aliases(&self, last: usize) -> impl Iterator<Item = Entry> {
-        let address = self.address(last);
-        let first = (0..last)
-            .rfind(|&index| self.address(index) != address)
-            .map_or(0, |index| index + 1);
-        (first..=last).map(|index| self.entry(index))
-    }
-
-    fn starting_at(&self, address: u64) -> impl Iterator<Item = Entry> {
-        let last = self
-            .count_up_to(address)
-            .checked_sub(1)
-            .filter(|&last| self.address(last) == address);
-        last.into_iter().flat_map(|last| self.aliases(last))
-    }
-
-    /// The symbol for `address`, which lies in the section that starts at `section_start`.
-    fn find(&self, address: u64, section_start: u64, rule: SymbolRule) -> Option<Entry> {
-        let nearest = self.count_up_to(address).checked_sub(1)?;
-        let mut last = nearest;
-        loop {
-            let covering = self
-                .aliases(last)
-                .filter(|entry| address.wrapping_sub(entry.address) < entry.size);
-            let best = match rule {
-                SymbolRule::Covering => covering.max_by_key(|entry| entry.size),
-                SymbolRule::Preceding => {
-                    covering.min_by_key(|entry| (Reverse(entry.kind), entry.size))
-                }
-            };
-            if best.is_some() {
-                return best;
-            }
-            match self.entry(last).enclosing {
-                0 => break,
-                distance => last = last.checked_sub(distance as usize)?,
-            }
-        }
-        let before = self
-            .aliases(nearest)
-            .filter(|entry| entry.address >= section_start);
-        match rule {
-            SymbolRule::Covering => before
-                .max_by_key(|entry| entry.size)
-                .filter(|entry| entry.size == 0),
-            SymbolRule::Preceding => before
-                .filter(|entry| entry.kind != SymbolKind::Data)
-                .min_by_key(|entry| (Reverse(entry.size), Reverse(entry.kind))),
-        }
+pub(super) fn starting_at(entries: &[Entry], address: u64) -> &[Entry] {
+    let aliases =
+        last_aliases(&entries[..entries.partition_point(|entry| entry.address <= address)]);
+    if aliases
+        .first()
+        .is_some_and(|entry| entry.address == address)
+    {
+        aliases
+    } else {
+        &[]
     }
 }
 
-impl Sorted for [Entry] {
-    fn count_up_to(&self, address: u64) -> usize {
-        self.partition_point(|entry| entry.address <= address)
+/// The symbol for `address`, which lies in the section that starts at `section_start`, and an
+/// address up to which no other takes its place.
+pub(super) fn find(
+    entries: &[Entry],
+    address: u64,
+    section_start: u64,
+    rule: SymbolRule,
+) -> (Option<Entry>, u64) {
+    let (before, after) =
+        entries.split_at(entries.partition_point(|entry| entry.address <= address));
+    let next = after.first().map_or(u64::MAX, |entry| entry.address);
+    let mut outer = before;
+    while let Some(last) = outer.last() {
+        let covering = last_aliases(outer)
+            .iter()
+            .filter(|entry| address - entry.address < entry.size);
+        let best = match rule {
+            SymbolRule::Covering => covering.max_by_key(|entry| entry.size),
+            SymbolRule::Preceding => covering.min_by_key(|entry| (Reverse(entry.kind), entry.size)),
+        };
+        if let Some(best) = best {
+            return (
+                Some(*best),
+                next.min(best.address.saturating_add(best.size)),
+            );
+        }
+        outer = if last.enclosing == 0 {
+            &[]
+        } else {
+            &outer[..outer.len() - last.enclosing as usize]
+        };
     }
-
-    fn address(&self, index: usize) -> u64 {
-        self[index].address
-    }
-
-    fn entry(&self, index: usize) -> Entry {
-        self[index]
-    }
+    let nearest = last_aliases(before)
+        .iter()
+        .filter(|entry| entry.address >= section_start);
+    let best = match rule {
+        SymbolRule::Covering => nearest
+            .max_by_key(|entry| entry.size)
+            .filter(|entry| entry.size == 0),
+        SymbolRule::Preceding => nearest
+            .filter(|entry| entry.kind != SymbolKind::Data)
+            .min_by_key(|entry| (Reverse(entry.size), Reverse(entry.kind))),
+    };
+    (best.copied(), next)
 }
 
 /// Finds symbols by name: pairs of a name's hash and its entry's position, in order.

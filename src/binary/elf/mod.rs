@@ -2,6 +2,7 @@
 //!
 //! Specification: <https://gabi.xinuos.com/>.
 
+mod ends;
 mod relocations;
 mod symbols;
 
@@ -12,6 +13,7 @@ use bytes::Bytes;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader};
 use object::{CompressionFormat, Endian, Endianness, Object, ObjectSection, elf};
 
+use self::ends::Ends;
 use super::{
     Binary, Compression, Container, Contents, Format, RawSymbol, Relocations, Section, SectionKind,
     Segment,
@@ -29,15 +31,15 @@ trait Class: FileHeader<Endian = Endianness> {}
 impl<Header: FileHeader<Endian = Endianness>> Class for Header {}
 
 fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
-    let data = contents.bytes();
-    let file = ElfFile::<C>::parse(&data[..])?;
+    let ends = Ends::new(&contents)?;
+    let file = ElfFile::<C, _>::parse(&ends)?;
     let (header, endian) = (file.elf_header(), file.endian());
     let is_relocatable = header.e_type(endian) == elf::ET_REL;
 
     // Entry 0 stays, so that a position in the list is ELF's section index.
     let mut sections = vec![Section::default()];
     for section in file.sections() {
-        sections.push(parse_section(data, &section, endian));
+        sections.push(parse_section(&section, endian));
     }
     let segments: Vec<_> = (file.elf_program_headers().iter())
         .filter(|segment| segment.p_type(endian) == elf::PT_LOAD)
@@ -121,9 +123,8 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
     })
 }
 
-fn parse_section<C: Class>(
-    data: &Bytes,
-    section: &object::read::elf::ElfSection<'_, '_, C>,
+fn parse_section<'a, C: Class>(
+    section: &object::read::elf::ElfSection<'a, '_, C, &'a Ends<'_>>,
     endian: Endianness,
 ) -> Section {
     let flags = section.elf_section_header().sh_flags(endian);
@@ -134,7 +135,7 @@ fn parse_section<C: Class>(
     } else {
         SectionKind::Data
     };
-    let name = data.slice_ref(section.name_bytes().unwrap_or_default());
+    let name = Bytes::copy_from_slice(section.name_bytes().unwrap_or_default());
     let (mut offset, mut stored_size) = section.file_range().unwrap_or_default();
     let mut compression = None;
     if flags.contains(elf::SHF_COMPRESSED) || name.starts_with(b".zdebug_") {

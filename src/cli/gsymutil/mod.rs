@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use regex::bytes::Regex;
+use regex::bytes::RegexBuilder;
 
 use self::lookup::Style;
 use super::Run;
@@ -174,7 +174,11 @@ impl Gsymutil {
                             "{program}: warning: the filter '{pattern}' is invalid, and matches nothing"
                         );
                     };
-                    Regex::new(pattern).inspect_err(warn).ok()
+                    RegexBuilder::new(pattern)
+                        .unicode(false)
+                        .build()
+                        .inspect_err(warn)
+                        .ok()
                 };
                 Ok(Style::Merged {
                     filters: Some(patterns.iter().filter_map(compile).collect()),
