@@ -14,6 +14,7 @@ mod folding;
 mod formats;
 mod gsymutil;
 mod help;
+mod index;
 mod inspect;
 mod limits;
 mod links;

@@ -37,10 +37,13 @@ impl Referenced {
     }
 }
 
+/// A unit's offset, and the unit while it is kept.
+type UnitEntry = (u64, Arc<Slot<Referenced>>);
+
 /// The units of one file, by offset.
 pub(super) struct UnitCache {
     sections: Arc<Sections>,
-    units: OnceLock<Vec<(u64, Arc<Slot<Referenced>>)>>,
+    units: OnceLock<Vec<UnitEntry>>,
     supplement: OnceLock<Option<Arc<UnitCache>>>,
 }
 
@@ -95,7 +98,7 @@ impl UnitCache {
         })
     }
 
-    fn list_units(&self) -> Vec<(u64, Arc<Slot<Referenced>>)> {
+    fn list_units(&self) -> Vec<UnitEntry> {
         let end = self.sections.data(Id::Info).map_or(0, |info| info.size());
         let (mut units, mut offset) = (Vec::new(), 0);
         while offset < end

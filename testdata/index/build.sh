@@ -1,0 +1,22 @@
+#!/bin/bash
+# Builds the programs that the index tests rebuild, strip and index.
+#
+# v1.gsym is not rebuilt: it stands for what users have stored. The first release made it with
+#   quicksym index ../elf/gcc-cpp -o v1.gsym
+set -euo pipefail
+cd "$(dirname "$0")"
+
+build() {
+    local output=$1
+    shift
+    gcc -g -O1 -ffile-prefix-map="$PWD"=/src -nostdlib -static -Wl,-e,work,-z,noseparate-code "$@" moved.c -o "$output"
+}
+
+# Each pair has the same code, and differs only in its lines.
+build no-id-before -Wl,--build-id=none
+build no-id-after -Wl,--build-id=none -DMOVED
+build fixed-id-before -Wl,--build-id=0x1234567890
+build fixed-id-after -Wl,--build-id=0x1234567890 -DMOVED
+objcopy --strip-all no-id-before no-id-stripped
+
+build long-id -Wl,--build-id=0x"$(printf 'ab%.0s' {1..32})"
