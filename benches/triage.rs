@@ -37,17 +37,11 @@ fn main() -> Result<()> {
     compare(&llvm, folder)?;
     println!("\nLines without frames, {} MiB", PLAIN_SIZE >> 20);
     for (name, lines) in PLAIN {
-        let (path, log) = (
-            folder.join("plain.log"),
-            lines.repeat(PLAIN_SIZE / lines.len()),
-        );
+        let (path, log) = (folder.join("plain.log"), lines.repeat(PLAIN_SIZE / lines.len()));
         fs::write(&path, &log)?;
         let (time, output) = measure(Command::new(QUICKSYM).arg("triage").arg(&path))?;
         ensure!(output == log.as_bytes(), "the log did not pass unchanged");
-        println!(
-            "  {name:32}{:8.0} MB/s",
-            log.len() as f64 / 1e6 / time.as_secs_f64()
-        );
+        println!("  {name:32}{:8.0} MB/s", log.len() as f64 / 1e6 / time.as_secs_f64());
     }
     Ok(())
 }
@@ -102,38 +96,22 @@ fn compare(llvm: &Path, folder: &Path) -> Result<()> {
 
 /// Gives a folder with a log from each run, and one file that holds them all.
 fn crash(llvm: &Path, folder: &Path) -> Result<(PathBuf, PathBuf)> {
-    let (program, logs, joined) = (
-        folder.join("app"),
-        folder.join("logs"),
-        folder.join("all.log"),
-    );
+    let (program, logs, joined) = (folder.join("app"), folder.join("logs"), folder.join("all.log"));
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/triage/bugs.cpp");
     let mut clang = Command::new(llvm.join("clang++"));
     clang
-        .args([
-            "-g",
-            "-O1",
-            "-fno-omit-frame-pointer",
-            "-fsanitize=address",
-            "-o",
-        ])
+        .args(["-g", "-O1", "-fno-omit-frame-pointer", "-fsanitize=address", "-o"])
         .args([&program, &source]);
     ensure!(
-        clang
-            .status()
-            .context("cannot run clang++: set LLVM_BIN")?
-            .success(),
+        clang.status().context("cannot run clang++: set LLVM_BIN")?.success(),
         "clang++ failed"
     );
 
     fs::create_dir(&logs)?;
     let mut all = Vec::new();
     for (index, bug) in BUGS.iter().cycle().take(LOGS).enumerate() {
-        let report = Command::new(&program)
-            .arg(bug)
-            .env("ASAN_OPTIONS", "symbolize=0")
-            .output()?
-            .stderr;
+        let report =
+            Command::new(&program).arg(bug).env("ASAN_OPTIONS", "symbolize=0").output()?.stderr;
         fs::write(logs.join(format!("{index}.log")), &report)?;
         all.extend(report);
     }
@@ -156,11 +134,7 @@ fn measure(command: &mut Command) -> Result<(Duration, Vec<u8>)> {
     for _ in 0..RUNS {
         let start = Instant::now();
         ensure!(
-            command
-                .stdout(Stdio::null())
-                .stderr(Stdio::null())
-                .status()?
-                .success(),
+            command.stdout(Stdio::null()).stderr(Stdio::null()).status()?.success(),
             "{command:?} failed"
         );
         best = best.min(start.elapsed());

@@ -29,7 +29,5 @@ pub(crate) fn add(counter: Counter, amount: usize) {
 }
 
 pub(crate) fn all() -> impl Iterator<Item = (&'static str, usize)> {
-    NAMES
-        .into_iter()
-        .zip(COUNTS.iter().map(|count| count.load(Relaxed)))
+    NAMES.into_iter().zip(COUNTS.iter().map(|count| count.load(Relaxed)))
 }

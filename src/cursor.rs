@@ -17,11 +17,7 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(bytes: &'a [u8], position: u64, endian: RunTimeEndian) -> Self {
-        let mut cursor = Self {
-            bytes,
-            position: 0,
-            endian,
-        };
+        let mut cursor = Self { bytes, position: 0, endian };
         cursor.skip(position);
         cursor
     }
@@ -50,9 +46,8 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub fn skip(&mut self, count: u64) {
-        self.position = (self.position as u64)
-            .saturating_add(count)
-            .min(self.bytes.len() as u64 + 1) as usize;
+        self.position =
+            (self.position as u64).saturating_add(count).min(self.bytes.len() as u64 + 1) as usize;
     }
 
     #[inline]
@@ -64,10 +59,8 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     fn array<const N: usize>(&mut self) -> [u8; N] {
-        let array = self
-            .bytes
-            .get(self.position..self.position + N)
-            .and_then(|bytes| bytes.first_chunk());
+        let array =
+            self.bytes.get(self.position..self.position + N).and_then(|bytes| bytes.first_chunk());
         let Some(&(mut array)) = array else {
             self.give_up();
             return [0; N];
@@ -102,11 +95,7 @@ impl<'a> Cursor<'a> {
     /// The four bytes that were last passed.
     #[inline]
     pub fn last_u32(&self) -> u32 {
-        Self {
-            position: self.position.saturating_sub(4),
-            ..*self
-        }
-        .u32()
+        Self { position: self.position.saturating_sub(4), ..*self }.u32()
     }
 
     /// An integer of `size` bytes, of which the low eight count.

@@ -61,10 +61,7 @@ impl Cause {
     }
 
     pub fn at(self, path: impl Into<PathBuf>) -> Error {
-        Error {
-            path: path.into(),
-            cause: self,
-        }
+        Error { path: path.into(), cause: self }
     }
 
     pub fn is_not_found(&self) -> bool {
@@ -107,10 +104,7 @@ pub(crate) struct Warnings {
 
 impl Warnings {
     pub fn new(sink: MessageSink) -> Self {
-        Self {
-            sink,
-            reported: Arc::default(),
-        }
+        Self { sink, reported: Arc::default() }
     }
 
     /// Reports each fault once, and only the first few: a client may not be draining our stderr.

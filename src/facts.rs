@@ -28,10 +28,7 @@ pub(crate) enum PathStyle {
 impl<'a> SourceFile<'a> {
     /// A file whose whole path is stored as one string.
     pub fn from_path(name: &'a [u8]) -> Self {
-        Self {
-            name,
-            ..Self::default()
-        }
+        Self { name, ..Self::default() }
     }
 
     pub fn is_known(&self) -> bool {
@@ -103,11 +100,7 @@ impl<'a> Function<'a> {
 
     /// The linkage name, else the plain one.
     pub fn best_name(&self) -> &'a [u8] {
-        if self.linkage_name.is_empty() {
-            self.name
-        } else {
-            self.linkage_name
-        }
+        if self.linkage_name.is_empty() { self.name } else { self.linkage_name }
     }
 }
 

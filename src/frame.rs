@@ -41,13 +41,10 @@ impl Frame {
                 .into_iter()
                 .collect();
         };
-        let inlined = inlined.iter().map(|frame| Self {
-            is_inlined: true,
-            ..Self::new(frame, None, demangler)
-        });
-        inlined
-            .chain([Self::new(outermost, answer.symbol, demangler)])
-            .collect()
+        let inlined = inlined
+            .iter()
+            .map(|frame| Self { is_inlined: true, ..Self::new(frame, None, demangler) });
+        inlined.chain([Self::new(outermost, answer.symbol, demangler)]).collect()
     }
 
     fn new(frame: &facts::Frame<'_>, symbol: Option<Symbol<'_>>, demangler: &Demangler) -> Self {
@@ -64,9 +61,7 @@ impl Frame {
         Self {
             function: text(&demangled),
             linkage_name: text(name),
-            file: file
-                .is_known()
-                .then(|| file.to_vec(PathStyle::Full).into_path_buf_lossy()),
+            file: file.is_known().then(|| file.to_vec(PathStyle::Full).into_path_buf_lossy()),
             line: known(frame.location.line),
             column: known(frame.location.column),
             discriminator: frame.location.discriminator,

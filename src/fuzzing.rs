@@ -98,10 +98,7 @@ fn interesting_addresses(module: &Module) -> Vec<u64> {
         let step = all.len() / ADDRESSES + 1;
         all.into_iter().step_by(step)
     };
-    sample(boundaries.collect())
-        .chain(sample(in_sections.collect()))
-        .chain([0, u64::MAX])
-        .collect()
+    sample(boundaries.collect()).chain(sample(in_sections.collect())).chain([0, u64::MAX]).collect()
 }
 
 fn ask(module: &Module, number: u64, printer: &Printer) {
@@ -161,11 +158,7 @@ pub fn go_table(choice: u8, changes: &[u8]) {
 
 /// Request lines about `binary`, or about the modules that they name.
 pub fn requests(choice: u8, text: &[u8], binary: &Path) {
-    let syntaxes = [
-        Syntax::LlvmSymbolizer,
-        Syntax::LlvmAddr2line,
-        Syntax::Binutils,
-    ];
+    let syntaxes = [Syntax::LlvmSymbolizer, Syntax::LlvmAddr2line, Syntax::Binutils];
     let syntax = syntaxes[usize::from(choice) % syntaxes.len()];
     let name = ModuleName::Path(binary.as_os_str().as_encoded_bytes().to_vec().into());
     let settings = Settings {
@@ -179,10 +172,7 @@ pub fn requests(choice: u8, text: &[u8], binary: &Path) {
 
 /// A saved list of mappings, which also serves as the requests.
 pub fn maps(path: &Path, text: &[u8]) {
-    let source = Source::Saved {
-        maps: path.to_owned(),
-        root: Some(".".into()),
-    };
+    let source = Source::Saved { maps: path.to_owned(), root: Some(".".into()) };
     if let Ok(process) = Process::open(source, None) {
         let settings = Settings {
             syntax: Syntax::LlvmAddr2line,
@@ -224,10 +214,7 @@ pub fn log(choice: u8, text: &[u8], binaries: &Path) {
     let settings = triage::Settings {
         layout,
         has_colors,
-        recipe: Recipe {
-            skip: SkipList::new([]),
-            depth: 3,
-        },
+        recipe: Recipe { skip: SkipList::new([]), depth: 3 },
         known: Some(Default::default()),
         fail_on: Some(triage::FailOn::New),
     };

@@ -9,10 +9,7 @@ fn main() -> std::process::ExitCode {
 /// Before `main`, Rust opens `/dev/null` in the place of a closed stdout, and every reply would be
 /// lost without a word. This gets there first and opens it for reading only, so that writes fail.
 #[cfg(target_os = "linux")]
-#[expect(
-    unsafe_code,
-    reason = "the loader calls it; the function itself is safe code"
-)]
+#[expect(unsafe_code, reason = "the loader calls it; the function itself is safe code")]
 #[unsafe(link_section = ".init_array")]
 #[used]
 static KEEP_CLOSED_STREAMS_UNWRITABLE: extern "C" fn() = {

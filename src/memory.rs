@@ -20,20 +20,12 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self {
-            limit,
-            used: 0.into(),
-            clock: 0.into(),
-            loaded: Mutex::default(),
-        })
+        Arc::new(Self { limit, used: 0.into(), clock: 0.into(), loaded: Mutex::default() })
     }
 
     /// Counts `bytes` as held until the result is dropped.
     pub fn charge(self: &Arc<Self>, bytes: usize) -> Charge {
-        let charge = Charge {
-            budget: self.clone(),
-            bytes: 0.into(),
-        };
+        let charge = Charge { budget: self.clone(), bytes: 0.into() };
         charge.add(bytes);
         charge
     }
@@ -103,10 +95,7 @@ pub(crate) struct Slot<T> {
 
 impl<T> Default for Slot<T> {
     fn default() -> Self {
-        Self {
-            value: Mutex::default(),
-            last_used: 0.into(),
-        }
+        Self { value: Mutex::default(), last_used: 0.into() }
     }
 }
 

@@ -107,26 +107,17 @@ impl Options {
     pub(crate) fn search_variables(&self) -> [(&'static str, OsString); 6] {
         let list = |paths: &[PathBuf]| env::join_paths(paths).unwrap_or_default();
         [
-            (
-                "QUICKSYM_DEBUG_FILE_DIRECTORY",
-                list(&self.debug_file_directories),
-            ),
+            ("QUICKSYM_DEBUG_FILE_DIRECTORY", list(&self.debug_file_directories)),
             (
                 "QUICKSYM_FALLBACK_DEBUG_PATH",
                 self.fallback_debug_path.clone().unwrap_or_default().into(),
             ),
             ("QUICKSYM_DSYM_HINT", list(&self.dsym_hints)),
             ("QUICKSYM_DWP", self.dwp.clone().unwrap_or_default().into()),
-            (
-                "QUICKSYM_DEFAULT_ARCH",
-                self.default_architecture.clone().unwrap_or_default().into(),
-            ),
+            ("QUICKSYM_DEFAULT_ARCH", self.default_architecture.clone().unwrap_or_default().into()),
             (
                 "QUICKSYM_DEBUGINFOD",
-                self.debuginfod
-                    .map(|is_on| is_on.to_string())
-                    .unwrap_or_default()
-                    .into(),
+                self.debuginfod.map(|is_on| is_on.to_string()).unwrap_or_default().into(),
             ),
         ]
     }
@@ -160,15 +151,11 @@ fn text(name: &str) -> Option<String> {
 }
 
 fn path(name: &str) -> Option<PathBuf> {
-    env::var_os(name)
-        .filter(|text| !text.is_empty())
-        .map(PathBuf::from)
+    env::var_os(name).filter(|text| !text.is_empty()).map(PathBuf::from)
 }
 
 /// A list in the form of `PATH`.
 pub(crate) fn paths(name: &str) -> Vec<PathBuf> {
     let list = env::var_os(name).unwrap_or_default();
-    env::split_paths(&list)
-        .filter(|path| !path.as_os_str().is_empty())
-        .collect()
+    env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect()
 }

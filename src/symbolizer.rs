@@ -65,9 +65,7 @@ impl Symbolizer {
     /// If the file cannot be read or is no object file. Missing debug data is not an error.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Module, Error> {
         let path = path.as_ref();
-        self.module(Key::Path(path.to_owned()), || {
-            Sources::open(path, &self.options, &self.budget)
-        })
+        self.module(Key::Path(path.to_owned()), || Sources::open(path, &self.options, &self.budget))
     }
 
     /// Opens the debug file or index with this build ID.
@@ -107,10 +105,7 @@ impl Symbolizer {
             }
             outcome => outcome,
         })?;
-        let module = Module {
-            sources,
-            demangler: self.demangler.clone(),
-        };
+        let module = Module { sources, demangler: self.demangler.clone() };
         if let Some(on_open) = self.on_open.filter(|_| is_new) {
             on_open(&module);
         }

@@ -11,12 +11,8 @@ const STACK_SIZE: usize = 8 << 20;
 /// `QUICKSYM_THREADS`, else the number of cores.
 pub(crate) fn count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
-        let chosen = std::env::var("QUICKSYM_THREADS")
-            .ok()
-            .and_then(|text| text.parse().ok());
-        chosen
-            .or_else(|| thread::available_parallelism().ok())
-            .map_or(1, NonZero::get)
+        let chosen = std::env::var("QUICKSYM_THREADS").ok().and_then(|text| text.parse().ok());
+        chosen.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get)
     });
     *COUNT
 }
@@ -43,11 +39,7 @@ pub(crate) fn run<S: Send>(
             .collect();
         let mut states = vec![work()];
         for other in others {
-            states.push(
-                other
-                    .join()
-                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            );
+            states.push(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
         }
         states
     })
@@ -55,9 +47,7 @@ pub(crate) fn run<S: Send>(
 
 /// The result of each task, in order, worked out on all cores.
 pub(crate) fn map<T: Send>(tasks: usize, task: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let states = run(count(), tasks, Vec::new, |results, index| {
-        results.push((index, task(index)))
-    });
+    let states = run(count(), tasks, Vec::new, |results, index| results.push((index, task(index))));
     let mut results: Vec<_> = states.into_iter().flatten().collect();
     results.sort_unstable_by_key(|&(index, _)| index);
     results.into_iter().map(|(_, result)| result).collect()

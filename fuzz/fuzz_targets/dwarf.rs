@@ -25,15 +25,8 @@ fn debug_sections(file: &[u8]) -> Vec<Range<usize>> {
         if let (Ok(name), Some((start, size))) = (section.name(), section.file_range())
             && name.contains("debug_")
         {
-            let weight = if name.contains("_info") || name.ends_with("_line") {
-                3
-            } else {
-                1
-            };
-            ranges.extend(std::iter::repeat_n(
-                start as usize..(start + size) as usize,
-                weight,
-            ));
+            let weight = if name.contains("_info") || name.ends_with("_line") { 3 } else { 1 };
+            ranges.extend(std::iter::repeat_n(start as usize..(start + size) as usize, weight));
         }
     }
     ranges

@@ -16,9 +16,7 @@ libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u
     }
     // Most of a PDB or Mach-O file is padding.
     let from = (seed >> 3) as usize % size;
-    let used = data[from..size]
-        .iter()
-        .position(|&byte| !matches!(byte, 0 | 0xff));
+    let used = data[from..size].iter().position(|&byte| !matches!(byte, 0 | 0xff));
     let start = used.map_or(0, |distance| from + distance);
     quicksym_fuzz::mutate_within(data, start..size.min(start + 256), seed.rotate_left(11));
     size

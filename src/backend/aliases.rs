@@ -38,12 +38,7 @@ pub(crate) fn is_same_function(one: &[u8], other: &[u8]) -> bool {
     let is_variant = |name: &[u8]| {
         matches!(
             name[at.saturating_sub(1)..],
-            [
-                b'C' | b'D',
-                b'1' | b'2' | b'4' | b'5',
-                b'E' | b'I' | b'B',
-                ..
-            ]
+            [b'C' | b'D', b'1' | b'2' | b'4' | b'5', b'E' | b'I' | b'B', ..]
         )
     };
     one.starts_with(b"_Z")
@@ -62,9 +57,7 @@ pub(crate) fn stem(name: &[u8]) -> Vec<u8> {
 /// `name` without the scopes before it and the template arguments after it.
 pub(crate) fn unqualified(name: &[u8]) -> &[u8] {
     let name = without_scopes(name);
-    let arguments = name
-        .find_byte(b'<')
-        .filter(|_| !name.starts_with(b"operator"));
+    let arguments = name.find_byte(b'<').filter(|_| !name.starts_with(b"operator"));
     &name[..arguments.unwrap_or(name.len())]
 }
 
@@ -91,9 +84,7 @@ fn without_suffix(name: &[u8]) -> &[u8] {
         b'@' => name[0] != b'?',
         _ => false,
     };
-    &name[..(1..name.len())
-        .find(|&at| is_suffix(at))
-        .unwrap_or(name.len())]
+    &name[..(1..name.len()).find(|&at| is_suffix(at)).unwrap_or(name.len())]
 }
 
 #[cfg(test)]
@@ -120,15 +111,8 @@ mod tests {
             ("leaf", "", false),
         ];
         for (symbol, name, expected) in cases {
-            let function = Function {
-                name: name.as_bytes(),
-                ..Function::default()
-            };
-            assert_eq!(
-                is_symbol_of(symbol.as_bytes(), &function),
-                expected,
-                "{symbol} {name}"
-            );
+            let function = Function { name: name.as_bytes(), ..Function::default() };
+            assert_eq!(is_symbol_of(symbol.as_bytes(), &function), expected, "{symbol} {name}");
         }
     }
 }

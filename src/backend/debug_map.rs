@@ -105,43 +105,26 @@ impl DebugMap {
         budget: Arc<Budget>,
     ) -> Result<Self> {
         let by_name = Symbols::of(program)?.0;
-        let by_start: HashMap<_, _> = by_name
-            .values()
-            .map(|range| (range.start, range.end))
-            .collect();
+        let by_start: HashMap<_, _> =
+            by_name.values().map(|range| (range.start, range.end)).collect();
         let mut pieces = Vec::new();
         for (object, mapped) in objects.iter().enumerate() {
             for (symbol, entry) in mapped.symbols.iter().enumerate() {
                 let linked = match (entry.address, entry.code_size) {
                     (Some(start), Some(size)) => Some(start..start.saturating_add(size)),
                     (Some(start), None) => Some(
-                        start
-                            ..by_start
-                                .get(&start)
-                                .copied()
-                                .unwrap_or(start.saturating_add(1)),
+                        start..by_start.get(&start).copied().unwrap_or(start.saturating_add(1)),
                     ),
                     (None, _) => by_name.get(&entry.name[..]).cloned(),
                 };
-                pieces.extend(linked.map(|linked| Piece {
-                    linked,
-                    object,
-                    symbol,
-                }));
+                pieces.extend(linked.map(|linked| Piece { linked, object, symbol }));
             }
         }
         let spans = SpanMap::new(
-            pieces
-                .iter()
-                .map(|piece| piece.linked.clone())
-                .zip(0..pieces.len() as u32)
-                .rev(),
+            pieces.iter().map(|piece| piece.linked.clone()).zip(0..pieces.len() as u32).rev(),
         );
         Ok(Self {
-            objects: objects
-                .into_iter()
-                .map(|object| (object, Arc::default()))
-                .collect(),
+            objects: objects.into_iter().map(|object| (object, Arc::default())).collect(),
             pieces,
             spans,
             open,
@@ -186,9 +169,8 @@ impl Backend for DebugMap {
         let Some(object) = &*object else {
             return Vec::new();
         };
-        let mut inside: Vec<_> = (0..object.dwarf.parts())
-            .flat_map(|part| object.dwarf.boundaries(part))
-            .collect();
+        let mut inside: Vec<_> =
+            (0..object.dwarf.parts()).flat_map(|part| object.dwarf.boundaries(part)).collect();
         inside.sort_unstable();
         let mut boundaries = Vec::new();
         let pieces = &self.pieces[self.pieces.partition_point(|piece| piece.object < part)..];
@@ -209,20 +191,14 @@ impl Backend for DebugMap {
 
     fn group_of(&self, address: u64) -> (u64, u64) {
         let (span, piece) = self.spans.find_stretch(address);
-        (
-            piece.map_or(u64::MAX, |piece| self.pieces[piece].object as u64),
-            span.end,
-        )
+        (piece.map_or(u64::MAX, |piece| self.pieces[piece].object as u64), span.end)
     }
 
     fn describe_global(&self, address: u64, global: &mut Global) {
-        self.translate(address, |dwarf, inside| {
-            dwarf.describe_global(inside, global)
-        });
+        self.translate(address, |dwarf, inside| dwarf.describe_global(inside, global));
     }
 
     fn find_locals(&self, address: u64) -> Vec<Local> {
-        self.translate(address, |dwarf, inside| dwarf.find_locals(inside))
-            .unwrap_or_default()
+        self.translate(address, |dwarf, inside| dwarf.find_locals(inside)).unwrap_or_default()
     }
 }

@@ -19,11 +19,8 @@ impl Gsym {
     /// A record without a size ends with its section, so that `_init` does not name the PLT.
     fn find_record(&self, address: u64) -> Option<RecordView<'_>> {
         let (_, record) = self.reader.find_record(address).ok()?;
-        let is_in_section = || {
-            self.sections
-                .find(record.start)
-                .is_some_and(|section| section.contains(address))
-        };
+        let is_in_section =
+            || self.sections.find(record.start).is_some_and(|section| section.contains(address));
         (record.size != 0 || is_in_section()).then_some(record)
     }
 }
@@ -100,15 +97,10 @@ impl Backend for Gsym {
 
     fn boundaries(&self, part: usize) -> Vec<u64> {
         let start = self.reader.address(part);
-        let record = self
-            .reader
-            .record(part)
-            .and_then(|record| record.decode())
-            .unwrap_or_default();
-        let section_end = self
-            .sections
-            .find(start)
-            .map(|section| section.address.saturating_add(section.size));
+        let record =
+            self.reader.record(part).and_then(|record| record.decode()).unwrap_or_default();
+        let section_end =
+            self.sections.find(start).map(|section| section.address.saturating_add(section.size));
         let rows = record.rows.iter().map(|row| row.address);
         let inlines = record
             .inlines
@@ -128,8 +120,7 @@ impl Backend for Gsym {
     }
 
     fn is_folded(&self, address: u64, _: Aliases<'_>) -> bool {
-        self.find_record(address)
-            .is_some_and(|record| record.has_merged())
+        self.find_record(address).is_some_and(|record| record.has_merged())
     }
 
     fn find_records(&self, address: u64, _: Aliases<'_>) -> Option<Reader> {

@@ -64,11 +64,7 @@ impl Indexed {
         let aliases = pairs[pairs.partition_point(|&(start, _)| start < address)..]
             .iter()
             .take_while(|&&(start, _)| start == address);
-        self.read(|index| {
-            aliases
-                .map(|&(_, position)| index.symbol(position))
-                .collect()
-        })
+        self.read(|index| aliases.map(|&(_, position)| index.symbol(position)).collect())
     }
 
     /// `None` if it has nothing to add.
@@ -107,8 +103,7 @@ impl Backend for Indexed {
     }
 
     fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool {
-        self.gsym()
-            .is_some_and(|gsym| gsym.is_folded(address, aliases))
+        self.gsym().is_some_and(|gsym| gsym.is_folded(address, aliases))
     }
 
     fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {

@@ -22,10 +22,7 @@ pub(super) fn find_moved_frames(
 ) {
     dwarf.find_frames(inside, query, &mut |frames| {
         let moved = |start: u64| start.wrapping_add(outside.wrapping_sub(inside));
-        let frames = frames.iter().map(|frame| Frame {
-            start: frame.start.map(moved),
-            ..*frame
-        });
+        let frames = frames.iter().map(|frame| Frame { start: frame.start.map(moved), ..*frame });
         visit(&frames.collect::<SmallVec<[_; 8]>>());
     });
 }

@@ -32,10 +32,8 @@ impl SpanMap {
         loop {
             // The winner changes only where a span starts or the winner ends.
             let next_start = waiting.peek().map(|(range, ..)| range.start);
-            let Some(start) = next_start
-                .into_iter()
-                .chain(open.peek().map(|&(_, end, _)| end))
-                .min()
+            let Some(start) =
+                next_start.into_iter().chain(open.peek().map(|&(_, end, _)| end)).min()
             else {
                 return Self(steps.into());
             };
@@ -76,9 +74,7 @@ impl SpanMap {
     pub fn find_stretch(&self, address: u64) -> (Range<u64>, Option<usize>) {
         let after = self.0.partition_point(|step| step.start <= address);
         let (step, next) = (self.0[..after].last(), self.0.get(after));
-        let value = step
-            .map(|step| step.value)
-            .filter(|&value| value != NOTHING);
+        let value = step.map(|step| step.value).filter(|&value| value != NOTHING);
         (
             step.map_or(0, |step| step.start)..next.map_or(u64::MAX, |next| next.start),
             value.map(|value| value as usize),

@@ -61,11 +61,9 @@ impl Compression {
 pub(crate) fn unpack(contents: Contents) -> Result<Contents> {
     let bytes = &contents.bytes()[..];
     let decoder: Box<dyn Read> = match bytes {
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(
-            bytes,
-            true,
-            XZ_MEMORY_KB,
-        )),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+            Box::new(lzma_rust2::XzReader::new_mem_limit(bytes, true, XZ_MEMORY_KB))
+        }
         [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(bytes)?),
         [0x1f, 0x8b, 8, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
         _ => return Ok(contents),
@@ -74,11 +72,7 @@ pub(crate) fn unpack(contents: Contents) -> Result<Contents> {
     let failed = |error| Cause::damaged(format_args!("cannot decompress: {error}"));
     // Look at the start first, so that a compressed log or disk image is refused at once.
     let mut output = Vec::new();
-    decoder
-        .by_ref()
-        .take(4096)
-        .read_to_end(&mut output)
-        .map_err(failed)?;
+    decoder.by_ref().take(4096).read_to_end(&mut output).map_err(failed)?;
     super::Format::detect(&output)?;
     decoder.read_to_end(&mut output).map_err(failed)?;
     if decoder.limit() == 0 {

@@ -50,10 +50,8 @@ impl Contents {
         // mapping is bounds-checked; `docs/limits.md` says what a user sees if it happens.
         #[allow(unsafe_code)]
         let mapping = unsafe { memmap2::Mmap::map(&file) }?;
-        let held = (Arc::strong_count(&HELD) <= HELD_FILES).then(|| HeldFile {
-            file,
-            _count: HELD.clone(),
-        });
+        let held = (Arc::strong_count(&HELD) <= HELD_FILES)
+            .then(|| HeldFile { file, _count: HELD.clone() });
         Ok(Self {
             is_mapped: true,
             bytes: Bytes::from_owner(mapping),
@@ -84,10 +82,7 @@ impl Contents {
         let end = self.end_of(offset, size)?;
         Ok(Self {
             bytes: self.bytes.slice(offset as usize..end),
-            file: self
-                .file
-                .clone()
-                .map(|(file, start)| (file, start + offset)),
+            file: self.file.clone().map(|(file, start)| (file, start + offset)),
             is_mapped: self.is_mapped,
         })
     }
@@ -132,10 +127,7 @@ impl Contents {
 
 impl From<Bytes> for Contents {
     fn from(bytes: Bytes) -> Self {
-        Self {
-            bytes,
-            ..Self::default()
-        }
+        Self { bytes, ..Self::default() }
     }
 }
 

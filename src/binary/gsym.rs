@@ -19,10 +19,7 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
             kind: SectionKind::Code,
             address: start,
             stated_address: start,
-            size: reader
-                .address(last)
-                .saturating_sub(start)
-                .saturating_add(size.into()),
+            size: reader.address(last).saturating_sub(start).saturating_add(size.into()),
             ..Section::default()
         }
     });

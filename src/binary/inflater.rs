@@ -92,10 +92,7 @@ impl Inflater {
             if self.input_used == self.input.len() {
                 self.input_offset += self.input.len() as u64;
                 self.input_used = 0;
-                self.input.resize(
-                    INPUT_SIZE.min(compressed.len() - self.input_offset) as usize,
-                    0,
-                );
+                self.input.resize(INPUT_SIZE.min(compressed.len() - self.input_offset) as usize, 0);
                 compressed.copy_to(self.input_offset, &mut self.input)?;
             }
             let input = &self.input[self.input_used..];

@@ -23,11 +23,7 @@ pub(crate) struct SymbolList {
 impl Default for SymbolList {
     fn default() -> Self {
         // Offset 0 stands for "no name".
-        Self {
-            names: vec![0],
-            symbols: Vec::new(),
-            other_starts: Vec::new(),
-        }
+        Self { names: vec![0], symbols: Vec::new(), other_starts: Vec::new() }
     }
 }
 
@@ -99,18 +95,14 @@ impl Listed {
     }
 
     fn list(&self) -> Result<&(Bytes, Vec<RawSymbol>)> {
-        let list = self
-            .list
-            .get_or_init(|| Ok((self.read)()?.finish(&self.sections)));
+        let list = self.list.get_or_init(|| Ok((self.read)()?.finish(&self.sections)));
         list.as_ref().map_err(Cause::clone)
     }
 }
 
 impl Container for Listed {
     fn symbol_names(&self) -> Bytes {
-        self.list()
-            .map(|(names, _)| names.clone())
-            .unwrap_or_default()
+        self.list().map(|(names, _)| names.clone()).unwrap_or_default()
     }
 
     fn has_full_symbols(&self) -> bool {
@@ -161,8 +153,7 @@ pub(super) fn describe(
     // Both formats count sections from 1.
     let mut sections = vec![Section::default()];
     sections.extend(
-        file.sections()
-            .map(|section| describe_section(contents, &section, kind_of(&section))),
+        file.sections().map(|section| describe_section(contents, &section, kind_of(&section))),
     );
     let is_unlinked = file.kind() == object::ObjectKind::Relocatable;
     // The sections of a Mach-O object file have distinct addresses already.
@@ -170,16 +161,14 @@ pub(super) fn describe(
     if is_relocatable {
         super::section::place_sections(&mut sections);
     }
-    let segments = (file
-        .segments()
-        .filter(|segment| !is_unlinked && segment.file_range().1 > 0))
-    .map(|segment| Segment {
-        address: segment.address(),
-        file_offset: segment.file_range().0,
-        file_size: segment.file_range().1,
-        is_executable: segment.permissions().executable(),
-    })
-    .collect();
+    let segments = (file.segments().filter(|segment| !is_unlinked && segment.file_range().1 > 0))
+        .map(|segment| Segment {
+            address: segment.address(),
+            file_offset: segment.file_range().0,
+            file_size: segment.file_range().1,
+            is_executable: segment.permissions().executable(),
+        })
+        .collect();
     let (bytes, placed) = (contents.bytes().clone(), sections.clone());
     let read = move || read_symbols(&object::File::parse(&bytes[..])?, &placed);
     let container = Listed::new(&sections, file.symbols().next().is_some(), read);
@@ -193,19 +182,13 @@ pub(super) fn describe(
         } else {
             gimli::RunTimeEndian::Big
         },
-        address_size: file
-            .architecture()
-            .address_size()
-            .map_or(8, |size| size.bytes()),
+        address_size: file.architecture().address_size().map_or(8, |size| size.bytes()),
         base_address: file.relative_address_base(),
         build_id: Bytes::new(),
         is_relocatable,
         sections,
         segments,
-        container: Box::new(Listed {
-            is_unlinked,
-            ..container
-        }),
+        container: Box::new(Listed { is_unlinked, ..container }),
     }
 }
 
@@ -216,18 +199,13 @@ fn describe_section(
 ) -> Section {
     let name = Bytes::copy_from_slice(section.name_bytes().unwrap_or_default());
     // A dSYM lists the program's sections, at offset 0, without their bytes.
-    let (mut offset, mut size) = section
-        .file_range()
-        .filter(|&(offset, _)| offset != 0)
-        .unwrap_or_default();
+    let (mut offset, mut size) =
+        section.file_range().filter(|&(offset, _)| offset != 0).unwrap_or_default();
     let mut compression = None;
     // Go compresses DWARF in every container, behind `ZLIB` and the big-endian size.
     if (name.starts_with(b".zdebug_") || name.starts_with(b"__zdebug_"))
         && let Ok(stored) = contents.slice(offset, size)
-        && let Some(inflated) = stored
-            .bytes()
-            .strip_prefix(b"ZLIB")
-            .and_then(<[u8]>::first_chunk)
+        && let Some(inflated) = stored.bytes().strip_prefix(b"ZLIB").and_then(<[u8]>::first_chunk)
     {
         compression = Some((Compression::Zlib, u64::from_be_bytes(*inflated)));
         (offset, size) = (offset + 12, size - 12);
@@ -246,12 +224,7 @@ fn describe_section(
 /// Where a symbol is once its section has been placed.
 pub(super) fn placed_address(symbol: &object::Symbol<'_, '_>, sections: &[Section]) -> Option<u64> {
     let section = sections.get(symbol.section_index()?.0)?;
-    Some(
-        symbol
-            .address()
-            .wrapping_sub(section.stated_address)
-            .wrapping_add(section.address),
-    )
+    Some(symbol.address().wrapping_sub(section.stated_address).wrapping_add(section.address))
 }
 
 /// The relocations of a debug section in a Mach-O or COFF object file. Each adds a symbol's value
@@ -269,9 +242,8 @@ impl Additions {
         use object::RelocationKind::{Absolute, SectionOffset};
         let file = object::File::parse(&binary.contents.bytes()[..])?;
         let mut additions = Vec::new();
-        for (offset, relocation) in file
-            .section_by_index(object::SectionIndex(section))?
-            .relocations()
+        for (offset, relocation) in
+            file.section_by_index(object::SectionIndex(section))?.relocations()
         {
             if let object::RelocationTarget::Symbol(symbol) = relocation.target()
                 && matches!(

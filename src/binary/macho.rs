@@ -16,20 +16,13 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let file = object::File::parse(&contents.bytes()[..])?;
     Ok(Binary {
         base_address: text_address(&file).unwrap_or(0),
-        build_id: file
-            .mach_uuid()?
-            .map(|uuid| Bytes::copy_from_slice(&uuid))
-            .unwrap_or_default(),
+        build_id: file.mach_uuid()?.map(|uuid| Bytes::copy_from_slice(&uuid)).unwrap_or_default(),
         ..listed::describe(path, &contents, &file, Format::MachO, kind_of, read_symbols)
     })
 }
 
 fn text_address<'a>(file: &impl Object<'a>) -> Option<u64> {
-    Some(
-        file.segments()
-            .find(|segment| segment.name() == Ok(Some("__TEXT")))?
-            .address(),
-    )
+    Some(file.segments().find(|segment| segment.name() == Ok(Some("__TEXT")))?.address())
 }
 
 fn kind_of(section: &object::Section<'_, '_>) -> SectionKind {
@@ -109,11 +102,7 @@ pub(crate) fn slices(contents: &Contents) -> Result<Option<Vec<Slice>>> {
                 contents: contents.slice(offset, size)?,
             })
         };
-        MachOFatFile::<Fat>::parse(&contents.bytes()[..])?
-            .arches()
-            .iter()
-            .map(slice)
-            .collect()
+        MachOFatFile::<Fat>::parse(&contents.bytes()[..])?.arches().iter().map(slice).collect()
     }
     match contents.bytes()[..] {
         // A Java class file has the same magic number, and then a version of at least 45.
@@ -135,11 +124,7 @@ pub(crate) fn select(contents: Contents, architecture: Option<&str>) -> Result<C
         None => slices.first().filter(|_| slices.len() == 1),
     };
     chosen.map(|slice| slice.contents.clone()).ok_or_else(|| {
-        let names = slices
-            .iter()
-            .map(|slice| slice.architecture)
-            .collect::<Vec<_>>()
-            .join(", ");
+        let names = slices.iter().map(|slice| slice.architecture).collect::<Vec<_>>().join(", ");
         match architecture {
             Some(name) => no_such_architecture(name, &names),
             None => Cause::Unsuitable(format!(

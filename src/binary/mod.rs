@@ -166,20 +166,13 @@ impl Binary {
         if map.iter().next().is_some() {
             return map;
         }
-        SectionMap::new(
-            &self
-                .segments
-                .iter()
-                .map(Segment::to_section)
-                .collect::<Vec<_>>(),
-        )
+        SectionMap::new(&self.segments.iter().map(Segment::to_section).collect::<Vec<_>>())
     }
 
     /// A section's bytes as they are stored.
     pub fn stored(&self, section: &Section) -> Result<Contents> {
         let range = &section.file_range;
-        self.contents
-            .slice(range.start, range.end.saturating_sub(range.start))
+        self.contents.slice(range.start, range.end.saturating_sub(range.start))
     }
 
     /// The stored bytes of the section called `name`, if it is there and lies within the file.
@@ -194,12 +187,7 @@ impl Binary {
         };
         let section = &self.sections[index];
         let relocations = self.container.relocations(self, index)?;
-        SectionData::new(
-            self.stored(section)?,
-            section.compression,
-            relocations,
-            budget,
-        )
+        SectionData::new(self.stored(section)?, section.compression, relocations, budget)
     }
 }
 

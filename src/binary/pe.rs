@@ -46,10 +46,7 @@ pub(crate) fn pdb_path(binary: &Binary) -> Option<Bytes> {
 }
 
 fn kind_of(section: &object::Section<'_, '_>) -> SectionKind {
-    let object::SectionFlags::Coff {
-        characteristics, ..
-    } = section.flags()
-    else {
+    let object::SectionFlags::Coff { characteristics, .. } = section.flags() else {
         return SectionKind::Unloaded;
     };
     let has = |flag| characteristics.contains(flag);
@@ -81,8 +78,7 @@ fn read_symbols(file: &object::File<'_>, sections: &[Section]) -> Result<SymbolL
         object::File::Pe32(file) => add_exports(file, &mut list)?,
         object::File::Pe64(file) => {
             add_exports(file, &mut list)?;
-            list.other_starts
-                .extend(function_limits(file).unwrap_or_default());
+            list.other_starts.extend(function_limits(file).unwrap_or_default());
         }
         _ => {}
     }
@@ -116,12 +112,8 @@ fn add_exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, list: &mut SymbolList)
         }
     }
     // Some are exported by number alone.
-    list.other_starts.extend(
-        table
-            .addresses()
-            .iter()
-            .map(|offset| place(offset.get(LittleEndian))),
-    );
+    list.other_starts
+        .extend(table.addresses().iter().map(|offset| place(offset.get(LittleEndian))));
     Ok(())
 }
 
@@ -137,9 +129,7 @@ fn function_limits(file: &PeFile64<'_>) -> Option<Vec<u64>> {
     let mut limits = Vec::new();
     for entry in words.as_chunks::<3>().0 {
         let [start, end, unwind_data] = entry.map(|word| word.get(LittleEndian));
-        let flags = sections
-            .pe_data_at(file.data(), unwind_data)
-            .and_then(<[u8]>::first);
+        let flags = sections.pe_data_at(file.data(), unwind_data).and_then(<[u8]>::first);
         if flags.is_some_and(|flags| flags & CHAINED_UNWIND_DATA != 0) {
             limits.pop();
         } else {
@@ -147,12 +137,7 @@ fn function_limits(file: &PeFile64<'_>) -> Option<Vec<u64>> {
         }
         limits.push(u64::from(end).next_multiple_of(FUNCTION_ALIGNMENT));
     }
-    Some(
-        limits
-            .into_iter()
-            .map(|limit| file.relative_address_base().wrapping_add(limit))
-            .collect(),
-    )
+    Some(limits.into_iter().map(|limit| file.relative_address_base().wrapping_add(limit)).collect())
 }
 
 #[cfg(test)]

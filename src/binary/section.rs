@@ -45,15 +45,12 @@ impl Section {
             return self.name == name;
         };
         let prefixes = [".debug_", ".zdebug_", "__debug_", "__zdebug_"];
-        prefixes
-            .iter()
-            .filter_map(|prefix| self.name.strip_prefix(prefix.as_bytes()))
-            .any(|own| {
-                // Mach-O cuts names at 16 bytes: `__debug_str_offs`.
-                let is_cut = self.name.starts_with(b"__") && self.name.len() == 16;
-                own == stem.as_bytes()
-                    || (is_cut && stem.as_bytes().starts_with(own) && !stem.ends_with(".dwo"))
-            })
+        prefixes.iter().filter_map(|prefix| self.name.strip_prefix(prefix.as_bytes())).any(|own| {
+            // Mach-O cuts names at 16 bytes: `__debug_str_offs`.
+            let is_cut = self.name.starts_with(b"__") && self.name.len() == 16;
+            own == stem.as_bytes()
+                || (is_cut && stem.as_bytes().starts_with(own) && !stem.ends_with(".dwo"))
+        })
     }
 }
 
@@ -61,9 +58,7 @@ impl Section {
 /// goes at 0. Only loaded sections count, so a stripped copy gets the same layout.
 pub(super) fn place_sections(sections: &mut [Section]) {
     let text = sections.iter().position(|section| section.name == ".text");
-    let mut end = text
-        .map_or(0, |text| sections[text].size)
-        .max(OTHER_SECTIONS_ADDRESS);
+    let mut end = text.map_or(0, |text| sections[text].size).max(OTHER_SECTIONS_ADDRESS);
     for (index, section) in sections.iter_mut().enumerate() {
         section.address = 0;
         if section.kind != SectionKind::Unloaded && Some(index) != text {
@@ -85,11 +80,7 @@ pub(crate) struct Segment {
 impl Segment {
     pub(super) fn to_section(&self) -> Section {
         Section {
-            kind: if self.is_executable {
-                SectionKind::Code
-            } else {
-                SectionKind::Data
-            },
+            kind: if self.is_executable { SectionKind::Code } else { SectionKind::Data },
             address: self.address,
             stated_address: self.address,
             size: self.file_size,
@@ -107,25 +98,18 @@ impl SectionMap {
         let is_loaded = |section: &&Section| section.contains(section.address);
         let mut loaded: Vec<_> = sections.iter().filter(is_loaded).cloned().collect();
         loaded.sort_by_key(|section| {
-            (
-                section.address,
-                section.kind == SectionKind::Code,
-                section.size,
-            )
+            (section.address, section.kind == SectionKind::Code, section.size)
         });
         Self(loaded)
     }
 
     pub fn find(&self, address: u64) -> Option<&Section> {
         let after = self.0.partition_point(|section| section.address <= address);
-        self.0[..after]
-            .last()
-            .filter(|section| section.contains(address))
+        self.0[..after].last().filter(|section| section.contains(address))
     }
 
     pub fn is_code(&self, address: u64) -> bool {
-        self.find(address)
-            .is_some_and(|section| section.kind == SectionKind::Code)
+        self.find(address).is_some_and(|section| section.kind == SectionKind::Code)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Section> {

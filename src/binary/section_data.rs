@@ -73,10 +73,7 @@ impl SectionData {
 
     /// The whole section, which is kept from then on.
     pub fn whole(&self) -> Result<&Bytes> {
-        self.whole
-            .get_or_init(|| self.load_whole())
-            .as_ref()
-            .map_err(Cause::clone)
+        self.whole.get_or_init(|| self.load_whole()).as_ref().map_err(Cause::clone)
     }
 
     fn load_whole(&self) -> Result<Bytes> {
@@ -103,13 +100,7 @@ impl SectionData {
     ) -> Result<Bytes> {
         let available = self.size.checked_sub(offset).ok_or_else(past_the_end)?;
         let header_size = available.min(header_size as u64) as usize;
-        let framing = Framing {
-            section: self,
-            offset,
-            available,
-            header_size,
-            measure,
-        };
+        let framing = Framing { section: self, offset, available, header_size, measure };
         let is_kept =
             self.is_compressed() || (self.relocations.is_none() && self.is_cheap_to_keep());
         let mut piece = match &self.window {
@@ -130,9 +121,7 @@ impl SectionData {
     }
 
     fn relocate(&self, offset: u64, piece: &mut [u8]) -> Result<()> {
-        self.relocations
-            .as_ref()
-            .map_or(Ok(()), |relocations| relocations.apply(offset, piece))
+        self.relocations.as_ref().map_or(Ok(()), |relocations| relocations.apply(offset, piece))
     }
 }
 
@@ -148,10 +137,7 @@ pub(super) struct Framing<'a> {
 impl Framing<'_> {
     fn size(&self, header: &[u8]) -> Result<usize> {
         let size = (self.measure)(header)?;
-        usize::try_from(size)
-            .ok()
-            .filter(|_| size <= self.available)
-            .ok_or_else(past_the_end)
+        usize::try_from(size).ok().filter(|_| size <= self.available).ok_or_else(past_the_end)
     }
 
     /// `fill` gets the number of bytes read so far, and a buffer for the ones that follow.
@@ -162,9 +148,7 @@ impl Framing<'_> {
         let mut header = piece.clone();
         self.section.relocate(self.offset, &mut header)?;
         let size = self.size(&header)?;
-        piece
-            .try_reserve_exact(size.saturating_sub(piece.len()))
-            .map_err(std::io::Error::from)?;
+        piece.try_reserve_exact(size.saturating_sub(piece.len())).map_err(std::io::Error::from)?;
         piece.resize(size, 0);
         if let Some(rest) = piece.get_mut(self.header_size..) {
             fill(self.header_size as u64, rest)?;

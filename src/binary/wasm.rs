@@ -33,9 +33,8 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let mut sections = parse_sections(&data)?;
     let is_linked = !sections.iter().any(|section| section.name == "linking");
     let mut origin = 0;
-    if let Some(code) = sections
-        .iter_mut()
-        .find(|section| is_linked && section.kind == SectionKind::Code)
+    if let Some(code) =
+        sections.iter_mut().find(|section| is_linked && section.kind == SectionKind::Code)
     {
         origin = code.file_range.start;
         (code.address, code.stated_address) = (origin, origin);
@@ -51,9 +50,7 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
         base_address: 0,
         build_id: Bytes::new(),
         is_relocatable: false,
-        container: Box::new(Listed::new(&sections, has_names, move || {
-            read_symbols(&data, origin)
-        })),
+        container: Box::new(Listed::new(&sections, has_names, move || read_symbols(&data, origin))),
         sections,
         segments: Vec::new(),
     };
@@ -64,17 +61,10 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
 /// The module's address for DWARF's 0, and the code as DWARF sees it. That leaves out the first
 /// byte, which counts the functions, because Binaryen moves the DWARF of dead code to address 0.
 pub(crate) fn code_in_dwarf(binary: &Binary) -> Option<(u64, SectionMap)> {
-    let code = binary
-        .sections
-        .iter()
-        .find(|section| section.kind == SectionKind::Code)?;
+    let code = binary.sections.iter().find(|section| section.kind == SectionKind::Code)?;
     Some((
         code.address,
-        SectionMap::new(&[Section {
-            address: 1,
-            size: code.size - 1,
-            ..code.clone()
-        }]),
+        SectionMap::new(&[Section { address: 1, size: code.size - 1, ..code.clone() }]),
     ))
 }
 
@@ -88,30 +78,23 @@ fn counted_bytes(binary: &Binary, section: &str) -> Option<Bytes> {
     let stored = binary.find_stored(section)?;
     let mut reader = BinaryReader::new(stored.bytes(), 0);
     let size = reader.read_var_u32().ok()?;
-    Some(
-        stored
-            .bytes()
-            .slice_ref(reader.read_bytes(size as usize).ok()?),
-    )
+    Some(stored.bytes().slice_ref(reader.read_bytes(size as usize).ok()?))
 }
 
 /// The code section and the custom ones. Their headers are enough: no function is visited.
 fn parse_sections(data: &Bytes) -> Result<Vec<Section>> {
     let mut reader = BinaryReader::new(data, 0);
     if !Parser::is_core_wasm(reader.read_bytes(HEADER_SIZE)?) {
-        return Err(Cause::Unsuitable(
-            "not a WebAssembly core module of version 1".into(),
-        ));
+        return Err(Cause::Unsuitable("not a WebAssembly core module of version 1".into()));
     }
     let mut sections = Vec::new();
     while !reader.eof() {
         let id = reader.read_u8()?;
         let mut body = reader.read_reader()?;
         let (name, kind) = match id {
-            CUSTOM_SECTION => (
-                data.slice_ref(body.read_string()?.as_bytes()),
-                SectionKind::Unloaded,
-            ),
+            CUSTOM_SECTION => {
+                (data.slice_ref(body.read_string()?.as_bytes()), SectionKind::Unloaded)
+            }
             CODE_SECTION if !body.eof() => (Bytes::from_static(b"CODE"), SectionKind::Code),
             _ => continue,
         };
@@ -137,10 +120,8 @@ fn read_symbols(data: &[u8], origin: u64) -> Result<SymbolList> {
         match payload? {
             Payload::ImportSection(section) => {
                 for import in section.into_imports() {
-                    imported += u32::from(matches!(
-                        import?.ty,
-                        TypeRef::Func(_) | TypeRef::FuncExact(_)
-                    ));
+                    imported +=
+                        u32::from(matches!(import?.ty, TypeRef::Func(_) | TypeRef::FuncExact(_)));
                 }
             }
             Payload::ExportSection(section) => {
@@ -150,11 +131,7 @@ fn read_symbols(data: &[u8], origin: u64) -> Result<SymbolList> {
                     .filter(|export| export.kind == ExternalKind::Func);
                 exports.extend(functions.map(|export| (export.index, export.name)));
             }
-            Payload::CodeSectionStart {
-                unchecked_range,
-                size,
-                ..
-            } => {
+            Payload::CodeSectionStart { unchecked_range, size, .. } => {
                 code_start = unchecked_range.start;
                 starts = vec![(unchecked_range.end - code_start).saturating_sub(size.into())];
             }
@@ -169,9 +146,8 @@ fn read_symbols(data: &[u8], origin: u64) -> Result<SymbolList> {
     names.dedup_by_key(|(index, _)| *index);
     let mut list = SymbolList::default();
     for (index, name) in names {
-        if let Some([start, end, ..]) = index
-            .checked_sub(imported)
-            .and_then(|index| starts.get(index as usize..))
+        if let Some([start, end, ..]) =
+            index.checked_sub(imported).and_then(|index| starts.get(index as usize..))
         {
             list.push(name.as_bytes(), origin + start, Some(end - start));
         }
@@ -199,12 +175,7 @@ fn read_names<'a>(section: KnownCustom<'a>, names: &mut Vec<(u32, &'a str)>) -> 
                     continue;
                 };
                 for symbol in symbols {
-                    if let SymbolInfo::Func {
-                        index,
-                        name: Some(name),
-                        ..
-                    } = symbol?
-                    {
+                    if let SymbolInfo::Func { index, name: Some(name), .. } = symbol? {
                         names.push((index, name));
                     }
                 }

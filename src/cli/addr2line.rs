@@ -64,12 +64,7 @@ pub(super) struct Addr2line {
     demangle: Option<Mangling>,
 
     /// Leave C++ names of over 1,024 bytes mangled (the default)
-    #[arg(
-        short = 'R',
-        long,
-        alias = "recursion-limit",
-        overrides_with = "no_recurse_limit"
-    )]
+    #[arg(short = 'R', long, alias = "recursion-limit", overrides_with = "no_recurse_limit")]
     recurse_limit: bool,
 
     /// Demangle long names too
@@ -122,9 +117,7 @@ impl Run for Addr2line {
         let symbolizer = lookup::symbolizer(self.lookup.options());
         let printer = self.printer(symbolizer.cache_size());
         let process = self.lookup.process(self.exe.as_ref())?;
-        let exe = self
-            .exe
-            .or_else(|| process.is_none().then(|| "a.out".into()));
+        let exe = self.exe.or_else(|| process.is_none().then(|| "a.out".into()));
         let settings = Settings {
             syntax: Syntax::Binutils,
             module: exe.map(module_at),
@@ -165,17 +158,9 @@ impl Addr2line {
         };
         Printer {
             style: Style::Binutils,
-            names: if self.functions {
-                Names::Linkage
-            } else {
-                Names::None
-            },
+            names: if self.functions { Names::Linkage } else { Names::None },
             demangler: languages.map(demangler),
-            paths: if self.basenames {
-                PathStyle::BaseName
-            } else {
-                PathStyle::Joined
-            },
+            paths: if self.basenames { PathStyle::BaseName } else { PathStyle::Joined },
             addresses: self.addresses,
             inlines: self.inlines,
             pretty: self.pretty_print,

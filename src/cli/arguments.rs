@@ -21,10 +21,7 @@ pub(super) fn expand_files(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
     let mut pending: Vec<_> = arguments.into_iter().rev().collect();
     let (mut files, mut room) = (0, limits::RESPONSE_FILE_BYTES);
     while let Some(argument) = pending.pop() {
-        let path = argument
-            .as_encoded_bytes()
-            .strip_prefix(b"@")
-            .map(<[u8]>::to_path_lossy);
+        let path = argument.as_encoded_bytes().strip_prefix(b"@").map(<[u8]>::to_path_lossy);
         let Some((file, path)) = path.and_then(|path| Some((File::open(&path).ok()?, path))) else {
             expanded.push(argument);
             continue;
@@ -64,11 +61,7 @@ fn read(file: File, path: &Path, files: usize, room: &mut u64) -> Result<Vec<u8>
 /// Splits as both originals do, which is not quite as a shell would: a backslash escapes inside
 /// either kind of quotes, and `#` starts no comment.
 pub(crate) fn split(text: &[u8]) -> Vec<OsString> {
-    let mut bytes = text
-        .strip_prefix(b"\xef\xbb\xbf")
-        .unwrap_or(text)
-        .iter()
-        .copied();
+    let mut bytes = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).iter().copied();
     let (mut words, mut word, mut quote) = (Vec::new(), None::<Vec<u8>>, None);
     while let Some(byte) = bytes.next() {
         if quote.is_none() && byte.is_ascii_whitespace() {
@@ -83,11 +76,7 @@ pub(crate) fn split(text: &[u8]) -> Vec<OsString> {
             _ => word.push(byte),
         }
     }
-    words
-        .into_iter()
-        .chain(word)
-        .map(|word| word.to_os_str_lossy().into_owned())
-        .collect()
+    words.into_iter().chain(word).map(|word| word.to_os_str_lossy().into_owned()).collect()
 }
 
 #[cfg(test)]

@@ -19,13 +19,11 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
 
 /// List, measure, prune or clear the index cache
 #[derive(clap::Parser)]
-#[command(
-    after_help = "The cache is QUICKSYM_CACHE_DIR, else the platform's cache folder.
+#[command(after_help = "The cache is QUICKSYM_CACHE_DIR, else the platform's cache folder.
 
 Examples:
   quicksym cache
-  quicksym cache prune --max-size 2G --max-age 30d"
-)]
+  quicksym cache prune --max-size 2G --max-age 30d")]
 pub(super) struct Cache {
     #[command(subcommand)]
     action: Option<Action>,
@@ -58,19 +56,15 @@ impl Run for Cache {
             .cache_directory
             .context("there is no cache folder: set QUICKSYM_CACHE_DIR")?;
         let store = Store::new(&directory);
-        let mut files = store
-            .files()
-            .with_context(|| format!("'{}'", directory.display()))?;
+        let mut files = store.files().with_context(|| format!("'{}'", directory.display()))?;
         files.sort_by_key(|file| Reverse(file.last_used));
 
         let mut out = io::stdout().lock();
         let doomed = match self.action.unwrap_or(Action::List) {
             Action::List => {
                 for file in files.iter().filter(|file| file.is_index) {
-                    let (size, age) = (
-                        HumanBytes(file.size).to_string(),
-                        HumanDuration(age(file)).to_string(),
-                    );
+                    let (size, age) =
+                        (HumanBytes(file.size).to_string(), HumanDuration(age(file)).to_string());
                     writeln!(
                         out,
                         "{size:>11}  {age:>10} ago  {}  {}",
@@ -88,9 +82,7 @@ impl Run for Cache {
         };
         if let Some(doomed) = doomed {
             for file in &doomed {
-                store
-                    .remove(file)
-                    .with_context(|| format!("'{}'", file.path.display()))?;
+                store.remove(file).with_context(|| format!("'{}'", file.path.display()))?;
             }
             writeln!(out, "removed {}", summarize(&doomed))?;
         }
@@ -139,13 +131,6 @@ fn binary_name(path: &Path) -> String {
     });
     index.map_or_else(
         |cause| format!("({cause})"),
-        |index| {
-            index
-                .description
-                .name
-                .to_str_lossy()
-                .escape_debug()
-                .to_string()
-        },
+        |index| index.description.name.to_str_lossy().escape_debug().to_string(),
     )
 }

@@ -24,16 +24,11 @@ The options are those of 'quicksym llvm-symbolizer --help'.";
 
 /// `quicksym --help`, which fits a screen.
 pub(super) fn overview() -> String {
-    let about = |command: clap::Command| {
-        command
-            .get_about()
-            .map(ToString::to_string)
-            .unwrap_or_default()
-    };
+    let about =
+        |command: clap::Command| command.get_about().map(ToString::to_string).unwrap_or_default();
     let own = COMMANDS.iter().filter(|entry| !entry.is_personality);
-    let commands: Vec<_> = own
-        .map(|entry| format!("  {:13}{}", entry.name, about((entry.command)())))
-        .collect();
+    let commands: Vec<_> =
+        own.map(|entry| format!("  {:13}{}", entry.name, about((entry.command)()))).collect();
     let tools: Vec<_> = personalities().map(|entry| entry.name).collect();
     format!(
         "{}\n\n{EXAMPLES}\n\n{USAGE}\n\nCommands:\n{}\n  {}: act as that tool\n",
@@ -46,9 +41,7 @@ pub(super) fn overview() -> String {
 /// Every command and flag, which no look-up has to build.
 fn whole_command() -> clap::Command {
     let subcommands = COMMANDS.iter().map(|entry| {
-        (entry.command)()
-            .name(entry.name)
-            .display_name(format!("quicksym-{}", entry.name))
+        (entry.command)().name(entry.name).display_name(format!("quicksym-{}", entry.name))
     });
     Plain::command()
         .subcommands(subcommands)
@@ -88,9 +81,7 @@ impl Run for Man {
     fn run(self, _program: &str) -> Result<ExitCode> {
         let mut whole = whole_command().after_help(EXAMPLES);
         whole.build();
-        let chosen = self
-            .command
-            .and_then(|name| whole.find_subcommand(name).cloned());
+        let chosen = self.command.and_then(|name| whole.find_subcommand(name).cloned());
         clap_mangen::Man::new(chosen.unwrap_or(whole)).render(&mut io::stdout().lock())?;
         Ok(ExitCode::SUCCESS)
     }

@@ -67,14 +67,7 @@ impl Run for Index {
         let mut status = ExitCode::SUCCESS;
         let inputs = self.inputs(|error| status = super::report(program, &error));
         ensure!(
-            self.output.is_none()
-                || matches!(
-                    &inputs[..],
-                    [Input {
-                        is_found: false,
-                        ..
-                    }]
-                ),
+            self.output.is_none() || matches!(&inputs[..], [Input { is_found: false, .. }]),
             "--output takes exactly one binary"
         );
 
@@ -122,18 +115,14 @@ impl Index {
         let mut inputs = Vec::new();
         for path in &self.binaries {
             if !path.is_dir() || self.output.is_some() {
-                inputs.push(Input {
-                    path: path.clone(),
-                    is_found: false,
-                });
+                inputs.push(Input { path: path.clone(), is_found: false });
                 continue;
             }
             for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
                 match entry {
-                    Ok(entry) if entry.file_type().is_file() => inputs.push(Input {
-                        path: entry.into_path(),
-                        is_found: true,
-                    }),
+                    Ok(entry) if entry.file_type().is_file() => {
+                        inputs.push(Input { path: entry.into_path(), is_found: true })
+                    }
                     Ok(_) => {}
                     Err(error) => report(error.into()),
                 }
@@ -159,10 +148,7 @@ impl Index {
             Ok(module) if input.is_found && is_by_product(&module) => return Ok(None),
             module => module?,
         };
-        let path = self
-            .output
-            .clone()
-            .map_or_else(|| indexer::cache_path(&module), Ok)?;
+        let path = self.output.clone().map_or_else(|| indexer::cache_path(&module), Ok)?;
         ensure!(
             !same_file::is_same_file(&path, module.path()).unwrap_or(false),
             "'{}' is the binary itself",
@@ -174,26 +160,16 @@ impl Index {
         }
 
         let built = indexer::build(&module, progress)?;
-        let verdict = if self.verify {
-            verify(&module, &built)?
-        } else {
-            String::new()
-        };
+        let verdict = if self.verify { verify(&module, &built)? } else { String::new() };
         let (size, name) = (built.bytes.len() as u64, input.path.display());
         if self.output.is_none() && indexer::is_outranked(&path, built.provenance) {
             return Ok(Some((
                 0,
-                format!(
-                    "{name}: kept {}, which was made from better debug data",
-                    path.display()
-                ),
+                format!("{name}: kept {}, which was made from better debug data", path.display()),
             )));
         }
         built.write_to(&path)?;
-        let (seconds, source) = (
-            started.elapsed().as_secs_f64(),
-            describe_source(&module, &built),
-        );
+        let (seconds, source) = (started.elapsed().as_secs_f64(), describe_source(&module, &built));
         Ok(Some((
             size,
             format!(

@@ -31,9 +31,8 @@ impl Run for Links {
 /// Makes every link, or none if another program's file is in the way.
 pub(super) fn make_links(directory: &Path) -> Result<Vec<PathBuf>> {
     let program = env::current_exe().context("cannot find quicksym's own file")?;
-    let links: Vec<_> = personalities()
-        .map(|tool| directory.join(format!("{}{EXE_SUFFIX}", tool.name)))
-        .collect();
+    let links: Vec<_> =
+        personalities().map(|tool| directory.join(format!("{}{EXE_SUFFIX}", tool.name))).collect();
     for link in &links {
         ensure!(
             link.symlink_metadata().is_err() || is_own_link(link, &program),

@@ -71,9 +71,7 @@ impl LookupFlags {
         let mut options = Options::default();
         options.explain |= self.explain;
         let root = self.process_source().and_then(|source| source.root());
-        options
-            .debug_file_directories
-            .extend(root.map(|root| root.join("usr/lib/debug")));
+        options.debug_file_directories.extend(root.map(|root| root.join("usr/lib/debug")));
         options
     }
 }
@@ -105,9 +103,7 @@ pub(super) struct PlaceFlags {
 impl PlaceFlags {
     pub fn options(&self) -> Options {
         let mut options = Options::default();
-        options
-            .debug_file_directories
-            .extend_from_slice(&self.debug_file_directory);
+        options.debug_file_directories.extend_from_slice(&self.debug_file_directory);
         options.dsym_hints.extend_from_slice(&self.dsym_hint);
         options.default_architecture = self.default_arch.clone().or(options.default_architecture);
         if self.no_debuginfod {

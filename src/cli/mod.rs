@@ -82,19 +82,11 @@ struct Entry {
 
 impl Entry {
     const fn own<T: Run>(name: &'static str) -> Self {
-        Self {
-            name,
-            is_personality: false,
-            command: T::command,
-            start: start::<T>,
-        }
+        Self { name, is_personality: false, command: T::command, start: start::<T> }
     }
 
     const fn personality<T: Run>(name: &'static str) -> Self {
-        Self {
-            is_personality: true,
-            ..Self::own::<T>(name)
-        }
+        Self { is_personality: true, ..Self::own::<T>(name) }
     }
 }
 
@@ -105,15 +97,11 @@ fn personalities() -> impl Iterator<Item = &'static Entry> {
 /// The tool that a program name such as `aarch64-linux-gnu-addr2line` or `llvm-addr2line-22` means.
 fn find_personality(program: &OsStr) -> Option<&'static Entry> {
     let name = Path::new(program).file_name()?.to_string_lossy();
-    personalities()
-        .filter(|entry| name.contains(entry.name))
-        .max_by_key(|entry| entry.name.len())
+    personalities().filter(|entry| name.contains(entry.name)).max_by_key(|entry| entry.name.len())
 }
 
 fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
-    let command = T::command()
-        .no_binary_name(true)
-        .bin_name(program.to_owned());
+    let command = T::command().no_binary_name(true).bin_name(program.to_owned());
     let parsed = command
         .try_get_matches_from(T::prepare(arguments)?)
         .and_then(|mut matches| T::from_arg_matches_mut(&mut matches));

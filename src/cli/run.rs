@@ -40,14 +40,9 @@ impl super::Run for Run {
         command.args(&self.command[1..]);
 
         let inherited = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-        let path = env::join_paths(
-            [links.clone()]
-                .into_iter()
-                .chain(env::split_paths(&inherited)),
-        )?;
-        command
-            .env("PATH", path)
-            .env("PPROF_TOOLS", pprof_tools(&links));
+        let path =
+            env::join_paths([links.clone()].into_iter().chain(env::split_paths(&inherited)))?;
+        command.env("PATH", path).env("PPROF_TOOLS", pprof_tools(&links));
         for name in SYMBOLIZER_VARIABLES {
             command.env(name, links.join(format!("llvm-symbolizer{EXE_SUFFIX}")));
         }
@@ -59,11 +54,7 @@ impl super::Run for Run {
                 self.command[0].display()
             );
             // As a shell does.
-            Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
-                127
-            } else {
-                126
-            }))
+            Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }))
         })
     }
 }
@@ -82,9 +73,7 @@ fn links_directory() -> Result<PathBuf> {
         // Containers often have no home directory that can be written.
         _ => {
             let directory = tempfile::Builder::new().prefix("quicksym-links-").tempdir();
-            let directory = directory
-                .context("cannot create a directory for the links")?
-                .keep();
+            let directory = directory.context("cannot create a directory for the links")?.keep();
             make_links(&directory).map(|_| directory)
         }
     }

@@ -65,22 +65,11 @@ pub(super) struct Triage {
     skip_file: Option<PathBuf>,
 
     /// How many frames make a signature
-    #[arg(
-        long,
-        value_name = "COUNT",
-        default_value = "3",
-        env = "QUICKSYM_DEPTH"
-    )]
+    #[arg(long, value_name = "COUNT", default_value = "3", env = "QUICKSYM_DEPTH")]
     depth: NonZero<usize>,
 
     /// Colour the summary
-    #[arg(
-        long,
-        value_enum,
-        value_name = "WHEN",
-        default_value_t,
-        env = "QUICKSYM_COLOR"
-    )]
+    #[arg(long, value_enum, value_name = "WHEN", default_value_t, env = "QUICKSYM_COLOR")]
     color: clap::ColorChoice,
 }
 
@@ -107,20 +96,15 @@ impl Run for Triage {
 impl Triage {
     fn triage(mut self, notify: &dyn Fn(&str)) -> Result<u8> {
         if self.logs.is_empty() {
-            ensure!(
-                !io::stdin().is_terminal(),
-                "name a log, or pipe one in; see --help"
-            );
+            ensure!(!io::stdin().is_terminal(), "name a log, or pipe one in; see --help");
             self.logs.push("-".into());
         }
         let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
         let mut session =
             triage::Triage::new(self.settings(notify)?, self.binaries()?, &mut out, notify);
         let mut has_error = false;
-        for (named, log) in self
-            .logs
-            .iter()
-            .flat_map(|path| list_logs(path).map(move |log| (path, log)))
+        for (named, log) in
+            self.logs.iter().flat_map(|path| list_logs(path).map(move |log| (path, log)))
         {
             let fault = match log {
                 Ok(path) => match read_log(&path, path != *named, &mut session) {
@@ -138,16 +122,9 @@ impl Triage {
     }
 
     fn settings(&self, notify: &dyn Fn(&str)) -> Result<Settings> {
-        let listed = self
-            .skip_file
-            .as_deref()
-            .map(triage::read_list)
-            .transpose()?
-            .unwrap_or_default();
-        let patterns = self
-            .skip
-            .iter()
-            .chain(listed.iter().map(|(_, pattern)| pattern));
+        let listed =
+            self.skip_file.as_deref().map(triage::read_list).transpose()?.unwrap_or_default();
+        let patterns = self.skip.iter().chain(listed.iter().map(|(_, pattern)| pattern));
         Ok(Settings {
             layout: self.format,
             has_colors: match self.color {
@@ -158,35 +135,23 @@ impl Triage {
                 skip: SkipList::new(patterns.map(String::as_str)),
                 depth: self.depth.get(),
             },
-            known: self
-                .known
-                .as_deref()
-                .map(|path| read_known(path, notify))
-                .transpose()?,
+            known: self.known.as_deref().map(|path| read_known(path, notify)).transpose()?,
             fail_on: self.fail_on,
         })
     }
 
     fn binaries(&self) -> Result<Binaries> {
-        let search_path = [
-            self.search_path.clone(),
-            options::paths("QUICKSYM_SEARCH_PATH"),
-        ]
-        .concat();
+        let search_path =
+            [self.search_path.clone(), options::paths("QUICKSYM_SEARCH_PATH")].concat();
         // With a mistyped folder, every crash would look new.
         for path in search_path.iter().chain(&self.sysroot) {
-            path.metadata()
-                .map_err(|error| Cause::from(error).at(path))?;
+            path.metadata().map_err(|error| Cause::from(error).at(path))?;
         }
         let mut options = Options::default();
         options
             .debug_file_directories
             .extend(self.sysroot.iter().map(|root| root.join("usr/lib/debug")));
-        Ok(Binaries::new(
-            Symbolizer::new(options),
-            search_path,
-            self.sysroot.clone(),
-        ))
+        Ok(Binaries::new(Symbolizer::new(options), search_path, self.sysroot.clone()))
     }
 }
 
@@ -202,10 +167,7 @@ fn read_known(path: &Path, notify: &dyn Fn(&str)) -> Result<HashSet<Signature>> 
         }
         signature
     };
-    Ok(triage::read_list(path)?
-        .into_iter()
-        .filter_map(parse)
-        .collect())
+    Ok(triage::read_list(path)?.into_iter().filter_map(parse).collect())
 }
 
 /// The path itself, or the regular files under it in order of name.
@@ -213,20 +175,16 @@ fn list_logs(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf, crate::Erro
     if path == "-" || !path.is_dir() {
         return Box::new([Ok(path.to_owned())].into_iter());
     }
-    Box::new(
-        WalkDir::new(path)
-            .follow_links(true)
-            .sort_by_file_name()
-            .into_iter()
-            .filter_map(move |entry| match entry {
-                Ok(entry) => entry.file_type().is_file().then(|| Ok(entry.into_path())),
-                Err(error) => {
-                    let place = error.path().unwrap_or(path).to_owned();
-                    // A loop of links hides nothing.
-                    Some(Err(Cause::from(error.into_io_error()?).at(place)))
-                }
-            }),
-    )
+    Box::new(WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_map(
+        move |entry| match entry {
+            Ok(entry) => entry.file_type().is_file().then(|| Ok(entry.into_path())),
+            Err(error) => {
+                let place = error.path().unwrap_or(path).to_owned();
+                // A loop of links hides nothing.
+                Some(Err(Cause::from(error.into_io_error()?).at(place)))
+            }
+        },
+    ))
 }
 
 fn read_log(

@@ -65,11 +65,7 @@ impl Entry {
 
 impl Assembly {
     pub fn new(writer: Writer) -> Self {
-        Self {
-            writer,
-            summary: Summary::default(),
-            entries: Vec::new(),
-        }
+        Self { writer, summary: Summary::default(), entries: Vec::new() }
     }
 
     pub fn add_batch(&mut self, batch: Batch) {
@@ -83,20 +79,12 @@ impl Assembly {
 
     /// Where the records so far start.
     pub fn starts(&self) -> BTreeSet<u64> {
-        self.entries
-            .iter()
-            .map(|entry| entry.stored.start)
-            .collect()
+        self.entries.iter().map(|entry| entry.stored.start).collect()
     }
 
     pub fn add_symbol(&mut self, name: &[u8], start: u64, size: u32) {
         let name = self.writer.tables.add_string(name);
-        let record = Record {
-            start,
-            size,
-            name,
-            ..Record::default()
-        };
+        let record = Record { start, size, name, ..Record::default() };
         self.entries.push(Entry::new(&record, &mut self.writer));
         self.summary.from_symbols += 1;
     }
@@ -113,9 +101,7 @@ impl Assembly {
         for (name, sites) in calls {
             let Some(&index) = by_name.get(&name) else {
                 let name = self.writer.tables.string(name).as_bstr();
-                return Err(Cause::Unsuitable(format!(
-                    "the binary has no function '{name}'"
-                )));
+                return Err(Cause::Unsuitable(format!("the binary has no function '{name}'")));
             };
             let mut record = self.writer.load(&self.entries[index].stored)?;
             record.call_sites.extend(sites);
@@ -151,10 +137,7 @@ impl Assembly {
             let previous = self.writer.records().last();
             if previous.is_some_and(|previous| stored.start - previous.start < previous.size.into())
             {
-                self.summary.notices.push(Notice::Overlap {
-                    start: stored.start,
-                    name: best.name,
-                });
+                self.summary.notices.push(Notice::Overlap { start: stored.start, name: best.name });
             }
             self.writer.push(stored);
         }
@@ -173,10 +156,8 @@ impl Assembly {
     }
 
     fn merge(&mut self, group: &[Entry]) -> Result<Stored> {
-        let records = group
-            .iter()
-            .map(|entry| self.writer.load(&entry.stored))
-            .collect::<Result<_>>()?;
+        let records =
+            group.iter().map(|entry| self.writer.load(&entry.stored)).collect::<Result<_>>()?;
         let record = gsym::merge(records, &self.writer.tables).expect("a group is not empty");
         self.summary.merged += record.merged.len();
         Ok(self.writer.store(&record))
@@ -186,9 +167,8 @@ impl Assembly {
     fn stretch(&mut self, stored: &Stored, sections: &SectionMap) -> Result<Stored> {
         let mut record = self.writer.load(stored)?;
         if let Some(section) = sections.find(record.start) {
-            record.size = (section.size - (record.start - section.address))
-                .try_into()
-                .unwrap_or(u32::MAX);
+            record.size =
+                (section.size - (record.start - section.address)).try_into().unwrap_or(u32::MAX);
         }
         Ok(self.writer.store(&record))
     }

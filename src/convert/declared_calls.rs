@@ -36,9 +36,7 @@ fn parse(text: &str, tables: &mut Tables) -> Result<DeclaredCalls> {
     for function in list(root, "functions", true)? {
         check_keys(function, &["name", "callsites"])?;
         let name = tables.add_string(string(&function["name"], "name")?);
-        let sites = list(function, "callsites", false)?
-            .iter()
-            .map(|site| parse_site(site, tables));
+        let sites = list(function, "callsites", false)?.iter().map(|site| parse_site(site, tables));
         functions.push((name, sites.collect::<Result<_>>()?));
     }
     Ok(functions)
@@ -56,30 +54,23 @@ fn check_shape(text: &str) -> Result<()> {
             _ => {}
         }
     }
-    Err(Cause::damaged(
-        "nested deeper than a list of call sites can be",
-    ))
+    Err(Cause::damaged("nested deeper than a list of call sites can be"))
 }
 
 fn parse_site(node: &Yaml, tables: &mut Tables) -> Result<CallSite> {
     check_keys(node, &["return_offset", "match_regex", "flags"])?;
-    let offset = node["return_offset"]
-        .as_i64()
-        .and_then(|offset| offset.try_into().ok());
+    let offset = node["return_offset"].as_i64().and_then(|offset| offset.try_into().ok());
     let mut site = CallSite {
         return_offset: offset
             .ok_or_else(|| Cause::damaged("'return_offset' must be a number, 0 or more"))?,
         ..CallSite::default()
     };
     for pattern in list(node, "match_regex", true)? {
-        site.patterns
-            .push(tables.add_string(string(pattern, "match_regex")?));
+        site.patterns.push(tables.add_string(string(pattern, "match_regex")?));
     }
     for flag in list(node, "flags", false)? {
         let flag = string(flag, "flags")?;
-        let known = CallSite::FLAGS
-            .iter()
-            .find(|(name, _)| name.as_bytes() == flag);
+        let known = CallSite::FLAGS.iter().find(|(name, _)| name.as_bytes() == flag);
         site.flags |= known
             .ok_or_else(|| Cause::damaged(format!("unknown flag '{}'", flag.escape_ascii())))?
             .1;
@@ -89,11 +80,7 @@ fn parse_site(node: &Yaml, tables: &mut Tables) -> Result<CallSite> {
 
 /// A misspelt key would otherwise lose its sites without a word.
 fn check_keys(node: &Yaml, known: &[&str]) -> Result<()> {
-    let mut keys = node
-        .as_hash()
-        .into_iter()
-        .flat_map(|map| map.keys())
-        .filter_map(Yaml::as_str);
+    let mut keys = node.as_hash().into_iter().flat_map(|map| map.keys()).filter_map(Yaml::as_str);
     match keys.find(|key| !known.contains(key)) {
         Some(key) => Err(Cause::damaged(format!("unknown key '{key}'"))),
         None => Ok(()),
@@ -110,7 +97,5 @@ fn list<'a>(node: &'a Yaml, key: &str, is_required: bool) -> Result<&'a [Yaml]> 
 }
 
 fn string<'a>(node: &'a Yaml, key: &str) -> Result<&'a [u8]> {
-    node.as_str()
-        .map(str::as_bytes)
-        .ok_or_else(|| Cause::damaged(format!("'{key}' must be text")))
+    node.as_str().map(str::as_bytes).ok_or_else(|| Cause::damaged(format!("'{key}' must be text")))
 }

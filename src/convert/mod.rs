@@ -41,18 +41,12 @@ pub(crate) struct Settings {
 /// already has is never the source.
 pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer, Summary), Error> {
     let (binary, debug) = (&sources.binary, sources.debug());
-    let encoding = Encoding {
-        version: settings.version,
-        endian: binary.endian,
-    };
+    let encoding = Encoding { version: settings.version, endian: binary.endian };
     let base_address = (!binary.is_relocatable).then_some(binary.base_address);
     let is_left_out = settings.is_for_index && binary.build_id.len() > crate::gsym::V1_UUID_SIZE;
-    let writer = Writer::new(
-        encoding,
-        base_address,
-        if is_left_out { &[] } else { &binary.build_id },
-    )
-    .map_err(|cause| cause.at(&binary.path))?;
+    let writer =
+        Writer::new(encoding, base_address, if is_left_out { &[] } else { &binary.build_id })
+            .map_err(|cause| cause.at(&binary.path))?;
     let mut assembly = Assembly::new(writer);
 
     if let Some(dwarf) = &debug.dwarf {
@@ -61,26 +55,16 @@ pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer,
             chosen => chosen.min(MOST_THREADS),
         };
         let aliases = |start| debug.symbols.find_aliases(start);
-        dwarf.describe_units(settings.detail, &aliases, threads, |batch| {
-            assembly.add_batch(batch)
-        });
+        dwarf.describe_units(settings.detail, &aliases, threads, |batch| assembly.add_batch(batch));
     }
     for (index, backend) in debug.others.iter().enumerate() {
-        let before = || {
-            debug
-                .backends()
-                .take(usize::from(debug.dwarf.is_some()) + index)
-        };
+        let before = || debug.backends().take(usize::from(debug.dwarf.is_some()) + index);
         let is_taken = |address| before().any(|better| better.describes(address));
         sampled::describe(&**backend, is_taken, |batch| assembly.add_batch(batch));
     }
 
     // Only ELF states sizes. Elsewhere they are worked out and include padding, so they yield.
-    let described = if binary.format == Format::Elf {
-        BTreeSet::new()
-    } else {
-        assembly.starts()
-    };
+    let described = if binary.format == Format::Elf { BTreeSet::new() } else { assembly.starts() };
     debug.symbols.for_each_function(|symbol| {
         if symbol.is_code && !symbol.name.is_empty() {
             let is_described = described
@@ -88,11 +72,7 @@ pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer,
                 .next()
                 .is_some();
             let size = if is_described { 0 } else { symbol.size };
-            assembly.add_symbol(
-                symbol.name,
-                symbol.address,
-                size.try_into().unwrap_or(u32::MAX),
-            );
+            assembly.add_symbol(symbol.name, symbol.address, size.try_into().unwrap_or(u32::MAX));
         }
     });
 

@@ -17,9 +17,8 @@ pub(super) fn describe(
     is_taken: impl Fn(u64) -> bool,
     mut consume: impl FnMut(Batch),
 ) {
-    let mut boundaries: Vec<_> = (0..backend.parts())
-        .flat_map(|part| backend.boundaries(part))
-        .collect();
+    let mut boundaries: Vec<_> =
+        (0..backend.parts()).flat_map(|part| backend.boundaries(part)).collect();
     boundaries.sort_unstable();
     boundaries.dedup();
     let mut batch = Batch::default();
@@ -70,17 +69,10 @@ impl Draft {
     fn new(start: u64, outermost: &Frame<'_>, tables: &mut Tables) -> Self {
         let name = tables.add_string(outermost.name());
         Self {
-            record: Record {
-                start,
-                name,
-                ..Record::default()
-            },
+            record: Record { start, name, ..Record::default() },
             function_start: outermost.start,
             nodes: vec![Node {
-                call: Call {
-                    name,
-                    ..Call::default()
-                },
+                call: Call { name, ..Call::default() },
                 ranges: InlineRanges::new(),
                 children: Vec::new(),
             }],
@@ -94,32 +86,24 @@ impl Draft {
     }
 
     fn extend(&mut self, range: Range<u64>, frames: &[Frame<'_>], tables: &mut Tables) {
-        self.record.size = (range.end - self.record.start)
-            .try_into()
-            .unwrap_or(u32::MAX);
+        self.record.size = (range.end - self.record.start).try_into().unwrap_or(u32::MAX);
         let add_file = |location: &Location<'_>, tables: &mut Tables| {
             tables.add_file(&location.file.to_vec(PathStyle::Full))
         };
         let location = &frames[0].location;
         // A row in no file would fail the look-up, so a stretch without a line gets line 0.
-        let file = Some(add_file(location, tables))
-            .filter(|&file| file != 0)
-            .or(self.record.rows.last().map(|row| row.file));
+        let file = Some(add_file(location, tables)).filter(|&file| file != 0).or(self
+            .record
+            .rows
+            .last()
+            .map(|row| row.file));
         if let Some(file) = file {
             if self.record.rows.is_empty() && range.start > self.record.start {
-                self.record.rows.push(Row {
-                    address: self.record.start,
-                    file,
-                    line: 0,
-                });
+                self.record.rows.push(Row { address: self.record.start, file, line: 0 });
             }
             Detail::default().add_row(
                 &mut self.record.rows,
-                Row {
-                    address: range.start,
-                    file,
-                    line: location.line,
-                },
+                Row { address: range.start, file, line: location.line },
             );
         }
 
@@ -135,11 +119,7 @@ impl Draft {
             position = *self.positions.entry((position, call)).or_insert_with(|| {
                 let child = self.nodes.len();
                 self.nodes[position].children.push(child);
-                self.nodes.push(Node {
-                    call,
-                    ranges: InlineRanges::new(),
-                    children: Vec::new(),
-                });
+                self.nodes.push(Node { call, ranges: InlineRanges::new(), children: Vec::new() });
                 child
             });
             self.cover(position, &range);
@@ -155,11 +135,7 @@ impl Draft {
     }
 
     fn finish(mut self) -> Record {
-        let mut waiting = if self.nodes.len() > 1 {
-            vec![(0, 0)]
-        } else {
-            Vec::new()
-        };
+        let mut waiting = if self.nodes.len() > 1 { vec![(0, 0)] } else { Vec::new() };
         while let Some((position, depth)) = waiting.pop() {
             let node = &mut self.nodes[position];
             self.record.inlines.push(Inline {

@@ -76,11 +76,7 @@ pub(crate) fn verify(debug: &DebugData, reader: &Reader, mut report: impl FnMut(
 }
 
 fn summarize<'a>(frame: &Frame<'a>) -> (&'a [u8], Vec<u8>, u32) {
-    (
-        frame.name(),
-        frame.location.file.to_vec(PathStyle::Full),
-        frame.location.line,
-    )
+    (frame.name(), frame.location.file.to_vec(PathStyle::Full), frame.location.line)
 }
 
 /// GSYM puts scopes before a plain name, and keeps one slash before a file's name.

@@ -41,11 +41,7 @@ impl Companion {
         let (outbox, texts) = mpsc::channel();
         let serve = move || _ = inbox.iter().try_for_each(|job| outbox.send(job()));
         let thread = thread::Builder::new().stack_size(STACK_SIZE).spawn(serve);
-        Some(Self {
-            thread: thread.ok()?,
-            jobs,
-            texts,
-        })
+        Some(Self { thread: thread.ok()?, jobs, texts })
     }
 }
 

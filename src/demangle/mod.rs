@@ -59,11 +59,7 @@ impl Demangler {
 
     /// GNU's `--no-recurse-limit`. Without it, GNU leaves long C++ names mangled.
     pub fn with_long_names(self, allowed: bool) -> Self {
-        let longest = if allowed {
-            NAME_LENGTH
-        } else {
-            Self::GNU_LONGEST
-        };
+        let longest = if allowed { NAME_LENGTH } else { Self::GNU_LONGEST };
         Self { longest, ..self }
     }
 

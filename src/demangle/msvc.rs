@@ -14,14 +14,8 @@ const LONGEST: usize = 4096;
 /// The crate has no limit on its recursion, but a name this short cannot overflow a stack.
 const LONGEST_UNGUARDED: usize = 128;
 
-const CALLING_CONVENTIONS: [&str; 6] = [
-    "__cdecl",
-    "__thiscall",
-    "__stdcall",
-    "__fastcall",
-    "__pascal",
-    "__regcall",
-];
+const CALLING_CONVENTIONS: [&str; 6] =
+    ["__cdecl", "__thiscall", "__stdcall", "__fastcall", "__pascal", "__regcall"];
 
 pub(super) fn write(name: &[u8], out: &mut Vec<u8>) -> Option<()> {
     match name.len() {

@@ -64,27 +64,18 @@ fn gnu_demangles_long_names_only_on_request() {
 fn an_inheriting_constructor_keeps_its_parameters() {
     let demangler = Demangler::new(Dialect::Gnu).within_budget(0);
     assert_eq!(text(&demangler, "_ZN1aCI21bEic"), "a::b(int, char)");
-    assert_eq!(
-        text(&demangler, "_ZN1aCI2N1n1bEIiEET_c"),
-        "a::b<int>(int, char)"
-    );
+    assert_eq!(text(&demangler, "_ZN1aCI2N1n1bEIiEET_c"), "a::b<int>(int, char)");
 }
 
 #[test]
 fn a_member_of_a_standard_class_is_read_in_gcc_s_mangling() {
     let name = "_Z1fIiEN1aIXsrSt7is_sameIT_iE5valueEE4typeES2_";
-    assert_eq!(
-        llvm(name),
-        "a<std::is_same<int, int>::value>::type f<int>(int)"
-    );
+    assert_eq!(llvm(name), "a<std::is_same<int, int>::value>::type f<int>(int)");
 }
 
 #[test]
 fn a_lambda_in_a_default_argument_keeps_its_name() {
-    assert_eq!(
-        llvm("_ZZ1fvEd_NKUlvE_clEv"),
-        "f()::'lambda'()::operator()() const"
-    );
+    assert_eq!(llvm("_ZZ1fvEd_NKUlvE_clEv"), "f()::'lambda'()::operator()() const");
 }
 
 #[test]

@@ -64,8 +64,7 @@ impl Output<'_> {
     #[inline]
     pub fn uint(&mut self, value: u64, size: usize) {
         if self.encoding.endian.is_big_endian() {
-            self.bytes
-                .extend_from_slice(&value.to_be_bytes()[8 - size..]);
+            self.bytes.extend_from_slice(&value.to_be_bytes()[8 - size..]);
         } else {
             self.bytes.extend_from_slice(&value.to_le_bytes()[..size]);
         }
@@ -90,8 +89,7 @@ impl Output<'_> {
 
     /// Pads with zeros to a multiple of `alignment`.
     pub fn align(&mut self, alignment: usize) {
-        self.bytes
-            .resize(self.bytes.len().next_multiple_of(alignment), 0);
+        self.bytes.resize(self.bytes.len().next_multiple_of(alignment), 0);
     }
 
     /// Writes what `payload` writes, after its 32-bit length.
@@ -100,9 +98,7 @@ impl Output<'_> {
         self.u32(0);
         payload(self);
         let length = self.bytes.len() - at - 4;
-        self.encoding
-            .endian
-            .write_u32(&mut self.bytes[at..], length as u32);
+        self.encoding.endian.write_u32(&mut self.bytes[at..], length as u32);
     }
 }
 
@@ -123,10 +119,7 @@ pub(crate) enum Fault {
     UnknownChunk { offset: usize, kind: u32 },
     #[error("the line table's range of line steps is empty")]
     EmptyLineRange,
-    #[error(
-        "inlined calls are nested deeper than the limit of {}",
-        limits::INLINE_DEPTH
-    )]
+    #[error("inlined calls are nested deeper than the limit of {}", limits::INLINE_DEPTH)]
     TooDeep,
 }
 

@@ -76,9 +76,7 @@ impl Header {
         if !(1..=8).contains(&address_size)
             || (version == Version::One && !address_size.is_power_of_two())
         {
-            return Err(Cause::damaged(format!(
-                "invalid address offset size {address_size}"
-            )));
+            return Err(Cause::damaged(format!("invalid address offset size {address_size}")));
         }
         let by_version = input.read_u8()?;
         let header = Self {
@@ -108,18 +106,9 @@ impl Header {
         if usize::from(uuid_size) > V1_UUID_SIZE {
             return Err(Cause::damaged(format!("invalid UUID size {uuid_size}")));
         }
-        self.uuid = span(
-            file,
-            (V1_SIZE - V1_UUID_SIZE) as u64,
-            uuid_size.into(),
-            "UUID",
-        )?;
-        self.addresses = span(
-            file,
-            V1_SIZE as u64,
-            self.table_size(self.address_size),
-            "address table",
-        )?;
+        self.uuid = span(file, (V1_SIZE - V1_UUID_SIZE) as u64, uuid_size.into(), "UUID")?;
+        self.addresses =
+            span(file, V1_SIZE as u64, self.table_size(self.address_size), "address table")?;
         let next = self.addresses.end.next_multiple_of(4) as u64;
         self.record_offsets = span(file, next, self.table_size(4), "address info offsets table")?;
         self.files = self.file_entries(file, self.record_offsets.end)?;

@@ -28,9 +28,9 @@ pub(crate) struct Inline {
 impl Inline {
     /// The bytes of code that it covers.
     pub fn size(&self) -> u64 {
-        self.ranges.iter().fold(0, |size, range| {
-            size.wrapping_add(range.end.wrapping_sub(range.start))
-        })
+        self.ranges
+            .iter()
+            .fold(0, |size, range| size.wrapping_add(range.end.wrapping_sub(range.start)))
     }
 }
 
@@ -140,11 +140,7 @@ pub(super) fn read(
             if has_children {
                 parents.push(first.start);
             }
-            nodes.push(Inline {
-                depth,
-                ranges,
-                call,
-            });
+            nodes.push(Inline { depth, ranges, call });
         } else {
             parents.pop();
         }

@@ -41,11 +41,7 @@ pub(super) fn read(
     let steps = greatest.abs_diff(least).min(255) as u32 + 1;
     // Exact for a byte divided by at most 256, and saves a division per row.
     let reciprocal = (1 << 16) / steps + 1;
-    let mut row = Row {
-        address: start,
-        file: 1,
-        line: input.read_uleb128()? as u32,
-    };
+    let mut row = Row { address: start, file: 1, line: input.read_uleb128()? as u32 };
     loop {
         let advance = match input.read_u8()? {
             END => return Ok(()),
@@ -77,11 +73,7 @@ pub(super) fn read(
 pub(super) fn write(rows: &[Row], start: u64, out: &mut Output<'_>) {
     let (least, greatest) = choose_steps(rows);
     let steps = (greatest - least + 1) as u64;
-    let mut previous = Row {
-        address: start,
-        file: 1,
-        line: rows[0].line,
-    };
+    let mut previous = Row { address: start, file: 1, line: rows[0].line };
     out.sleb(least);
     out.sleb(greatest);
     out.uleb(previous.line.into());
@@ -115,17 +107,12 @@ fn line_step(from: Row, to: Row) -> i64 {
 
 /// The extremes of the first window of line steps that holds the most rows.
 fn choose_steps(rows: &[Row]) -> (i64, i64) {
-    let mut steps: smallvec::SmallVec<[i64; 64]> = rows
-        .windows(2)
-        .map(|pair| line_step(pair[0], pair[1]))
-        .collect();
+    let mut steps: smallvec::SmallVec<[i64; 64]> =
+        rows.windows(2).map(|pair| line_step(pair[0], pair[1])).collect();
     steps.sort_unstable();
     let (mut best, mut end) = (0..0, 0);
     for (first, step) in steps.iter().enumerate() {
-        while steps
-            .get(end)
-            .is_some_and(|last| last - step <= STEP_WINDOW)
-        {
+        while steps.get(end).is_some_and(|last| last - step <= STEP_WINDOW) {
             end += 1;
         }
         if end - first > best.len() {

@@ -42,29 +42,17 @@ impl Reader {
                 }
                 row.address <= address
             })?;
-            let row = found
-                .filter(|row| row.file != 0)
-                .ok_or(Fault::NoRow(address))?;
+            let row = found.filter(|row| row.file != 0).ok_or(Fault::NoRow(address))?;
             if let Some(tree) = record.inlines {
-                inlines::find(
-                    tree,
-                    record.encoding,
-                    record.start,
-                    address,
-                    |call, start| {
-                        let file = self.file(call.file)?;
-                        // The root is called from nowhere, and adds no frame.
-                        if file != FilePath::default() {
-                            frames.push(SourceFrame {
-                                file,
-                                line: call.line,
-                                ..frame
-                            });
-                            (frame.name, frame.start) = (self.string(call.name), start);
-                        }
-                        Ok(())
-                    },
-                )?;
+                inlines::find(tree, record.encoding, record.start, address, |call, start| {
+                    let file = self.file(call.file)?;
+                    // The root is called from nowhere, and adds no frame.
+                    if file != FilePath::default() {
+                        frames.push(SourceFrame { file, line: call.line, ..frame });
+                        (frame.name, frame.start) = (self.string(call.name), start);
+                    }
+                    Ok(())
+                })?;
             }
             (frame.file, frame.line) = (self.file(row.file)?, row.line);
         }

@@ -29,9 +29,7 @@ impl Record {
     }
 
     fn has_unplaced_calls(&self) -> bool {
-        self.call_sites
-            .first()
-            .is_some_and(|site| site.return_offset == UNPLACED)
+        self.call_sites.first().is_some_and(|site| site.return_offset == UNPLACED)
     }
 
     fn has_inlines_like(&self, model: &Self) -> bool {
@@ -94,22 +92,13 @@ pub(crate) fn merge(group: Vec<Record>, tables: &Tables) -> Option<Record> {
     let mut positions = HashMap::default();
     let mut distinct: Vec<Record> = Vec::new();
     for record in members {
-        let source = record
-            .rows
-            .first()
-            .map(|row| (tables.file_name(row.file), row.line));
-        match *positions
-            .entry((record.name, source))
-            .or_insert(distinct.len())
-        {
+        let source = record.rows.first().map(|row| (tables.file_name(row.file), row.line));
+        match *positions.entry((record.name, source)).or_insert(distinct.len()) {
             position if position < distinct.len() => distinct[position] = record,
             _ => distinct.push(record),
         }
     }
     let mut distinct = distinct.into_iter();
     let first = distinct.next()?;
-    Some(Record {
-        merged: distinct.collect(),
-        ..first
-    })
+    Some(Record { merged: distinct.collect(), ..first })
 }

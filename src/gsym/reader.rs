@@ -55,20 +55,13 @@ impl Reader {
         let size = self.header.encoding.offset_size();
         let files = &self.header.files;
         let index = index as usize;
-        (index < files.len() / (2 * size)).then(|| {
-            (
-                self.entry(files, size, 2 * index),
-                self.entry(files, size, 2 * index + 1),
-            )
-        })
+        (index < files.len() / (2 * size))
+            .then(|| (self.entry(files, size, 2 * index), self.entry(files, size, 2 * index + 1)))
     }
 
     pub fn file(&self, index: u32) -> Result<FilePath<'_>, Fault> {
         let (directory, name) = self.file_entry(index).ok_or(Fault::NoFile(index))?;
-        Ok(FilePath {
-            directory: self.string(directory),
-            name: self.string(name),
-        })
+        Ok(FilePath { directory: self.string(directory), name: self.string(name) })
     }
 
     pub fn record_count(&self) -> usize {
@@ -84,21 +77,13 @@ impl Reader {
 
     /// Where the record at `index` lies, as the offset table has it.
     pub fn record_offset(&self, index: usize) -> u64 {
-        self.entry(
-            &self.header.record_offsets,
-            self.header.encoding.offset_size(),
-            index,
-        )
+        self.entry(&self.header.record_offsets, self.header.encoding.offset_size(), index)
     }
 
     pub fn record(&self, index: usize) -> Result<RecordView<'_>, Fault> {
         let offset = usize::try_from(self.record_offset(index)).ok();
         let bytes = offset.and_then(|offset| self.part(&self.header.records).get(offset..));
-        RecordView::parse(
-            bytes.ok_or(Fault::Truncated)?,
-            self.header.encoding,
-            self.address(index),
-        )
+        RecordView::parse(bytes.ok_or(Fault::Truncated)?, self.header.encoding, self.address(index))
     }
 
     /// The record that covers `address`, and its index: of those with the greatest start that is

@@ -25,20 +25,14 @@ pub(crate) struct Detail {
 
 impl Detail {
     /// Everything that a look-up can use.
-    pub const ALL: Self = Self {
-        merged_functions: true,
-        call_sites: true,
-        one_row_per_address: true,
-    };
+    pub const ALL: Self =
+        Self { merged_functions: true, call_sites: true, one_row_per_address: true };
 
     /// Appends `row`, unless it is on the same line as the last.
     #[inline]
     pub fn add_row(self, rows: &mut Vec<Row>, row: Row) {
         rows.pop_if(|last| self.one_row_per_address && last.address == row.address);
-        if rows
-            .last()
-            .is_none_or(|last| (last.file, last.line) != (row.file, row.line))
-        {
+        if rows.last().is_none_or(|last| (last.file, last.line) != (row.file, row.line)) {
             rows.push(row);
         }
     }
@@ -136,11 +130,7 @@ impl<'a> RecordView<'a> {
                 INLINES => view.inlines = payload,
                 MERGED => view.merged = payload,
                 CALL_SITES => view.call_sites = payload,
-                _ => {
-                    _ = view
-                        .unknown_chunk
-                        .get_or_insert(Fault::UnknownChunk { offset, kind })
-                }
+                _ => _ = view.unknown_chunk.get_or_insert(Fault::UnknownChunk { offset, kind }),
             }
         }
     }
@@ -185,12 +175,8 @@ impl<'a> RecordView<'a> {
         if let Some(fault) = self.unknown_chunk {
             return Err(fault);
         }
-        let mut record = Record {
-            start: self.start,
-            size: self.size,
-            name: self.name,
-            ..Record::default()
-        };
+        let mut record =
+            Record { start: self.start, size: self.size, name: self.name, ..Record::default() };
         if let Some(input) = self.lines {
             lines::read(input, self.start, |row| {
                 record.rows.push(row);

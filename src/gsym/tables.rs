@@ -12,9 +12,7 @@ use super::record::Record;
 
 #[inline]
 pub(super) fn string_at(table: &[u8], offset: u64) -> &[u8] {
-    let rest = usize::try_from(offset)
-        .ok()
-        .and_then(|offset| table.get(offset..));
+    let rest = usize::try_from(offset).ok().and_then(|offset| table.get(offset..));
     until_nul(rest.unwrap_or_default())
 }
 
@@ -82,9 +80,8 @@ impl Tables {
     /// The index of the file at `path`, which is split as llvm-gsymutil splits it.
     pub fn add_file(&mut self, path: &[u8]) -> u32 {
         let (directory, name) = path.split_at(path.rfind_byte(b'/').map_or(0, |at| at + 1));
-        let length = directory
-            .rfind_not_byteset(b"/")
-            .map_or(directory.len().min(1), |last| last + 1);
+        let length =
+            directory.rfind_not_byteset(b"/").map_or(directory.len().min(1), |last| last + 1);
         let entry = (self.add_string(&directory[..length]), self.add_string(name));
         self.add_file_entry(entry)
     }
@@ -118,11 +115,7 @@ pub(crate) struct Importer<'a> {
 
 impl<'a> Importer<'a> {
     pub fn new(source: &'a Tables) -> Self {
-        Self {
-            source,
-            strings: HashMap::default(),
-            files: vec![None; source.files.len()],
-        }
+        Self { source, strings: HashMap::default(), files: vec![None; source.files.len()] }
     }
 
     /// Makes `record` refer to `target`, which must be the same in every call.
@@ -135,11 +128,7 @@ impl<'a> Importer<'a> {
             inline.call.name = self.string(inline.call.name, target);
             inline.call.file = self.file(inline.call.file, target);
         }
-        for pattern in record
-            .call_sites
-            .iter_mut()
-            .flat_map(|site| &mut site.patterns)
-        {
+        for pattern in record.call_sites.iter_mut().flat_map(|site| &mut site.patterns) {
             *pattern = self.string(*pattern, target);
         }
         for member in &mut record.merged {
@@ -148,10 +137,7 @@ impl<'a> Importer<'a> {
     }
 
     fn string(&mut self, offset: u64, target: &mut Tables) -> u64 {
-        *self
-            .strings
-            .entry(offset)
-            .or_insert_with(|| target.add_string(self.source.string(offset)))
+        *self.strings.entry(offset).or_insert_with(|| target.add_string(self.source.string(offset)))
     }
 
     fn file(&mut self, index: u32, target: &mut Tables) -> u32 {

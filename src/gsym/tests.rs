@@ -5,10 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::limits;
 
-const V1: Encoding = Encoding {
-    version: Version::One,
-    endian: RunTimeEndian::Little,
-};
+const V1: Encoding = Encoding { version: Version::One, endian: RunTimeEndian::Little };
 
 const FILES: [&[u8]; 3] = [b"/src/a.c", b"/src/sub/../b.h", b"c.c"];
 
@@ -22,10 +19,7 @@ fn finish(writer: &Writer) -> Vec<u8> {
 /// String offset 1 is `f`, 3 is `g`, and files 1 to 3 are [`FILES`].
 fn writer_of(encoding: Encoding, records: &[Record]) -> Writer {
     let mut writer = Writer::new(encoding, None, b"uuid").unwrap();
-    assert_eq!(
-        [b"f", b"g"].map(|name| writer.tables.add_string(name)),
-        [1, 3]
-    );
+    assert_eq!([b"f", b"g"].map(|name| writer.tables.add_string(name)), [1, 3]);
     assert_eq!(FILES.map(|path| writer.tables.add_file(path)), [1, 2, 3]);
     for record in records {
         let stored = writer.store(record);
@@ -39,32 +33,15 @@ fn reader_of(records: &[Record]) -> Reader {
 }
 
 fn function(start: u64, size: u32) -> Record {
-    Record {
-        start,
-        size,
-        name: 1,
-        ..Record::default()
-    }
+    Record { start, size, name: 1, ..Record::default() }
 }
 
 fn row(address: u64, file: u32, line: u32) -> Row {
-    Row {
-        address,
-        file,
-        line,
-    }
+    Row { address, file, line }
 }
 
 fn inline(depth: u32, range: std::ops::Range<u64>, file: u32, line: u32) -> Inline {
-    Inline {
-        depth,
-        ranges: [range].into(),
-        call: Call {
-            name: 3,
-            file,
-            line,
-        },
-    }
+    Inline { depth, ranges: [range].into(), call: Call { name: 3, file, line } }
 }
 
 fn look_up(reader: &Reader, address: u64) -> Result<SourceFrames<'_>, Fault> {
@@ -82,27 +59,9 @@ fn encodings() -> impl Strategy<Value = Encoding> {
 /// A record at address 0, without merged functions.
 fn bodies() -> impl Strategy<Value = Record> {
     let lines = prop_oneof![4 => 0..30_u32, 1 => any::<u32>()];
-    let rows = vec(
-        (prop_oneof![0..20_u64, 0..2000_u64], 1..4_u32, lines),
-        0..20,
-    );
-    let nodes = vec(
-        (
-            0..3_u32,
-            vec((0..40_u64, 1..200_u64), 1..3),
-            1..4_u32,
-            any::<u32>(),
-        ),
-        0..8,
-    );
-    let sites = vec(
-        (
-            any::<u64>(),
-            0..4_u8,
-            vec(prop_oneof![Just(1), Just(3)], 0..4),
-        ),
-        0..3,
-    );
+    let rows = vec((prop_oneof![0..20_u64, 0..2000_u64], 1..4_u32, lines), 0..20);
+    let nodes = vec((0..3_u32, vec((0..40_u64, 1..200_u64), 1..3), 1..4_u32, any::<u32>()), 0..8);
+    let sites = vec((any::<u64>(), 0..4_u8, vec(prop_oneof![Just(1), Just(3)], 0..4)), 0..3);
     (1..5000_u32, rows, nodes, sites).prop_map(|(size, rows, nodes, sites)| {
         let mut record = function(0, size);
         let mut address = 0;
@@ -127,11 +86,7 @@ fn bodies() -> impl Strategy<Value = Record> {
             record.inlines.push(node);
         }
         for (return_offset, flags, patterns) in sites {
-            record.call_sites.push(CallSite {
-                return_offset,
-                flags,
-                patterns: patterns.into(),
-            });
+            record.call_sites.push(CallSite { return_offset, flags, patterns: patterns.into() });
         }
         record
     })
@@ -153,14 +108,8 @@ fn files() -> impl Strategy<Value = Vec<Record>> {
         let mut start = 0x1000;
         let place = |(gap, body, merged): (u64, Record, Vec<Record>)| {
             start += gap << shift;
-            let merged = merged
-                .into_iter()
-                .map(|member| moved(member, start))
-                .collect();
-            Record {
-                merged,
-                ..moved(body, start)
-            }
+            let merged = merged.into_iter().map(|member| moved(member, start)).collect();
+            Record { merged, ..moved(body, start) }
         };
         records.into_iter().map(place).collect()
     })
@@ -252,16 +201,9 @@ proptest! {
 #[test]
 fn a_small_file_has_the_bytes_that_the_format_prescribes() {
     let mut writer = Writer::new(V1, Some(0x1000), &[0xab]).unwrap();
-    let (name, file) = (
-        writer.tables.add_string(b"f"),
-        writer.tables.add_file(b"/d/a"),
-    );
+    let (name, file) = (writer.tables.add_string(b"f"), writer.tables.add_file(b"/d/a"));
     let rows = vec![row(0x1010, file, 3), row(0x101c, file, 5)];
-    let stored = writer.store(&Record {
-        name,
-        rows,
-        ..function(0x1010, 14)
-    });
+    let stored = writer.store(&Record { name, rows, ..function(0x1010, 14) });
     writer.push(stored);
     let expected: [&[u8]; 14] = [
         b"MYSG\x01\0\x01\x01",     // magic, version, address size, UUID size
@@ -284,44 +226,26 @@ fn a_small_file_has_the_bytes_that_the_format_prescribes() {
 
 #[test]
 fn the_first_record_at_a_start_that_covers_the_address_wins() {
-    let reader = reader_of(&[
-        function(0x10, 4),
-        function(0x10, 0x40),
-        function(0x20, 2),
-        function(0x60, 0),
-    ]);
+    let reader =
+        reader_of(&[function(0x10, 4), function(0x10, 0x40), function(0x20, 2), function(0x60, 0)]);
     let found = |address| reader.find_record(address).ok().map(|(index, _)| index);
     let addresses = [0xf, 0x13, 0x14, 0x21, 0x22, u64::MAX];
-    assert_eq!(
-        addresses.map(found),
-        [None, Some(0), Some(1), Some(2), None, Some(3)]
-    );
+    assert_eq!(addresses.map(found), [None, Some(0), Some(1), Some(2), None, Some(3)]);
 }
 
 #[test]
 fn an_address_before_the_first_row_or_in_no_file_fails() {
     let rows = vec![row(2, 1, 7), row(2, 1, 0), row(4, 0, 9)];
-    let reader = reader_of(&[Record {
-        rows,
-        ..function(0, 8)
-    }]);
+    let reader = reader_of(&[Record { rows, ..function(0, 8) }]);
     let line = |address| look_up(&reader, address).map(|frames| frames[0].line);
-    assert_eq!(
-        [1, 2, 4].map(line),
-        [Err(Fault::NoRow(1)), Ok(0), Err(Fault::NoRow(4))]
-    );
+    assert_eq!([1, 2, 4].map(line), [Err(Fault::NoRow(1)), Ok(0), Err(Fault::NoRow(4))]);
 }
 
 #[test]
 fn inlining_past_the_limit_is_refused() {
-    let inlines = (0..limits::INLINE_DEPTH as u32 + 2)
-        .map(|depth| inline(depth, 0..8, 1, 1))
-        .collect();
-    let reader = reader_of(&[Record {
-        rows: vec![row(0, 1, 1)],
-        inlines,
-        ..function(0, 8)
-    }]);
+    let inlines =
+        (0..limits::INLINE_DEPTH as u32 + 2).map(|depth| inline(depth, 0..8, 1, 1)).collect();
+    let reader = reader_of(&[Record { rows: vec![row(0, 1, 1)], inlines, ..function(0, 8) }]);
     assert_eq!(look_up(&reader, 0), Err(Fault::TooDeep));
     assert_eq!(reader.record(0).unwrap().decode(), Err(Fault::TooDeep));
 }
@@ -330,19 +254,8 @@ fn inlining_past_the_limit_is_refused() {
 fn only_version_2_holds_a_long_build_id() {
     let error = Writer::new(V1, None, &[7; 32]).err().unwrap();
     assert!(error.to_string().contains("32 bytes"), "{error}");
-    let mut writer = Writer::new(
-        Encoding {
-            version: Version::Two,
-            ..V1
-        },
-        None,
-        &[7; 32],
-    )
-    .unwrap();
+    let mut writer = Writer::new(Encoding { version: Version::Two, ..V1 }, None, &[7; 32]).unwrap();
     let stored = writer.store(&function(0, 1));
     writer.push(stored);
-    assert_eq!(
-        Reader::parse(finish(&writer).into()).unwrap().uuid(),
-        [7; 32]
-    );
+    assert_eq!(Reader::parse(finish(&writer).into()).unwrap().uuid(), [7; 32]);
 }

@@ -55,34 +55,19 @@ impl Writer {
     /// Encodes a record that refers to [`Self::tables`]. It is written only if it is then pushed.
     pub fn store(&mut self, record: &Record) -> Stored {
         let at = self.encoded.len();
-        record.write(&mut Output {
-            bytes: &mut self.encoded,
-            encoding: self.encoding,
-        });
-        Stored {
-            start: record.start,
-            size: record.size,
-            bytes: at..self.encoded.len(),
-        }
+        record.write(&mut Output { bytes: &mut self.encoded, encoding: self.encoding });
+        Stored { start: record.start, size: record.size, bytes: at..self.encoded.len() }
     }
 
     pub fn load(&self, stored: &Stored) -> Result<Record> {
-        RecordView::parse(
-            &self.encoded[stored.bytes.clone()],
-            self.encoding,
-            stored.start,
-        )
-        .and_then(|view| view.decode())
-        .map_err(Cause::damaged)
+        RecordView::parse(&self.encoded[stored.bytes.clone()], self.encoding, stored.start)
+            .and_then(|view| view.decode())
+            .map_err(Cause::damaged)
     }
 
     /// Appends to the address table, which must ascend.
     pub fn push(&mut self, stored: Stored) {
-        assert!(
-            self.records
-                .last()
-                .is_none_or(|last| last.start <= stored.start)
-        );
+        assert!(self.records.last().is_none_or(|last| last.start <= stored.start));
         self.records.push(stored);
     }
 
@@ -103,10 +88,7 @@ impl Writer {
             return Err(Cause::Unsuitable("no functions to encode".into()));
         }
         let mut head = Vec::new();
-        let mut output = Output {
-            bytes: &mut head,
-            encoding: self.encoding,
-        };
+        let mut output = Output { bytes: &mut head, encoding: self.encoding };
         let length = self.write_head(&mut output)?;
         out.write_all(&head)?;
         out.write_all(&self.tables.strings)?;
@@ -164,20 +146,12 @@ impl Writer {
     /// Never above the first record, as the address table has no sign.
     fn base(&self) -> u64 {
         let first = self.records.first().map(|record| record.start);
-        self.base_address
-            .into_iter()
-            .chain(first)
-            .min()
-            .unwrap_or(0)
+        self.base_address.into_iter().chain(first).min().unwrap_or(0)
     }
 
     /// The fewest bytes that hold every entry of the address table.
     fn address_size(&self) -> usize {
-        match self
-            .records
-            .last()
-            .map_or(0, |last| last.start - self.base())
-        {
+        match self.records.last().map_or(0, |last| last.start - self.base()) {
             0..=0xff => 1,
             0x100..=0xffff => 2,
             0x1_0000..=0xffff_ffff => 4,
@@ -241,10 +215,9 @@ impl Layout {
         let entries = 6 + usize::from(!writer.uuid.is_empty());
         let (header_size, uuid_size) = match writer.encoding.version {
             Version::One => (header::V1_SIZE, 0),
-            Version::Two => (
-                header::V2_SIZE + entries * header::DIRECTORY_ENTRY_SIZE,
-                writer.uuid.len(),
-            ),
+            Version::Two => {
+                (header::V2_SIZE + entries * header::DIRECTORY_ENTRY_SIZE, writer.uuid.len())
+            }
         };
         let record_size = writer.records.iter().fold(0_usize, |end, record| {
             end.next_multiple_of(RECORD_ALIGNMENT) + record.bytes.len()
@@ -276,9 +249,7 @@ impl Layout {
             )));
         }
         if record_count as u64 > limit {
-            return Err(Cause::Limit(format!(
-                "a GSYM file is limited to {limit} functions"
-            )));
+            return Err(Cause::Limit(format!("a GSYM file is limited to {limit} functions")));
         }
         Ok(())
     }
@@ -305,17 +276,10 @@ mod tests {
 
     #[test]
     fn version_1_refuses_a_file_past_4_gib_and_writes_nothing() {
-        let encoding = Encoding {
-            version: Version::One,
-            endian: gimli::RunTimeEndian::Little,
-        };
+        let encoding = Encoding { version: Version::One, endian: gimli::RunTimeEndian::Little };
         let mut writer = Writer::new(encoding, None, &[]).unwrap();
         for start in 0..4 {
-            writer.push(Stored {
-                start,
-                size: 1,
-                bytes: 0..1 << 30,
-            });
+            writer.push(Stored { start, size: 1, bytes: 0..1 << 30 });
         }
         let mut out = Vec::new();
         let error = writer.write(&mut out).unwrap_err();

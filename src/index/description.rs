@@ -82,11 +82,7 @@ impl Description {
             let [is_code, address, stated_address, size, file_start, file_end] =
                 [(); 6].map(|()| cursor.uleb());
             cursor.check()?;
-            let kind = if is_code != 0 {
-                SectionKind::Code
-            } else {
-                SectionKind::Data
-            };
+            let kind = if is_code != 0 { SectionKind::Code } else { SectionKind::Data };
             let file_range = file_start..file_end;
             description.sections.push(Section {
                 name,
@@ -122,21 +118,9 @@ impl Description {
         for field in [&self.build_id, &self.content_hash, &self.name] {
             text(out, field);
         }
-        let Provenance {
-            rank,
-            fingerprint,
-            has_full_symbols,
-            has_gaps,
-        } = self.provenance;
-        let flags = [
-            has_full_symbols,
-            has_gaps,
-            self.is_relocatable,
-            self.has_folded_code,
-        ];
-        let flags = flags
-            .into_iter()
-            .rfold(0, |bits, flag| bits << 1 | u64::from(flag));
+        let Provenance { rank, fingerprint, has_full_symbols, has_gaps } = self.provenance;
+        let flags = [has_full_symbols, has_gaps, self.is_relocatable, self.has_folded_code];
+        let flags = flags.into_iter().rfold(0, |bits, flag| bits << 1 | u64::from(flag));
         numbers(
             out,
             &[
@@ -148,15 +132,7 @@ impl Description {
                 self.sections.len() as u64,
             ],
         );
-        for Section {
-            name,
-            kind,
-            address,
-            stated_address,
-            size,
-            file_range,
-            ..
-        } in &self.sections
+        for Section { name, kind, address, stated_address, size, file_range, .. } in &self.sections
         {
             text(out, name);
             numbers(

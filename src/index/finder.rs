@@ -55,10 +55,7 @@ impl<'a> Finder<'a> {
     #[inline]
     pub fn find(&mut self, address: u64) -> Result<Answer<'_>> {
         self.advance(address).ok_or_else(damaged)?;
-        Ok(Answer {
-            frames: &self.frames,
-            symbol: self.symbol,
-        })
+        Ok(Answer { frames: &self.frames, symbol: self.symbol })
     }
 
     /// The symbol at the last address.
@@ -80,8 +77,7 @@ impl<'a> Finder<'a> {
         let Some(run) = &mut self.run else {
             return Some(());
         };
-        self.index
-            .record(run.next, |cursor| read_runs(cursor, run, address))?;
+        self.index.record(run.next, |cursor| read_runs(cursor, run, address))?;
 
         let approximation = run.approximation.filter(|_| self.query.skip_line_zero);
         let (node, place) = (run.node, approximation.unwrap_or(run.place));
@@ -107,11 +103,7 @@ impl<'a> Finder<'a> {
                 index.record(offset, |cursor| match (cursor.uleb(), cursor.uleb()) {
                     (0, covering) => (0, [covering, cursor.uleb()], None),
                     (head, function) => {
-                        let start = if head & node::START != 0 {
-                            cursor.sleb() as u64
-                        } else {
-                            0
-                        };
+                        let start = if head & node::START != 0 { cursor.sleb() as u64 } else { 0 };
                         (
                             head,
                             [function, start],
@@ -123,11 +115,8 @@ impl<'a> Finder<'a> {
                 break fields;
             }
             let [function, start] = fields;
-            let function = if function == 0 {
-                None
-            } else {
-                Some(index.read_function(function, self.query)?)
-            };
+            let function =
+                if function == 0 { None } else { Some(index.read_function(function, self.query)?) };
             self.frames.push(Frame {
                 function,
                 start: (head & node::START != 0).then_some(start),
@@ -135,26 +124,18 @@ impl<'a> Finder<'a> {
                 approximate: false,
             });
             offset = offset.checked_sub(
-                usize::try_from(head >> node::BITS)
-                    .ok()
-                    .filter(|&distance| distance != 0)?,
+                usize::try_from(head >> node::BITS).ok().filter(|&distance| distance != 0)?,
             )?;
             location = call.map_or(Some(Location::default()), |call| self.location(call))?;
         };
 
         let symbol = |distance: u64| match distance {
             0 => Some(None),
-            _ => index
-                .read_symbol(offset.checked_sub(distance as usize)?)
-                .map(Some),
+            _ => index.read_symbol(offset.checked_sub(distance as usize)?).map(Some),
         };
         let covering = symbol(distances[0])?;
         let anchor = covering.map_or(index.base(), |symbol| symbol.address);
-        for start in self
-            .frames
-            .iter_mut()
-            .filter_map(|frame| frame.start.as_mut())
-        {
+        for start in self.frames.iter_mut().filter_map(|frame| frame.start.as_mut()) {
             *start = anchor.wrapping_add(*start);
         }
         self.symbol = match self.query.symbol_rule {
@@ -206,10 +187,6 @@ fn read_place(cursor: &mut Cursor<'_>) -> Place {
         file,
         line,
         column: (column >> 1) as u32,
-        discriminator: if column & 1 != 0 {
-            cursor.uleb() as u32
-        } else {
-            0
-        },
+        discriminator: if column & 1 != 0 { cursor.uleb() as u32 } else { 0 },
     }
 }

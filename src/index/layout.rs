@@ -70,19 +70,14 @@ pub(super) struct Footer {
 /// Whether a GSYM file has the extension, of whatever version, or has lost it.
 pub(crate) fn is_index(file: &Bytes) -> bool {
     let has_mark = |gsym: Reader| {
-        gsym.string_table()
-            .strip_suffix(b"\0")
-            .is_some_and(|strings| strings.ends_with(MARK))
+        gsym.string_table().strip_suffix(b"\0").is_some_and(|strings| strings.ends_with(MARK))
     };
     file.ends_with(MAGIC) || Reader::parse(file.clone()).is_ok_and(has_mark)
 }
 
 impl Footer {
     pub fn parse(file: &[u8]) -> Result<Self> {
-        let start = file
-            .len()
-            .checked_sub(FOOTER_SIZE)
-            .filter(|_| file.ends_with(MAGIC));
+        let start = file.len().checked_sub(FOOTER_SIZE).filter(|_| file.ends_with(MAGIC));
         let start = start.ok_or_else(|| Cause::damaged("the index is cut short"))?;
         let mut cursor = Cursor::new(file, start as u64, ENDIAN);
         let extents: [_; PARTS] = std::array::from_fn(|_| (cursor.u64(), cursor.u64()));
@@ -95,9 +90,7 @@ impl Footer {
             )));
         }
         let fits = |&(offset, size): &(u64, u64)| {
-            offset
-                .checked_add(size)
-                .is_some_and(|end| end <= start as u64)
+            offset.checked_add(size).is_some_and(|end| end <= start as u64)
         };
         if checksum != stored_checksum || !extents.iter().all(fits) {
             return Err(Cause::damaged("the index's footer is damaged"));

@@ -40,10 +40,7 @@ impl Pages {
     pub fn get(&self, range: Range<usize>) -> Option<&[u8]> {
         let bytes = self.bytes.get(range.clone())?;
 
-        let (first, last) = (
-            range.start / PAGE_SIZE,
-            range.end.wrapping_sub(1) / PAGE_SIZE,
-        );
+        let (first, last) = (range.start / PAGE_SIZE, range.end.wrapping_sub(1) / PAGE_SIZE);
         let is_sound = (first == last && self.is_checked(first))
             || range.is_empty()
             || self.check_each(first..last + 1);
@@ -76,7 +73,5 @@ impl Pages {
 
 /// The checksums of `file`.
 pub(super) fn checksums(file: &[u8]) -> Vec<u8> {
-    file.chunks(PAGE_SIZE)
-        .flat_map(|page| crc32fast::hash(page).to_le_bytes())
-        .collect()
+    file.chunks(PAGE_SIZE).flat_map(|page| crc32fast::hash(page).to_le_bytes()).collect()
 }

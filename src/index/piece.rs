@@ -48,12 +48,7 @@ pub(super) enum Node {
     /// The end of every chain: the symbols by LLVM's rule and by GNU's.
     Root([Option<SymbolEntry>; 2]),
     /// `call` is the location of the frame that `parent` stands for.
-    Frame {
-        parent: usize,
-        function: Option<usize>,
-        start: Option<u64>,
-        call: Option<Place>,
-    },
+    Frame { parent: usize, function: Option<usize>, start: Option<u64>, call: Option<Place> },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -105,14 +100,10 @@ impl Piece {
         }
         // Without a frame the place goes unread, and repeating the last one takes no room.
         let last = self.runs.last().map(|&(_, run)| run);
-        let place = place
-            .or(last.map(|run| run.place))
-            .unwrap_or_else(|| self.place(Location::default()));
-        let run = Run {
-            node,
-            place,
-            approximation: approximation.map(|location| self.place(location)),
-        };
+        let place =
+            place.or(last.map(|run| run.place)).unwrap_or_else(|| self.place(Location::default()));
+        let run =
+            Run { node, place, approximation: approximation.map(|location| self.place(location)) };
         if last != Some(run) {
             self.runs.push((address, run));
         }
@@ -125,13 +116,7 @@ impl Piece {
     }
 
     fn symbol(&mut self, symbol: Symbol<'_>) -> SymbolEntry {
-        let Symbol {
-            name,
-            address,
-            size,
-            file,
-            is_code,
-        } = symbol;
+        let Symbol { name, address, size, file, is_code } = symbol;
         SymbolEntry {
             name: self.strings.add_string(name),
             file: file.map(|file| self.strings.add_string(file)),
@@ -153,18 +138,8 @@ impl Piece {
     }
 
     fn place(&mut self, location: Location<'_>) -> Place {
-        let Location {
-            file,
-            line,
-            column,
-            discriminator,
-        } = location;
-        Place {
-            file: self.file(file),
-            line,
-            column,
-            discriminator,
-        }
+        let Location { file, line, column, discriminator } = location;
+        Place { file: self.file(file), line, column, discriminator }
     }
 
     fn file(&mut self, file: SourceFile<'_>) -> usize {

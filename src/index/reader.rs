@@ -26,14 +26,8 @@ impl Index {
     pub fn parse(file: &Bytes) -> Result<Self> {
         let footer = Footer::parse(file)?;
         let pages = Pages::new(file, footer.part(Part::Checksums));
-        let description = pages
-            .get(footer.part(Part::Description))
-            .ok_or_else(damaged)?;
-        Ok(Self {
-            description: Description::parse(&file.slice_ref(description))?,
-            pages,
-            footer,
-        })
+        let description = pages.get(footer.part(Part::Description)).ok_or_else(damaged)?;
+        Ok(Self { description: Description::parse(&file.slice_ref(description))?, pages, footer })
     }
 
     pub fn open(path: &Path) -> Result<Self> {
@@ -42,18 +36,13 @@ impl Index {
 
     /// Fails if any page is damaged.
     pub fn check_all(&self) -> Result<()> {
-        self.pages
-            .checked_up_to(self.pages.unchecked().len())
-            .map(drop)
-            .ok_or_else(damaged)
+        self.pages.checked_up_to(self.pages.unchecked().len()).map(drop).ok_or_else(damaged)
     }
 
     /// The GSYM part. Its reader knows no checksums, so all its pages are checked first.
     pub fn gsym(&self) -> Result<Reader> {
         Reader::parse(
-            self.pages
-                .checked_up_to(self.footer.part(Part::Stream).start)
-                .ok_or_else(damaged)?,
+            self.pages.checked_up_to(self.footer.part(Part::Stream).start).ok_or_else(damaged)?,
         )
     }
 
@@ -69,12 +58,7 @@ impl Index {
     pub fn symbol(&self, position: usize) -> Result<Symbol<'_>> {
         let read = || {
             let offset = Cursor::new(self.element(Part::Names, position, 4)?, 0, ENDIAN).u32();
-            self.read_symbol(
-                self.footer
-                    .part(Part::Stream)
-                    .start
-                    .checked_add(offset as usize)?,
-            )
+            self.read_symbol(self.footer.part(Part::Stream).start.checked_add(offset as usize)?)
         };
         read().ok_or_else(damaged)
     }
@@ -106,53 +90,32 @@ impl Index {
     /// first; and the first address of the next block.
     pub(super) fn find_block(&self, address: u64) -> Option<(Option<(u64, usize)>, u64)> {
         let directory = self.footer.part(Part::Directory);
-        let (entries, _) = self
-            .pages
-            .unchecked()
-            .get(directory.clone())?
-            .as_chunks::<DIRECTORY_ENTRY_SIZE>();
+        let (entries, _) =
+            self.pages.unchecked().get(directory.clone())?.as_chunks::<DIRECTORY_ENTRY_SIZE>();
         let start_of = |entry: &[u8; DIRECTORY_ENTRY_SIZE]| Cursor::new(entry, 0, ENDIAN).u64();
         let after = entries.partition_point(|entry| start_of(entry) <= address);
         // If the two entries that the search ended between are sound, it does not matter what else is.
         let offset_of = |position: usize| directory.start + position * DIRECTORY_ENTRY_SIZE;
         self.pages
             .get(offset_of(after.saturating_sub(1))..offset_of(entries.len().min(after + 1)))?;
-        let block = entries[..after]
-            .last()
-            .filter(|entry| start_of(entry) <= address)
-            .map(|entry| {
+        let block =
+            entries[..after].last().filter(|entry| start_of(entry) <= address).map(|entry| {
                 let offset = Cursor::new(entry, 8, ENDIAN).u32() as usize;
-                (
-                    start_of(entry),
-                    self.footer.part(Part::Stream).start.saturating_add(offset),
-                )
+                (start_of(entry), self.footer.part(Part::Stream).start.saturating_add(offset))
             });
         Some((block, entries.get(after).map_or(u64::MAX, start_of)))
     }
 
     #[inline]
     pub(super) fn read_function(&self, offset: u64, query: Query) -> Option<Function<'_>> {
-        let offset = self
-            .footer
-            .part(Part::Functions)
-            .start
-            .checked_add(offset as usize)?;
+        let offset = self.footer.part(Part::Functions).start.checked_add(offset as usize)?;
         let (linkage_name, name, file, line) = self.record(offset, |cursor| {
-            (
-                read_text(cursor),
-                read_text(cursor),
-                cursor.uleb(),
-                cursor.uleb(),
-            )
+            (read_text(cursor), read_text(cursor), cursor.uleb(), cursor.uleb())
         })?;
         let linkage_name = self.string(linkage_name)?;
         Some(Function {
             linkage_name,
-            name: if query.is_brief && !linkage_name.is_empty() {
-                &[]
-            } else {
-                self.string(name)?
-            },
+            name: if query.is_brief && !linkage_name.is_empty() { &[] } else { self.string(name)? },
             links_by_name: file & 1 != 0,
             declaration_file: if query.is_brief {
                 SourceFile::default()
@@ -166,12 +129,7 @@ impl Index {
     #[inline]
     pub(super) fn read_symbol(&self, offset: usize) -> Option<Symbol<'_>> {
         let (name, address, size, file) = self.record(offset, |cursor| {
-            (
-                read_text(cursor),
-                cursor.sleb(),
-                cursor.uleb(),
-                cursor.uleb(),
-            )
+            (read_text(cursor), cursor.sleb(), cursor.uleb(), cursor.uleb())
         })?;
         Some(Symbol {
             name: self.string(name)?,
@@ -190,11 +148,7 @@ impl Index {
     pub(super) fn read_file(&self, number: usize) -> Option<SourceFile<'_>> {
         let mut entry = Cursor::new(self.element(Part::Files, number, FILE_SIZE)?, 0, ENDIAN);
         let mut next = || self.string((entry.u32().into(), entry.u32().into()));
-        Some(SourceFile {
-            compilation_directory: next()?,
-            directory: next()?,
-            name: next()?,
-        })
+        Some(SourceFile { compilation_directory: next()?, directory: next()?, name: next()? })
     }
 
     #[inline(always)]
@@ -202,21 +156,15 @@ impl Index {
         if length == 0 {
             return Some(&[]);
         }
-        let start = self
-            .footer
-            .part(Part::Strings)
-            .start
-            .checked_add(offset as usize)?;
+        let start = self.footer.part(Part::Strings).start.checked_add(offset as usize)?;
         self.pages.get(start..start.checked_add(length as usize)?)
     }
 
     #[inline]
     fn element(&self, part: Part, index: usize, size: usize) -> Option<&[u8]> {
         let part = self.footer.part(part);
-        let start = part
-            .start
-            .checked_add(index.checked_mul(size)?)
-            .filter(|&start| start < part.end)?;
+        let start =
+            part.start.checked_add(index.checked_mul(size)?).filter(|&start| start < part.end)?;
         self.pages.get(start..start + size)
     }
 

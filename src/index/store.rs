@@ -36,11 +36,7 @@ impl<'a> Key<'a> {
     }
 
     pub fn of_build_id(build_id: &'a [u8]) -> Self {
-        Self {
-            build_id,
-            binary: None,
-            content_hash: OnceCell::new(),
-        }
+        Self { build_id, binary: None, content_hash: OnceCell::new() }
     }
 
     /// Identifies a binary that has no build ID, also once it is stripped. Empty for any other.
@@ -48,33 +44,22 @@ impl<'a> Key<'a> {
         let hash = |binary: &Binary| {
             let mut hasher = Sha256::new();
             for section in binary.section_map().iter() {
-                hasher.update(
-                    [section.address, section.size]
-                        .map(u64::to_le_bytes)
-                        .as_flattened(),
-                );
+                hasher.update([section.address, section.size].map(u64::to_le_bytes).as_flattened());
                 binary
                     .stored(section)?
                     .for_each_piece(128 << 10, |_, piece| hasher.update(piece))?;
             }
             Ok(Bytes::copy_from_slice(&hasher.finalize()))
         };
-        self.content_hash
-            .get_or_init(|| self.binary.map_or(Ok(Bytes::new()), hash))
-            .clone()
+        self.content_hash.get_or_init(|| self.binary.map_or(Ok(Bytes::new()), hash)).clone()
     }
 
     fn folder(&self) -> String {
         let code_size = |binary: &Binary| {
-            let code = binary
-                .sections
-                .iter()
-                .filter(|section| section.kind == SectionKind::Code);
+            let code = binary.sections.iter().filter(|section| section.kind == SectionKind::Code);
             code.fold(0u64, |size, section| size.wrapping_add(section.size))
         };
-        self.binary
-            .map(|binary| format!("size-{}", code_size(binary)))
-            .unwrap_or_default()
+        self.binary.map(|binary| format!("size-{}", code_size(binary))).unwrap_or_default()
     }
 
     fn file_name(&self) -> Result<String> {
@@ -103,9 +88,7 @@ pub(crate) struct StoredFile {
 
 impl Store {
     pub fn new(directory: &Path) -> Self {
-        Self {
-            root: directory.join("indexes"),
-        }
+        Self { root: directory.join("indexes") }
     }
 
     pub fn path_for(&self, key: &Key<'_>) -> Result<PathBuf> {
@@ -115,34 +98,22 @@ impl Store {
     /// Likewise, but the folder's absence saves hashing the binary. Then that is the path given.
     pub fn place_to_look(&self, key: &Key<'_>) -> Result<PathBuf> {
         let folder = self.root.join(key.folder());
-        if key.binary.is_none() || folder.is_dir() {
-            self.path_for(key)
-        } else {
-            Ok(folder)
-        }
+        if key.binary.is_none() || folder.is_dir() { self.path_for(key) } else { Ok(folder) }
     }
 
     /// Only what has the name of one of ours, in a place of ours, and is no link.
     pub fn files(&self) -> io::Result<Vec<StoredFile>> {
         let is_ours = |entry: &walkdir::DirEntry| {
-            let size = entry
-                .file_name()
-                .to_str()
-                .and_then(|name| name.strip_prefix("size-"));
+            let size = entry.file_name().to_str().and_then(|name| name.strip_prefix("size-"));
             entry.depth() == 0
                 || !entry.file_type().is_dir()
                 || size.is_some_and(|size| size.parse::<u64>().is_ok())
         };
         let mut files = Vec::new();
-        for entry in walkdir::WalkDir::new(&self.root)
-            .max_depth(2)
-            .into_iter()
-            .filter_entry(is_ours)
+        for entry in
+            walkdir::WalkDir::new(&self.root).max_depth(2).into_iter().filter_entry(is_ours)
         {
-            match entry
-                .map_err(io::Error::from)
-                .and_then(|entry| describe(&entry))
-            {
+            match entry.map_err(io::Error::from).and_then(|entry| describe(&entry)) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 file => files.extend(file?),
             }
@@ -167,8 +138,7 @@ impl Store {
 fn describe(entry: &walkdir::DirEntry) -> io::Result<Option<StoredFile>> {
     let name = entry.file_name().to_str().unwrap_or_default();
     let is_key_and = |suffix| {
-        name.strip_suffix(suffix)
-            .is_some_and(|key| !key.is_empty() && hex::decode(key).is_ok())
+        name.strip_suffix(suffix).is_some_and(|key| !key.is_empty() && hex::decode(key).is_ok())
     };
     let is_index = is_key_and(".gsym");
     if !entry.file_type().is_file()
@@ -178,9 +148,7 @@ fn describe(entry: &walkdir::DirEntry) -> io::Result<Option<StoredFile>> {
     }
     let metadata = entry.metadata()?;
     let modified = metadata.modified()?;
-    let last_used = metadata
-        .accessed()
-        .map_or(modified, |accessed| accessed.max(modified));
+    let last_used = metadata.accessed().map_or(modified, |accessed| accessed.max(modified));
     Ok(Some(StoredFile {
         path: entry.path().to_owned(),
         size: metadata.len(),

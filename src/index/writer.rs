@@ -67,11 +67,7 @@ impl Extension {
             .iter()
             .map(|entry| self.add_function(entry, &piece.strings, files[entry.file]))
             .collect();
-        let mut numbers = Renumbering {
-            files,
-            functions,
-            nodes: Vec::new(),
-        };
+        let mut numbers = Renumbering { files, functions, nodes: Vec::new() };
 
         let blocks = piece
             .runs
@@ -104,18 +100,12 @@ impl Extension {
             [entry.linkage_name, entry.name].map(|text| tables.add_string(strings.string(text)));
         *self
             .function_offsets
-            .entry(FunctionEntry {
-                linkage_name,
-                name,
-                file,
-                ..*entry
-            })
+            .entry(FunctionEntry { linkage_name, name, file, ..*entry })
             .or_insert_with(|| {
                 let offset = self.functions.len() as u64;
                 write_text(&mut self.functions, linkage_name, tables);
                 write_text(&mut self.functions, name, tables);
-                self.functions
-                    .uleb((file as u64) << 1 | u64::from(entry.links_by_name));
+                self.functions.uleb((file as u64) << 1 | u64::from(entry.links_by_name));
                 self.functions.uleb(entry.line.into());
                 offset
             })
@@ -123,23 +113,16 @@ impl Extension {
 
     fn import_symbol(&mut self, entry: SymbolEntry, strings: &Tables) -> SymbolEntry {
         let mut import = |text| self.gsym.tables.add_string(strings.string(text));
-        SymbolEntry {
-            name: import(entry.name),
-            file: entry.file.map(import),
-            ..entry
-        }
+        SymbolEntry { name: import(entry.name), file: entry.file.map(import), ..entry }
     }
 
     /// The offset of the symbol's record, which is written on first use.
     fn place_symbol(&mut self, entry: SymbolEntry) -> usize {
         *self.symbol_offsets.entry(entry).or_insert_with(|| {
-            let (offset, file) = (
-                self.stream.len(),
-                self.files.insert_full([0, 0, entry.file.unwrap_or(0)]).0,
-            );
+            let (offset, file) =
+                (self.stream.len(), self.files.insert_full([0, 0, entry.file.unwrap_or(0)]).0);
             write_text(&mut self.stream, entry.name, &self.gsym.tables);
-            self.stream
-                .sleb(entry.address.wrapping_sub(self.base) as i64);
+            self.stream.sleb(entry.address.wrapping_sub(self.base) as i64);
             self.stream.uleb(entry.size);
             self.stream.uleb(
                 (file as u64) << 2
@@ -160,26 +143,15 @@ impl Extension {
                 let offset = self.stream.len();
                 self.stream.uleb(0);
                 for record in records {
-                    self.stream
-                        .uleb(record.map_or(0, |record| offset - record) as u64);
+                    self.stream.uleb(record.map_or(0, |record| offset - record) as u64);
                 }
-                (
-                    offset,
-                    symbols[0].map_or(self.base, |symbol| symbol.address),
-                )
+                (offset, symbols[0].map_or(self.base, |symbol| symbol.address))
             }
-            Node::Frame {
-                parent,
-                function,
-                start,
-                call,
-            } => {
+            Node::Frame { parent, function, start, call } => {
                 let (offset, (parent, anchor)) = (self.stream.len(), numbers.nodes[parent]);
                 let flags = start.map_or(0, |_| node::START) | call.map_or(0, |_| node::CALL);
-                self.stream
-                    .uleb(((offset - parent) as u64) << node::BITS | flags);
-                self.stream
-                    .uleb(function.map_or(0, |function| numbers.functions[function]));
+                self.stream.uleb(((offset - parent) as u64) << node::BITS | flags);
+                self.stream.uleb(function.map_or(0, |function| numbers.functions[function]));
                 if let Some(start) = start {
                     self.stream.sleb(start.wrapping_sub(anchor) as i64);
                 }
@@ -194,8 +166,7 @@ impl Extension {
     fn write_place(&mut self, place: Place, numbers: &Renumbering) {
         self.stream.uleb(numbers.files[place.file] as u64);
         self.stream.uleb(place.line.into());
-        self.stream
-            .uleb(u64::from(place.column) << 1 | u64::from(place.discriminator != 0));
+        self.stream.uleb(u64::from(place.column) << 1 | u64::from(place.discriminator != 0));
         if place.discriminator != 0 {
             self.stream.uleb(place.discriminator.into());
         }
@@ -205,17 +176,8 @@ impl Extension {
         let (mut last_address, mut last_node, mut last_file, mut last_line) =
             (runs[0].0, self.stream.len(), 0, 0);
         self.directory.extend(last_address.to_le_bytes());
-        self.directory
-            .extend((self.stream.len() as u32).to_le_bytes());
-        for &(
-            address,
-            Run {
-                node,
-                place,
-                approximation,
-            },
-        ) in runs
-        {
+        self.directory.extend((self.stream.len() as u32).to_le_bytes());
+        for &(address, Run { node, place, approximation }) in runs {
             let (node, file) = (numbers.nodes[node].0, numbers.files[place.file]);
             let changes = [
                 (run::NODE, node as i64 - last_node as i64),
@@ -226,14 +188,11 @@ impl Extension {
             self.stream.uleb(
                 changes
                     .clone()
-                    .fold((address - last_address) << run::BITS, |head, (flag, _)| {
-                        head | flag
-                    }),
+                    .fold((address - last_address) << run::BITS, |head, (flag, _)| head | flag),
             );
             changes.for_each(|&(_, change)| self.stream.sleb(change));
             let rest = u64::from(place.discriminator) << 1 | u64::from(approximation.is_some());
-            self.stream
-                .uleb(u64::from(place.column) << 1 | u64::from(rest != 0));
+            self.stream.uleb(u64::from(place.column) << 1 | u64::from(rest != 0));
             if rest != 0 {
                 self.stream.uleb(rest);
             }
@@ -253,34 +212,22 @@ impl Extension {
             .collect();
         let tables = &self.gsym.tables;
         named.sort_by_cached_key(|&(name, _)| without_version(tables.string(name)));
-        let names: Vec<_> = named
-            .iter()
-            .flat_map(|&(_, offset)| (offset as u32).to_le_bytes())
-            .collect();
+        let names: Vec<_> =
+            named.iter().flat_map(|&(_, offset)| (offset as u32).to_le_bytes()).collect();
         let extent =
             |text: Text| [text as u32, tables.string(text).len() as u32].map(u32::to_le_bytes);
-        let files: Vec<_> = self
-            .files
-            .iter()
-            .flatten()
-            .flat_map(|&text| extent(text))
-            .flatten()
-            .collect();
+        let files: Vec<_> =
+            self.files.iter().flatten().flat_map(|&text| extent(text)).flatten().collect();
         let mut described = Vec::new();
         description.write(&mut described);
         if u32::try_from(self.stream.len()).is_err() {
-            return Err(Cause::Limit(
-                "the index would pass its limit of 4 GiB of answers".into(),
-            ));
+            return Err(Cause::Limit("the index would pass its limit of 4 GiB of answers".into()));
         }
 
         let mut file = Vec::new();
         self.gsym.tables.append_unshared(MARK);
         self.gsym.write(&mut file)?;
-        let mut footer = Footer {
-            base: self.base,
-            ..Footer::default()
-        };
+        let mut footer = Footer { base: self.base, ..Footer::default() };
         footer.parts[Part::Strings as usize] = self.gsym.string_table_range();
         file.resize(file.len().next_multiple_of(8), 0);
         let mut append = |file: &mut Vec<u8>, part: Part, bytes: &[u8]| {

@@ -19,15 +19,10 @@ pub(crate) fn index_in_background(module: &Module) {
         && let Ok(program) = std::env::current_exe()
     {
         let mut command = Command::new(program);
-        command
-            .args(["index", "--background", "--"])
-            .arg(module.path());
+        command.args(["index", "--background", "--"]).arg(module.path());
         command.envs(module.sources.search.options.search_variables());
         // A client waits for its pipes to close, so the child must hold none of them.
-        command
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         detach(&mut command);
         if let Ok(mut child) = command.spawn() {
             workers::in_background(move || _ = child.wait());
@@ -53,11 +48,7 @@ fn is_worth_indexing(module: &Module) -> Option<()> {
 /// The right to build the index at `path` in the background; `None` while another process has it.
 /// Clients that start a process for each frame would otherwise start as many builds.
 pub(crate) fn lock_for(path: &Path) -> Option<File> {
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .open(path.with_extension("lock"))
-        .ok()?;
+    let file = File::options().create(true).append(true).open(path.with_extension("lock")).ok()?;
     file.try_lock().ok().map(|()| file)
 }
 

@@ -51,10 +51,7 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
         convert::convert(
             sources,
             &Settings {
-                detail: Detail {
-                    call_sites,
-                    ..Detail::ALL
-                },
+                detail: Detail { call_sites, ..Detail::ALL },
                 is_for_index: true,
                 ..Settings::default()
             },
@@ -72,10 +69,8 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
     let boundaries = boundaries(module);
     progress(0.5);
 
-    let first_code = sources
-        .sections
-        .iter()
-        .find(|section| sources.sections.is_code(section.address));
+    let first_code =
+        sources.sections.iter().find(|section| sources.sections.is_code(section.address));
     let mut extension = Extension::new(gsym, first_code.map_or(0, |section| section.address));
     let stretches: Vec<_> = boundaries.chunks(BOUNDARIES_PER_PIECE).collect();
     let mut done = 0;
@@ -87,21 +82,14 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
         progress(0.5 + 0.5 * done as f64 / stretches.len() as f64);
     }
     let (symbols, mut names) = (&sources.debug().symbols, Piece::default());
-    symbols
-        .entries()
-        .iter()
-        .for_each(|entry| names.add_name(symbols.symbol(entry)));
+    symbols.entries().iter().for_each(|entry| names.add_name(symbols.symbol(entry)));
     extension.add(&names);
 
     let description = Description {
         build_id: binary.build_id.clone(),
         content_hash: Key::of(binary).content_hash().map_err(failed)?,
         name: Bytes::copy_from_slice(
-            module
-                .path()
-                .file_name()
-                .unwrap_or_default()
-                .as_encoded_bytes(),
+            module.path().file_name().unwrap_or_default().as_encoded_bytes(),
         ),
         provenance: sources.provenance().map_err(failed)?,
         address_size: binary.address_size,
@@ -120,16 +108,8 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
 /// Every address at which the answer may change, ascending.
 fn boundaries(module: &Module) -> Vec<u64> {
     let debug = module.sources.debug();
-    let sections = module
-        .sources
-        .sections
-        .iter()
-        .map(|section| (section.address, section.size));
-    let symbols = debug
-        .symbols
-        .entries()
-        .iter()
-        .map(|entry| (entry.address, entry.size));
+    let sections = module.sources.sections.iter().map(|section| (section.address, section.size));
+    let symbols = debug.symbols.entries().iter().map(|entry| (entry.address, entry.size));
     let mut all: Vec<_> = sections
         .chain(symbols)
         .flat_map(|(start, size)| [start, start.saturating_add(size)])
@@ -149,11 +129,8 @@ fn boundaries(module: &Module) -> Vec<u64> {
 }
 
 fn record(module: &Module, addresses: &[u64]) -> Piece {
-    let other_way = Query {
-        symbol_rule: SymbolRule::Preceding,
-        skip_line_zero: true,
-        is_brief: false,
-    };
+    let other_way =
+        Query { symbol_rule: SymbolRule::Preceding, skip_line_zero: true, is_brief: false };
     let mut piece = Piece::default();
     module.find_answers(addresses, Query::default(), &mut |position, answer| {
         let address = addresses[position];
@@ -164,11 +141,8 @@ fn record(module: &Module, addresses: &[u64]) -> Piece {
             return piece.add_answer(address, answer, None, None);
         }
         module.find_answers(&[address], other_way, &mut |_, other| {
-            let approximation = other
-                .frames
-                .first()
-                .filter(|frame| frame.approximate)
-                .map(|frame| frame.location);
+            let approximation =
+                other.frames.first().filter(|frame| frame.approximate).map(|frame| frame.location);
             piece.add_answer(address, answer, other.symbol, approximation);
         });
     });
@@ -178,13 +152,7 @@ fn record(module: &Module, addresses: &[u64]) -> Piece {
 /// Where the cache keeps the index of `module`. Its folder is created.
 pub(crate) fn cache_path(module: &Module) -> Result<PathBuf, Error> {
     let no_cache = || Cause::Unsuitable("there is no cache folder: set QUICKSYM_CACHE_DIR".into());
-    let directory = module
-        .sources
-        .search
-        .options
-        .cache_directory
-        .as_ref()
-        .ok_or_else(no_cache);
+    let directory = module.sources.search.options.cache_directory.as_ref().ok_or_else(no_cache);
     let path =
         directory.and_then(|directory| Store::new(directory).path_for(&Key::of(module.binary())));
     let path = path.map_err(|cause| cause.at(module.path()))?;
@@ -206,10 +174,7 @@ pub(crate) fn is_outranked(path: &Path, provenance: Provenance) -> bool {
 impl Built {
     pub fn write_to(&self, path: &Path) -> Result<(), Error> {
         write_atomically(path, |out| {
-            Ok(self
-                .bytes
-                .chunks(WRITE_SIZE)
-                .try_for_each(|piece| out.write_all(piece))?)
+            Ok(self.bytes.chunks(WRITE_SIZE).try_for_each(|piece| out.write_all(piece))?)
         })
         .map_err(|cause| cause.at(path))
     }

@@ -53,10 +53,7 @@ pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> 
             let is_read =
                 ![gimli::SectionId::DebugLoc, gimli::SectionId::DebugLocLists].contains(&id);
             let section = binary.sections_named(id.name()).last().filter(|_| is_read);
-            binary
-                .section_data(section, &module.sources.search.budget)?
-                .whole()
-                .cloned()
+            binary.section_data(section, &module.sources.search.budget)?.whole().cloned()
         })
     };
     let (sections, supplement) = (
@@ -68,9 +65,9 @@ pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> 
             .map(|file| load(&file))
             .transpose()?,
     );
-    let dwarf = Arc::new(sections.borrow_with_sup(supplement.as_ref(), |bytes| {
-        Reader::new(bytes, holder.endian)
-    }));
+    let dwarf = Arc::new(
+        sections.borrow_with_sup(supplement.as_ref(), |bytes| Reader::new(bytes, holder.endian)),
+    );
     let survey = Survey::of(&dwarf)?;
     let context = addr2line::Context::from_arc_dwarf(dwarf)?;
 
@@ -100,9 +97,9 @@ pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> 
         } else {
             verdict.differing += 1;
             if verdict.examples.len() < EXAMPLES {
-                verdict.examples.push(format!(
-                    "{address:#x}: the index has {found:?}, the DWARF {theirs:?}"
-                ));
+                verdict
+                    .examples
+                    .push(format!("{address:#x}: the index has {found:?}, the DWARF {theirs:?}"));
             }
         }
     }
@@ -118,13 +115,8 @@ fn their_frames(
     while let Some(frame) = frames.next()? {
         let location = frame.location.as_ref();
         found.push(Plain::new(
-            frame
-                .function
-                .map_or(&[][..], |function| function.name.slice()),
-            location
-                .and_then(|location| location.file)
-                .unwrap_or_default()
-                .as_bytes(),
+            frame.function.map_or(&[][..], |function| function.name.slice()),
+            location.and_then(|location| location.file).unwrap_or_default().as_bytes(),
             location.and_then(|location| location.line).unwrap_or(0),
             location.and_then(|location| location.column).unwrap_or(0),
         ));
@@ -170,9 +162,8 @@ impl Survey {
         while let Some(header) = headers.next()? {
             let unit = dwarf.unit(header)?;
             survey_scopes(dwarf, &unit, &mut addresses, &mut overlaps)?;
-            let Some(program) = unit
-                .line_program
-                .filter(|_| unit.header.type_() != gimli::UnitType::Partial)
+            let Some(program) =
+                unit.line_program.filter(|_| unit.header.type_() != gimli::UnitType::Partial)
             else {
                 continue;
             };
@@ -189,10 +180,7 @@ impl Survey {
         addresses.sort_unstable();
         addresses.dedup();
         find_overlaps(&mut sequences, &mut overlaps);
-        Ok(Self {
-            addresses,
-            overlaps: SpanMap::new(overlaps.into_iter().map(|range| (range, 0))),
-        })
+        Ok(Self { addresses, overlaps: SpanMap::new(overlaps.into_iter().map(|range| (range, 0))) })
     }
 }
 
@@ -206,10 +194,7 @@ fn survey_scopes(
     let (mut levels, mut open) = (Vec::<Vec<Range<u64>>>::new(), Vec::new());
     let mut entries = unit.entries();
     while let Some(entry) = entries.next_dfs()? {
-        while open
-            .pop_if(|&mut (depth, _)| depth >= entry.depth())
-            .is_some()
-        {}
+        while open.pop_if(|&mut (depth, _)| depth >= entry.depth()).is_some() {}
         let level = match entry.tag() {
             gimli::DW_TAG_subprogram => 0,
             gimli::DW_TAG_inlined_subroutine => open.last().map_or(0, |(_, level)| level + 1),
@@ -223,9 +208,7 @@ fn survey_scopes(
             levels[level].push(range.begin..range.end);
         }
     }
-    levels
-        .iter_mut()
-        .for_each(|ranges| find_overlaps(ranges, overlaps));
+    levels.iter_mut().for_each(|ranges| find_overlaps(ranges, overlaps));
     Ok(())
 }
 

@@ -17,23 +17,15 @@ impl Compiler {
     /// Nearly every program has start-up files from GCC in it, so the rarer compilers come first.
     pub fn detect(binary: &Binary) -> Option<Self> {
         let has = |section: &str, text: &str| {
-            binary
-                .find_stored(section)
-                .is_some_and(|stored| stored.bytes().contains_str(text))
+            binary.find_stored(section).is_some_and(|stored| stored.bytes().contains_str(text))
         };
-        let has_constant = |text| {
-            [".rodata", "__const", "__cstring"]
-                .iter()
-                .any(|name| has(name, text))
-        };
+        let has_constant =
+            |text| [".rodata", "__const", "__cstring"].iter().any(|name| has(name, text));
         let symbols = binary.container.symbol_names();
         let go_sections = [".go.buildinfo", ".gopclntab", "__go_buildinfo"];
         if symbols.contains_str("__crystal_") {
             Some(Self::Crystal)
-        } else if go_sections
-            .iter()
-            .any(|name| binary.find_section(name).is_some())
-        {
+        } else if go_sections.iter().any(|name| binary.find_section(name).is_some()) {
             Some(Self::Go)
         } else if has(".comment", "rustc version") || has_constant("/rustc/") {
             Some(Self::Rust)

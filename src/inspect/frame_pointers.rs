@@ -29,18 +29,11 @@ pub(super) struct Census {
 }
 
 fn is_arm(binary: &Binary) -> bool {
-    matches!(
-        binary.architecture,
-        Architecture::Aarch64 | Architecture::Aarch64_Ilp32
-    )
+    matches!(binary.architecture, Architecture::Aarch64 | Architecture::Aarch64_Ilp32)
 }
 
 pub(super) fn is_examined(binary: &Binary) -> bool {
-    is_arm(binary)
-        || matches!(
-            binary.architecture,
-            Architecture::X86_64 | Architecture::X86_64_X32
-        )
+    is_arm(binary) || matches!(binary.architecture, Architecture::X86_64 | Architecture::X86_64_X32)
 }
 
 impl Census {
@@ -50,23 +43,15 @@ impl Census {
         debug_frame: impl FnOnce() -> Result<bytes::Bytes>,
     ) -> Result<Self> {
         if !is_examined(binary) {
-            return Err(Cause::Unsuitable(
-                "only x86-64 and AArch64 are examined".into(),
-            ));
+            return Err(Cause::Unsuitable("only x86-64 and AArch64 are examined".into()));
         }
         let is_arm = is_arm(binary);
         let mut census = Self::default();
         if let Some(table) = binary.find_stored("__unwind_info") {
             compact_unwind::for_each(table.bytes(), is_arm, |prologue| census.count(prologue))?;
         }
-        let vendor = if is_arm {
-            Vendor::AArch64
-        } else {
-            Vendor::Default
-        };
-        let tables = binary
-            .find_stored(".eh_frame")
-            .or_else(|| binary.find_stored("__eh_frame"));
+        let vendor = if is_arm { Vendor::AArch64 } else { Vendor::Default };
+        let tables = binary.find_stored(".eh_frame").or_else(|| binary.find_stored("__eh_frame"));
         if let Some(tables) = tables {
             let mut section = EhFrame::new(tables.bytes(), binary.endian);
             section.set_address_size(binary.address_size);
@@ -110,10 +95,7 @@ impl Census {
     {
         // Where the functions lie does not matter, as long as no address runs past the last one.
         let middle = 1 << 30;
-        let bases = BaseAddresses::default()
-            .set_eh_frame(middle)
-            .set_text(middle)
-            .set_got(middle);
+        let bases = BaseAddresses::default().set_eh_frame(middle).set_text(middle).set_got(middle);
         let mut context = UnwindContext::new();
         let mut entries = section.entries(&bases);
         while let Some(entry) = entries.next()? {
@@ -133,11 +115,8 @@ impl Census {
                     prologue = Prologue::Frameless;
                     break;
                 }
-                prologue = prologue.max(if is_arm {
-                    judge_aarch64(row)
-                } else {
-                    judge_x86_64(row)
-                });
+                prologue =
+                    prologue.max(if is_arm { judge_aarch64(row) } else { judge_x86_64(row) });
                 if prologue == Prologue::Keeps {
                     break;
                 }
@@ -150,14 +129,8 @@ impl Census {
 
 fn judge_x86_64(row: &UnwindTableRow<usize>) -> Prologue {
     match *row.cfa() {
-        CfaRule::RegisterAndOffset {
-            register: X86_64::RBP,
-            offset: 16,
-        } => Prologue::Keeps,
-        CfaRule::RegisterAndOffset {
-            register: X86_64::RSP,
-            offset: 8,
-        } => Prologue::Frameless,
+        CfaRule::RegisterAndOffset { register: X86_64::RBP, offset: 16 } => Prologue::Keeps,
+        CfaRule::RegisterAndOffset { register: X86_64::RSP, offset: 8 } => Prologue::Frameless,
         _ => Prologue::Omits,
     }
 }

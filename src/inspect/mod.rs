@@ -112,9 +112,7 @@ impl Coverage {
     fn sample(module: &Module) -> Self {
         let sections = module.sources.sections.iter();
         let code: Vec<_> = sections.filter(|it| it.kind == SectionKind::Code).collect();
-        let size = code
-            .iter()
-            .fold(0, |sum: u64, it| sum.saturating_add(it.size));
+        let size = code.iter().fold(0, |sum: u64, it| sum.saturating_add(it.size));
         let count = size.min(SAMPLES);
         let locate = |index: u64| {
             let mut offset = (u128::from(size) * u128::from(index) / u128::from(count)) as u64;
@@ -126,9 +124,7 @@ impl Coverage {
             }
             None
         };
-        let frames = (0..count)
-            .filter_map(locate)
-            .map(|address| module.frames(address));
+        let frames = (0..count).filter_map(locate).map(|address| module.frames(address));
         let frames: Vec<_> = frames.map(|frames| frames.into_iter().next()).collect();
         let found = frames.iter().flatten();
         Self {
@@ -156,10 +152,7 @@ impl FramePointers {
         let debug_frame = || {
             let holder = module.sources.debug().holder.as_deref().unwrap_or(binary);
             let section = holder.find_section(".debug_frame");
-            Ok(holder
-                .section_data(section, &module.sources.search.budget)?
-                .whole()?
-                .clone())
+            Ok(holder.section_data(section, &module.sources.search.budget)?.whole()?.clone())
         };
         let census = match Census::take(binary, debug_frame) {
             Err(cause) if !frame_pointers::is_examined(binary) => Err((Verdict::Unknown, cause)),
@@ -181,14 +174,6 @@ impl FramePointers {
         let Census { functions, keeping } = census.unwrap_or_default();
         let needs_cure = matches!(verdict, Verdict::Mixed | Verdict::Omitted) && !has_orc;
         let cure = needs_cure.then(|| Compiler::cure(compiler));
-        Self {
-            verdict,
-            share,
-            functions,
-            keeping,
-            reason,
-            cure,
-            orc: has_orc,
-        }
+        Self { verdict, share, functions, keeping, reason, cure, orc: has_orc }
     }
 }

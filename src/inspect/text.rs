@@ -9,12 +9,10 @@ struct Plain<'a>(&'a str);
 
 impl Display for Plain<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0
-            .chars()
-            .try_for_each(|character| match character.is_control() {
-                true => character.escape_default().fmt(f),
-                false => character.fmt(f),
-            })
+        self.0.chars().try_for_each(|character| match character.is_control() {
+            true => character.escape_default().fmt(f),
+            false => character.fmt(f),
+        })
     }
 }
 
@@ -25,19 +23,11 @@ fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}", Plain(&self.path))?;
-        row(
-            f,
-            "Format",
-            format_args!("{}, {}", self.format, self.architecture),
-        )?;
+        row(f, "Format", format_args!("{}, {}", self.format, self.architecture))?;
         row(f, "Build ID", self.build_id.as_deref().unwrap_or("none"))?;
         row(f, "Compiler", self.compiler.unwrap_or("unknown"))?;
         row(f, "Backend", self.backend)?;
-        let Coverage {
-            sampled,
-            with_function,
-            with_line,
-        } = self.coverage;
+        let Coverage { sampled, with_function, with_line } = self.coverage;
         row(
             f,
             "Answers",
@@ -55,11 +45,7 @@ impl Display for Report {
         for (index, step) in self.searched.iter().enumerate() {
             let outcome = Plain(step.reason.as_deref().unwrap_or("used"));
             let label = if index == 0 { "Searched" } else { "" };
-            row(
-                f,
-                label,
-                format_args!("{} '{}': {outcome}", step.role, Plain(&step.place)),
-            )?;
+            row(f, label, format_args!("{} '{}': {outcome}", step.role, Plain(&step.place)))?;
         }
         for warning in &self.warnings {
             row(f, "Damage", Plain(warning.trim_start_matches("warning: ")))?;
@@ -87,19 +73,11 @@ impl Display for FramePointers {
         };
         row(f, "Frame pointers", format_args!("{verdict}: {evidence}"))?;
         if self.orc {
-            row(
-                f,
-                "",
-                "The kernel does not need them: it unwinds this code by its ORC tables.",
-            )?;
+            row(f, "", "The kernel does not need them: it unwinds this code by its ORC tables.")?;
         }
         if let Some(cure) = self.cure {
             row(f, "", "`perf record -g` will give broken stacks.")?;
-            row(
-                f,
-                "",
-                format_args!("Rebuild with {cure}, or record with --call-graph dwarf."),
-            )?;
+            row(f, "", format_args!("Rebuild with {cure}, or record with --call-graph dwarf."))?;
         }
         Ok(())
     }

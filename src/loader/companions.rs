@@ -19,18 +19,9 @@ pub(super) fn open_dwarf(
     code: CodeMap,
     search: &Arc<Search>,
 ) -> Dwarf {
-    let companions = CompanionSearch {
-        binary: binary.clone(),
-        holder: holder.clone(),
-        search: search.clone(),
-    };
-    Dwarf::new(
-        holder,
-        code,
-        Arc::new(companions),
-        search.budget.clone(),
-        search.warnings.clone(),
-    )
+    let companions =
+        CompanionSearch { binary: binary.clone(), holder: holder.clone(), search: search.clone() };
+    Dwarf::new(holder, code, Arc::new(companions), search.budget.clone(), search.warnings.clone())
 }
 
 struct CompanionSearch {
@@ -52,13 +43,9 @@ impl CompanionSearch {
 
     /// The name and the identity of a file's supplement or, in a supplement, its own identity.
     fn supplement_link(&self, binary: &Binary) -> Option<(PathBuf, Vec<u8>)> {
-        let (gnu, standard) = (
-            binary.find_section(".gnu_debugaltlink"),
-            binary.find_section(".debug_sup"),
-        );
-        let section = binary
-            .section_data(Some(gnu.or(standard)?), &self.search.budget)
-            .ok()?;
+        let (gnu, standard) =
+            (binary.find_section(".gnu_debugaltlink"), binary.find_section(".debug_sup"));
+        let section = binary.section_data(Some(gnu.or(standard)?), &self.search.budget).ok()?;
         let bytes = section.whole().ok()?;
         // `.debug_sup` starts with a version and a flag, and gives the length of its checksum.
         let mut cursor = Cursor::new(bytes, if gnu.is_some() { 0 } else { 3 }, binary.endian);
@@ -75,40 +62,27 @@ impl CompanionSearch {
 impl Companions for CompanionSearch {
     fn find_supplement(&self) -> Option<Binary> {
         let (name, identity) = self.supplement_link(&self.holder)?;
-        let mut places: Vec<_> = self
-            .paths()
-            .iter()
-            .map(|path| directory_of(path).join(&name))
-            .collect();
+        let mut places: Vec<_> =
+            self.paths().iter().map(|path| directory_of(path).join(&name)).collect();
         places.extend(self.search.build_id_places(&identity));
         // A distribution's debug tree may have been unpacked somewhere else.
         if let Ok(below) = name.strip_prefix("/usr/lib/debug") {
             places.extend(self.search.debug_directories().map(|root| root.join(below)));
         }
-        places.extend(
-            name.file_name()
-                .map(|name| directory_of(&self.holder.path).join(name)),
-        );
-        let local = self.search.find(SUPPLEMENT, places, |file| {
-            match self.supplement_link(file) {
-                Some((_, checksum)) if checksum == identity => Ok(()),
-                Some(_) if file.build_id.is_empty() => Err(Cause::Unsuitable(
-                    "its checksum is not the one in .debug_sup".into(),
-                )),
-                _ => check_build_id(file, &identity),
+        places.extend(name.file_name().map(|name| directory_of(&self.holder.path).join(name)));
+        let local = self.search.find(SUPPLEMENT, places, |file| match self.supplement_link(file) {
+            Some((_, checksum)) if checksum == identity => Ok(()),
+            Some(_) if file.build_id.is_empty() => {
+                Err(Cause::Unsuitable("its checksum is not the one in .debug_sup".into()))
             }
+            _ => check_build_id(file, &identity),
         });
-        self.search.needed(local.or_else(|| {
-            self.search
-                .fetch(SUPPLEMENT, &identity, Artifact::DebugInfo)
-        }))
+        self.search
+            .needed(local.or_else(|| self.search.fetch(SUPPLEMENT, &identity, Artifact::DebugInfo)))
     }
 
     fn find_package(&self) -> Option<Binary> {
-        let beside = self
-            .paths()
-            .into_iter()
-            .map(|path| path.with_added_extension("dwp"));
+        let beside = self.paths().into_iter().map(|path| path.with_added_extension("dwp"));
         self.search.find(
             "DWARF package",
             self.search.options.dwp.clone().into_iter().chain(beside),
@@ -130,18 +104,13 @@ impl Companions for CompanionSearch {
         let compiled = to_path(directory).join(&name);
         // A build tree that has moved keeps its files beside the binary.
         let moved = std::iter::once_with(|| {
-            let names = [
-                &compiled,
-                &name,
-                Path::new(name.file_name().unwrap_or_default()),
-            ];
+            let names = [&compiled, &name, Path::new(name.file_name().unwrap_or_default())];
             self.paths()
                 .iter()
                 .flat_map(|path| names.map(|name| directory_of(path).join(name)))
                 .collect::<Vec<_>>()
         });
         let places = [compiled.clone()].into_iter().chain(moved.flatten());
-        self.search
-            .needed(self.search.find_map("split DWARF", places, accept));
+        self.search.needed(self.search.find_map("split DWARF", places, accept));
     }
 }

@@ -25,18 +25,12 @@ pub(crate) struct DebugData {
 impl DebugData {
     pub(super) fn load(binary: &Arc<Binary>, sections: &SectionMap, search: &Arc<Search>) -> Self {
         let separate = find_separate(binary, search).map(Arc::new);
-        let holder = separate
-            .iter()
-            .chain([binary])
-            .find(|file| dwarf::is_in(file))
-            .cloned();
+        let holder = separate.iter().chain([binary]).find(|file| dwarf::is_in(file)).cloned();
         if separate.as_ref().is_none_or(|file| !dwarf::is_in(file)) {
             search.note(
                 "DWARF",
                 &binary.path,
-                holder
-                    .as_ref()
-                    .ok_or_else(|| Cause::Unsuitable("it has no .debug_info".into())),
+                holder.as_ref().ok_or_else(|| Cause::Unsuitable("it has no .debug_info".into())),
             );
         }
 
@@ -58,10 +52,7 @@ impl DebugData {
                     let dwarf = open_dwarf(
                         binary,
                         holder.clone(),
-                        CodeMap {
-                            sections,
-                            size_at_zero: None,
-                        },
+                        CodeMap { sections, size_at_zero: None },
                         search,
                     );
                     Arc::new(Shifted { dwarf, origin }) as _
@@ -80,31 +71,23 @@ impl DebugData {
             search.warnings.clone(),
             search.budget.charge(0),
         );
-        let dwarf = holder
-            .clone()
-            .filter(|_| binary.format != Format::Wasm)
-            .map(|holder| {
-                // Only ELF gives a symbol its exact size.
-                let has_code_at_zero =
-                    binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
-                let sizes = has_code_at_zero
-                    .then(|| symbols.find_aliases(0))
-                    .into_iter()
-                    .flatten()
-                    .map(|symbol| symbol.size);
-                let code = CodeMap {
-                    sections: sections.clone(),
-                    size_at_zero: sizes.max().filter(|&size| size != 0),
-                };
-                open_dwarf(binary, holder, code, search)
-            });
+        let dwarf = holder.clone().filter(|_| binary.format != Format::Wasm).map(|holder| {
+            // Only ELF gives a symbol its exact size.
+            let has_code_at_zero =
+                binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
+            let sizes = has_code_at_zero
+                .then(|| symbols.find_aliases(0))
+                .into_iter()
+                .flatten()
+                .map(|symbol| symbol.size);
+            let code = CodeMap {
+                sections: sections.clone(),
+                size_at_zero: sizes.max().filter(|&size| size != 0),
+            };
+            open_dwarf(binary, holder, code, search)
+        });
 
-        let data = Self {
-            holder,
-            dwarf,
-            others,
-            symbols,
-        };
+        let data = Self { holder, dwarf, others, symbols };
         search.explain(format_args!("backend: {}", data.backend_name()));
         data
     }

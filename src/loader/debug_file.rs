@@ -37,9 +37,7 @@ pub(super) fn find_by_debug_link(binary: &Binary, search: &Search) -> Option<Bin
         if !binary.build_id.is_empty() && !file.build_id.is_empty() {
             check_build_id(file, &binary.build_id)?;
         } else if file.contents.crc32()? != checksum {
-            return Err(Cause::Unsuitable(
-                "its CRC is not the one in the debug link".into(),
-            ));
+            return Err(Cause::Unsuitable("its CRC is not the one in the debug link".into()));
         }
         check_useful(file)
     })
@@ -59,11 +57,7 @@ fn debug_link_places(binary: &Binary, name: &Path, search: &Search) -> Vec<PathB
             .components()
             .filter(|part| !matches!(part, Component::Prefix(_) | Component::RootDir))
             .collect();
-        places.extend(
-            search
-                .debug_directories()
-                .map(|root| root.join(&below_root).join(name)),
-        );
+        places.extend(search.debug_directories().map(|root| root.join(&below_root).join(name)));
     }
     places
 }

@@ -26,12 +26,9 @@ pub(super) fn find(binary: &Binary, search: &Search) -> Option<Binary> {
     let owners: Vec<_> = paths
         .iter()
         .flat_map(|path| {
-            [&**path].into_iter().chain(
-                path.ancestors()
-                    .skip(1)
-                    .take(BUNDLE_DEPTH)
-                    .filter(is_bundle),
-            )
+            [&**path]
+                .into_iter()
+                .chain(path.ancestors().skip(1).take(BUNDLE_DEPTH).filter(is_bundle))
         })
         .collect();
     let named = owners
@@ -39,10 +36,8 @@ pub(super) fn find(binary: &Binary, search: &Search) -> Option<Binary> {
         .map(|owner| owner.with_added_extension("dSYM"))
         .chain(hints.iter().filter(|hint| is_dsym(hint)).cloned());
     // The file may have been renamed, and a hint may be a folder of dSYMs.
-    let folders = hints
-        .iter()
-        .map(PathBuf::as_path)
-        .chain(owners.iter().map(|owner| directory_of(owner)));
+    let folders =
+        hints.iter().map(PathBuf::as_path).chain(owners.iter().map(|owner| directory_of(owner)));
     let others = folders.flat_map(list).filter(|path| is_dsym(path));
 
     named.chain(others).find_map(|bundle| {
@@ -57,8 +52,7 @@ pub(super) fn find(binary: &Binary, search: &Search) -> Option<Binary> {
 }
 
 fn is_dsym(path: &Path) -> bool {
-    path.extension()
-        .is_some_and(|extension| extension.eq_ignore_ascii_case("dSYM"))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("dSYM"))
 }
 
 pub(super) fn files_in(bundle: &Path) -> Vec<PathBuf> {
@@ -67,13 +61,8 @@ pub(super) fn files_in(bundle: &Path) -> Vec<PathBuf> {
 
 /// Sorted, and empty if the folder cannot be read.
 fn list(folder: &Path) -> Vec<PathBuf> {
-    let entries = std::fs::read_dir(Path::new(".").join(folder))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let mut paths: Vec<_> = entries
-        .map(|entry| folder.join(entry.file_name()))
-        .collect();
+    let entries = std::fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| folder.join(entry.file_name())).collect();
     paths.sort();
     paths
 }
@@ -83,9 +72,8 @@ fn open_matching(path: &Path, uuid: &[u8]) -> Result<Binary> {
     let file = match macho::slices(&contents)? {
         None => Binary::parse(path, contents)?,
         Some(slices) => {
-            let mut files = slices
-                .into_iter()
-                .filter_map(|slice| Binary::parse(path, slice.contents).ok());
+            let mut files =
+                slices.into_iter().filter_map(|slice| Binary::parse(path, slice.contents).ok());
             let wrong = || {
                 Cause::Unsuitable(format!(
                     "none of its architectures has the UUID {}",
@@ -96,7 +84,5 @@ fn open_matching(path: &Path, uuid: &[u8]) -> Result<Binary> {
         }
     };
     check_build_id(&file, uuid)?;
-    dwarf::is_in(&file)
-        .then_some(file)
-        .ok_or_else(|| Cause::Unsuitable("it has no DWARF".into()))
+    dwarf::is_in(&file).then_some(file).ok_or_else(|| Cause::Unsuitable("it has no DWARF".into()))
 }

@@ -20,9 +20,7 @@ pub(super) fn find(binary: &Binary, search: &Search) -> Option<Reader> {
     search.find_map(ROLE, places(binary, search), |file| {
         // Being here, it has been refused as an index, and its GSYM part is no better.
         if index::is_index(file.contents.bytes()) {
-            return Err(Cause::Unsuitable(
-                "it is an index, and not used as one".into(),
-            ));
+            return Err(Cause::Unsuitable("it is an index, and not used as one".into()));
         }
         let reader = read(&file)?;
         check_identity(&file, binary).map(|()| reader)
@@ -32,16 +30,9 @@ pub(super) fn find(binary: &Binary, search: &Search) -> Option<Reader> {
 pub(super) fn places(binary: &Binary, search: &Search) -> impl Iterator<Item = PathBuf> {
     let beside = binary.path.with_added_extension("gsym");
     let name = beside.file_name().unwrap_or_default();
-    let elsewhere: Vec<_> = search
-        .options
-        .gsym_directories
-        .iter()
-        .map(|directory| directory.join(name))
-        .collect();
-    [beside]
-        .into_iter()
-        .chain(elsewhere)
-        .filter(|_| !search.options.disable_gsym)
+    let elsewhere: Vec<_> =
+        search.options.gsym_directories.iter().map(|directory| directory.join(name)).collect();
+    [beside].into_iter().chain(elsewhere).filter(|_| !search.options.disable_gsym)
 }
 
 fn check_identity(file: &Binary, binary: &Binary) -> Result<()> {
@@ -52,9 +43,7 @@ fn check_identity(file: &Binary, binary: &Binary) -> Result<()> {
     // A binary without DWARF was stripped after the conversion, so its being newer says nothing.
     let modified = |path: &Path| path.metadata()?.modified();
     if dwarf::is_in(binary) && modified(&file.path)? < modified(&binary.path)? {
-        return Err(Cause::Unsuitable(
-            "it has no build ID, and is older than the binary".into(),
-        ));
+        return Err(Cause::Unsuitable("it has no build ID, and is older than the binary".into()));
     }
     Ok(())
 }

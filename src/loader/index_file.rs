@@ -23,18 +23,10 @@ pub(super) fn find<'a>(
     debug: impl Fn() -> &'a DebugData,
 ) -> Option<Indexed> {
     let accept = |path: &PathBuf, index| {
-        Indexed::new(
-            index,
-            path.clone(),
-            binary.section_map(),
-            search.warnings.clone(),
-        )
+        Indexed::new(index, path.clone(), binary.section_map(), search.warnings.clone())
     };
     if binary.format == Format::Gsym {
-        return Some(accept(
-            &binary.path,
-            Index::parse(binary.contents.bytes()).ok()?,
-        ));
+        return Some(accept(&binary.path, Index::parse(binary.contents.bytes()).ok()?));
     }
     let key = Key::of(binary);
     let open = |path: &PathBuf, contents: Result<Contents>| {
@@ -147,25 +139,15 @@ pub(super) fn provenance(binary: &Binary, debug: &DebugData) -> Result<Provenanc
         None if has("debug-map") => (Rank::DebugMap, binary.contents.crc32()?.into()),
         None => (Rank::Symbols, 0),
     };
-    Ok(Provenance {
-        rank,
-        fingerprint,
-        has_full_symbols: debug.symbols.is_full(),
-        has_gaps: false,
-    })
+    Ok(Provenance { rank, fingerprint, has_full_symbols: debug.symbols.is_full(), has_gaps: false })
 }
 
 fn dwarf_fingerprint(binary: &Binary, holder: &Binary) -> Result<u64> {
     let is_sampled = binary.format == Format::Elf && !binary.build_id.is_empty();
     let (mut hasher, mut total) = (crc32fast::Hasher::new(), 0u64);
-    for section in [
-        ".debug_info",
-        ".debug_line",
-        ".debug_str",
-        ".debug_line_str",
-    ]
-    .into_iter()
-    .filter_map(|name| holder.find_stored(name))
+    for section in [".debug_info", ".debug_line", ".debug_str", ".debug_line_str"]
+        .into_iter()
+        .filter_map(|name| holder.find_stored(name))
     {
         let size = section.len();
         let samples = if is_sampled && size > 2 * SAMPLE_SIZE {

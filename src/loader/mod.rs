@@ -49,10 +49,7 @@ impl Sources {
     pub fn open(path: &Path, options: &Arc<Options>, budget: &Arc<Budget>) -> Result<Self, Error> {
         let binary = named::open(path, options.default_architecture.as_deref())?;
         let binary = index_file::stand_in(binary).map_err(|cause| cause.at(path))?;
-        Ok(Self::new(
-            binary,
-            Search::new(path, options.clone(), budget.clone()),
-        ))
+        Ok(Self::new(binary, Search::new(path, options.clone(), budget.clone())))
     }
 
     /// Opens each architecture of a fat file, or else the one binary.
@@ -100,8 +97,7 @@ impl Sources {
 
     /// Looked for on first use.
     pub fn debug(&self) -> &DebugData {
-        self.debug
-            .get_or_init(|| DebugData::load(&self.binary, &self.sections, &self.search))
+        self.debug.get_or_init(|| DebugData::load(&self.binary, &self.sections, &self.search))
     }
 
     /// The binary's index, while that is sound. It knows all that the debug data does about code.
@@ -113,10 +109,7 @@ impl Sources {
                 is_wanted.then(|| index_file::find(&self.binary, &self.search, || self.debug()))?;
             index.inspect(|_| self.search.explain(format_args!("backend: index")))
         };
-        self.index
-            .get_or_init(find)
-            .as_ref()
-            .filter(|index| index.is_sound())
+        self.index.get_or_init(find).as_ref().filter(|index| index.is_sound())
     }
 
     /// In the order in which they are asked. Each is looked for when the one before has missed.
@@ -124,14 +117,9 @@ impl Sources {
         let mut position = 0;
         let rest = std::iter::from_fn(move || {
             position += 1;
-            self.index()
-                .is_none()
-                .then(|| self.unindexed_backend(position - 1))?
+            self.index().is_none().then(|| self.unindexed_backend(position - 1))?
         });
-        self.index()
-            .map(|index| index as &dyn Backend)
-            .into_iter()
-            .chain(rest)
+        self.index().map(|index| index as &dyn Backend).into_iter().chain(rest)
     }
 
     fn unindexed_backend(&self, position: usize) -> Option<&dyn Backend> {
@@ -142,10 +130,7 @@ impl Sources {
         });
         match gsym {
             Some(gsym) if position == 0 => Some(gsym),
-            _ => self
-                .debug()
-                .backends()
-                .nth(position - usize::from(gsym.is_some())),
+            _ => self.debug().backends().nth(position - usize::from(gsym.is_some())),
         }
     }
 
@@ -171,19 +156,13 @@ impl Sources {
                 Ok(finder.symbol())
             })
         });
-        indexed.unwrap_or_else(|| {
-            self.debug()
-                .symbols
-                .find_with_end(address, SymbolRule::Covering)
-                .0
-        })
+        indexed
+            .unwrap_or_else(|| self.debug().symbols.find_with_end(address, SymbolRule::Covering).0)
     }
 
     /// In address order.
     pub fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
-        let indexed = self
-            .index()
-            .and_then(|index| index.read(|index| index.find_named(name)));
+        let indexed = self.index().and_then(|index| index.read(|index| index.find_named(name)));
         let mut found = indexed.unwrap_or_else(|| self.debug().symbols.find_named(name));
         // An export is in the debug file's table too.
         found.dedup_by_key(|symbol| symbol.address);

@@ -45,10 +45,7 @@ pub(super) fn open(path: &Path, default_architecture: Option<&str>) -> Result<Bi
     let wanted = macho::apple_spelling(architecture);
     let own = match macho::architecture_name(&binary) {
         Some(own) if own.starts_with(wanted) || wanted.starts_with(own) => return Ok(binary),
-        None if ARCHITECTURES
-            .iter()
-            .any(|known| architecture.starts_with(known)) =>
-        {
+        None if ARCHITECTURES.iter().any(|known| architecture.starts_with(known)) => {
             return Ok(binary);
         }
         Some(own) => own.to_owned(),
@@ -60,9 +57,7 @@ pub(super) fn open(path: &Path, default_architecture: Option<&str>) -> Result<Bi
 fn split_architecture(path: &Path) -> Option<(PathBuf, &str)> {
     let (file, architecture) = path.as_os_str().as_encoded_bytes().rsplit_once_str(":")?;
     let is_word = !architecture.is_empty()
-        && architecture
-            .iter()
-            .all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        && architecture.iter().all(|&byte| byte.is_ascii_alphanumeric() || byte == b'_');
     is_word.then_some((to_path(file), architecture.to_str().ok()?))
 }
 
@@ -74,10 +69,9 @@ fn open_file(path: &Path, architecture: Option<&str>) -> Result<Binary> {
 pub(super) fn open_slices(path: &Path) -> Result<Vec<Binary>> {
     let (path, contents) = read(path)?;
     match macho::slices(&contents)? {
-        Some(slices) => slices
-            .into_iter()
-            .map(|slice| Binary::parse(&path, slice.contents))
-            .collect(),
+        Some(slices) => {
+            slices.into_iter().map(|slice| Binary::parse(&path, slice.contents)).collect()
+        }
         None => Ok(vec![Binary::parse(&path, contents)?]),
     }
 }
@@ -97,21 +91,10 @@ fn read(path: &Path) -> Result<(PathBuf, Contents)> {
 
 /// The debug file of a dSYM, or the code of a framework, application or plug-in.
 fn file_in_bundle(bundle: &Path) -> Option<PathBuf> {
-    let name = bundle
-        .file_stem()
-        .filter(|_| bundle.extension().is_some())?;
+    let name = bundle.file_stem().filter(|_| bundle.extension().is_some())?;
     if let [only] = &dsym::files_in(bundle)[..] {
         return Some(only.clone());
     }
-    let folders = [
-        dsym::DEBUG_FILES,
-        "Contents/MacOS",
-        "Versions/Current",
-        "Versions/A",
-        "",
-    ];
-    folders
-        .iter()
-        .map(|folder| bundle.join(folder).join(name))
-        .find(|file| file.is_file())
+    let folders = [dsym::DEBUG_FILES, "Contents/MacOS", "Versions/Current", "Versions/A", ""];
+    folders.iter().map(|folder| bundle.join(folder).join(name)).find(|file| file.is_file())
 }

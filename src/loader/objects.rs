@@ -20,10 +20,7 @@ pub(super) fn follow_debug_map(program: &Arc<Binary>, search: &Arc<Search>) -> O
         if objects.is_empty() {
             return Err(Cause::Unsuitable("it names no object files".into()));
         }
-        let finder = Finder {
-            program: program.clone(),
-            search: search.clone(),
-        };
+        let finder = Finder { program: program.clone(), search: search.clone() };
         DebugMap::new(
             program,
             objects,
@@ -41,30 +38,21 @@ struct Finder {
 
 impl Finder {
     fn find(&self, mapped: &MappedObject) -> Option<ObjectFile> {
-        let (name, member) = match mapped
-            .name
-            .strip_suffix(b")")
-            .and_then(|name| name.rsplit_once_str("("))
-        {
-            Some((archive, member)) => (to_path(archive), Some(member)),
-            None => (to_path(&mapped.name), None),
-        };
+        let (name, member) =
+            match mapped.name.strip_suffix(b")").and_then(|name| name.rsplit_once_str("(")) {
+                Some((archive, member)) => (to_path(archive), Some(member)),
+                None => (to_path(&mapped.name), None),
+            };
         // In a build tree that has moved, some tail of the path leads there from the program.
         let parts: Vec<_> = name.iter().collect();
         let tails =
             (0..parts.len()).map(|skipped| parts[skipped..].iter().collect::<std::path::PathBuf>());
         let programs = spellings(&self.program.path);
-        let moved = tails.flat_map(|tail| {
-            programs
-                .iter()
-                .map(move |program| directory_of(program).join(&tail))
-        });
-        let mut places = [name.clone()]
-            .into_iter()
-            .chain(moved.filter(|place| place.exists()));
+        let moved = tails
+            .flat_map(|tail| programs.iter().map(move |program| directory_of(program).join(&tail)));
+        let mut places = [name.clone()].into_iter().chain(moved.filter(|place| place.exists()));
         places.find_map(|place| {
-            self.search
-                .note("object file", &place, self.open(&place, member, mapped))
+            self.search.note("object file", &place, self.open(&place, member, mapped))
         })
     }
 
@@ -78,17 +66,12 @@ impl Finder {
         let contents = Contents::from(Contents::open(path)?.bytes().clone());
         let contents = macho::select(contents, macho::architecture_name(&self.program))?;
         let Some(member) = member else {
-            let modified = std::fs::metadata(path)?
-                .modified()?
-                .duration_since(UNIX_EPOCH)
-                .unwrap_or_default();
+            let modified =
+                std::fs::metadata(path)?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
             return self.accept(path, contents, modified.as_secs(), mapped);
         };
         // Several members can have one name.
-        let mut outcome = Err(Cause::Unsuitable(format!(
-            "it has no member {}",
-            member.as_bstr()
-        )));
+        let mut outcome = Err(Cause::Unsuitable(format!("it has no member {}", member.as_bstr())));
         for entry in ArchiveFile::parse(&contents.bytes()[..])?.members() {
             let entry = entry?;
             if entry.name() == member && outcome.is_err() {
@@ -120,10 +103,7 @@ impl Finder {
         if (file.format, file.architecture) != (self.program.format, self.program.architecture) {
             return Err(Cause::Unsuitable("it is for another platform".into()));
         }
-        let code = CodeMap {
-            sections: file.section_map(),
-            size_at_zero: None,
-        };
+        let code = CodeMap { sections: file.section_map(), size_at_zero: None };
         ObjectFile::new(
             &file,
             mapped,

@@ -9,18 +9,10 @@ use crate::error::Cause;
 
 pub(super) fn find(program: &Binary, search: &Search) -> Option<Pdb> {
     let Some(recorded) = pe::pdb_path(program) else {
-        return search.note(
-            "PDB",
-            &program.path,
-            Err(Cause::Unsuitable("it names none".into())),
-        );
+        return search.note("PDB", &program.path, Err(Cause::Unsuitable("it names none".into())));
     };
     // The path was written on Windows, whatever reads it.
-    let name = to_path(
-        recorded
-            .rsplit(|byte| matches!(byte, b'/' | b'\\'))
-            .next()?,
-    );
+    let name = to_path(recorded.rsplit(|byte| matches!(byte, b'/' | b'\\')).next()?);
     let mut places: Vec<PathBuf> = Vec::new();
     for path in spellings(&program.path) {
         places.extend([directory_of(&path).join(&name), path.with_extension("pdb")]);
@@ -29,10 +21,7 @@ pub(super) fn find(program: &Binary, search: &Search) -> Option<Pdb> {
     for directory in search.debug_directories() {
         places.extend([
             directory.join(&name),
-            directory
-                .join(&name)
-                .join(store_key(&program.build_id)?)
-                .join(&name),
+            directory.join(&name).join(store_key(&program.build_id)?).join(&name),
         ]);
     }
     places.into_iter().find_map(|place| {
@@ -56,9 +45,5 @@ fn store_key(identity: &[u8]) -> Option<String> {
     for field in [0..4, 4..6, 6..8] {
         printed[field].reverse();
     }
-    Some(format!(
-        "{}{:X}",
-        hex::encode_upper(printed),
-        u32::from_le_bytes(age.try_into().ok()?)
-    ))
+    Some(format!("{}{:X}", hex::encode_upper(printed), u32::from_le_bytes(age.try_into().ok()?)))
 }

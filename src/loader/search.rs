@@ -61,11 +61,7 @@ impl Search {
 
     /// Notes the outcome of trying `place`, and passes a success on.
     pub fn note<T>(&self, role: &'static str, place: &Path, outcome: Result<T>) -> Option<T> {
-        let step = Step {
-            role,
-            place: place.to_owned(),
-            refusal: outcome.as_ref().err().cloned(),
-        };
+        let step = Step { role, place: place.to_owned(), refusal: outcome.as_ref().err().cloned() };
         let mut trail = self.trail.lock();
         if trail.len() < LONGEST_TRAIL && !trail.contains(&step) {
             self.explain(format_args!("{step}"));
@@ -121,11 +117,7 @@ impl Search {
         };
         match fetched {
             Ok(path) => self.find(role, [path], |file| check_build_id(file, build_id)),
-            Err(reason) => self.note(
-                role,
-                Path::new("debuginfod"),
-                Err(Cause::Unsuitable(reason)),
-            ),
+            Err(reason) => self.note(role, Path::new("debuginfod"), Err(Cause::Unsuitable(reason))),
         }
     }
 
@@ -146,16 +138,10 @@ impl Search {
 
     /// The folders laid out as `/usr/lib/debug`: the user's, then the system's.
     pub fn debug_directories(&self) -> impl Iterator<Item = &Path> {
-        let system = if cfg!(target_os = "netbsd") {
-            "/usr/libdata/debug"
-        } else {
-            "/usr/lib/debug"
-        };
-        let chosen = self
-            .options
-            .debug_file_directories
-            .iter()
-            .chain(&self.options.fallback_debug_path);
+        let system =
+            if cfg!(target_os = "netbsd") { "/usr/libdata/debug" } else { "/usr/lib/debug" };
+        let chosen =
+            self.options.debug_file_directories.iter().chain(&self.options.fallback_debug_path);
         chosen.map(PathBuf::as_path).chain([Path::new(system)])
     }
 
@@ -165,9 +151,7 @@ impl Search {
             return Vec::new();
         };
         let name = format!(".build-id/{first:02x}/{}.debug", hex::encode(rest));
-        self.debug_directories()
-            .map(|directory| directory.join(&name))
-            .collect()
+        self.debug_directories().map(|directory| directory.join(&name)).collect()
     }
 }
 

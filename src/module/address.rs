@@ -35,9 +35,7 @@ impl NamedSymbol {
     /// The place `offset` bytes on, or back if it wraps, as long as that is in the same section.
     pub fn at(&self, offset: u64) -> Option<Address> {
         let address = self.start.0.wrapping_add(offset);
-        (self.section.0..self.section.1)
-            .contains(&address)
-            .then_some(Address(address))
+        (self.section.0..self.section.1).contains(&address).then_some(Address(address))
     }
 }
 
@@ -48,11 +46,8 @@ impl Module {
         if !self.binary().is_relocatable {
             return Some(Address(address));
         }
-        let mut code = self
-            .sources
-            .sections
-            .iter()
-            .filter(|section| section.kind == SectionKind::Code);
+        let mut code =
+            self.sources.sections.iter().filter(|section| section.kind == SectionKind::Code);
         code.find_map(|section| {
             self.locate_in(section, address.checked_sub(section.stated_address)?)
         })
@@ -60,23 +55,14 @@ impl Module {
 
     pub(crate) fn find_section(&self, name: &[u8]) -> Result<&Section, Error> {
         let sections = &self.binary().sections;
-        sections
-            .iter()
-            .find(|section| !name.is_empty() && section.name == name)
-            .ok_or_else(|| {
-                let loaded = sections
-                    .iter()
-                    .filter(|section| section.kind != SectionKind::Unloaded);
-                let names: Vec<_> = loaded
-                    .map(|section| String::from_utf8_lossy(&section.name))
-                    .collect();
-                let name = String::from_utf8_lossy(name);
-                Cause::Unsuitable(format!(
-                    "cannot find section {name}; it has {}",
-                    names.join(", ")
-                ))
+        sections.iter().find(|section| !name.is_empty() && section.name == name).ok_or_else(|| {
+            let loaded = sections.iter().filter(|section| section.kind != SectionKind::Unloaded);
+            let names: Vec<_> =
+                loaded.map(|section| String::from_utf8_lossy(&section.name)).collect();
+            let name = String::from_utf8_lossy(name);
+            Cause::Unsuitable(format!("cannot find section {name}; it has {}", names.join(", ")))
                 .at(self.path())
-            })
+        })
     }
 
     pub(crate) fn locate_in(&self, section: &Section, offset: u64) -> Option<Address> {
@@ -98,10 +84,7 @@ impl Module {
         let segment = segments
             .iter()
             .find(|segment| offset.wrapping_sub(segment.file_offset) < segment.file_size)?;
-        segment
-            .address
-            .checked_add(offset - segment.file_offset)
-            .map(Address)
+        segment.address.checked_add(offset - segment.file_offset).map(Address)
     }
 
     /// In address order.
@@ -114,10 +97,7 @@ impl Module {
                 address: self.stated(symbol.address),
                 size: symbol.size,
                 is_code: symbol.is_code,
-                section: (
-                    section.address,
-                    section.address.saturating_add(section.size),
-                ),
+                section: (section.address, section.address.saturating_add(section.size)),
             })
         });
         located.collect()
@@ -125,11 +105,8 @@ impl Module {
 
     /// A backend's address as users see it.
     pub(crate) fn stated(&self, address: u64) -> u64 {
-        let section = self
-            .binary()
-            .is_relocatable
-            .then(|| self.sources.sections.find(address))
-            .flatten();
+        let section =
+            self.binary().is_relocatable.then(|| self.sources.sections.find(address)).flatten();
         section.map_or(address, |section| {
             (address - section.address).wrapping_add(section.stated_address)
         })

@@ -47,17 +47,10 @@ impl Module {
             for start in frames.iter_mut().filter_map(|frame| frame.start.as_mut()) {
                 *start = self.stated(*start);
             }
-            let symbol = answer.symbol.map(|symbol| Symbol {
-                address: self.stated(symbol.address),
-                ..symbol
-            });
-            visit(
-                position,
-                Answer {
-                    frames: &frames,
-                    symbol,
-                },
-            );
+            let symbol = answer
+                .symbol
+                .map(|symbol| Symbol { address: self.stated(symbol.address), ..symbol });
+            visit(position, Answer { frames: &frames, symbol });
         });
     }
 
@@ -94,13 +87,8 @@ impl Module {
     ) {
         let mut last = LastSymbol::default();
         let mut reply = |position: usize, frames: &[Frame<'_>], backend: Option<&dyn Backend>| {
-            let symbol = self.symbol_for(
-                addresses[position],
-                frames,
-                backend,
-                query.symbol_rule,
-                &mut last,
-            );
+            let symbol =
+                self.symbol_for(addresses[position], frames, backend, query.symbol_rule, &mut last);
             visit(position, Answer { frames, symbol });
         };
         let Some(first) = self.sources.backends().next() else {
@@ -137,23 +125,14 @@ impl Module {
         let mut find = || {
             if address >= last.end {
                 // Only ELF has padding between its symbols. Elsewhere a gap is a nameless function.
-                let rule = if self.binary().format == Format::Elf {
-                    rule
-                } else {
-                    SymbolRule::Covering
-                };
+                let rule =
+                    if self.binary().format == Format::Elf { rule } else { SymbolRule::Covering };
                 (last.symbol, last.end) = self.sources.debug().symbols.find_with_end(address, rule);
             }
             last.symbol
         };
-        let (
-            Some(Frame {
-                function: Some(function),
-                start,
-                ..
-            }),
-            Some(backend),
-        ) = (frames.last(), backend)
+        let (Some(Frame { function: Some(function), start, .. }), Some(backend)) =
+            (frames.last(), backend)
         else {
             return find();
         };

@@ -36,9 +36,8 @@ impl Module {
             start += length;
         }
         runs.sort_by_key(|&(group, _)| group);
-        let tasks: Vec<_> = runs
-            .chunk_by(|a, b| a.0 == b.0 && a.1.len() < ADDRESSES_PER_TASK)
-            .collect();
+        let tasks: Vec<_> =
+            runs.chunk_by(|a, b| a.0 == b.0 && a.1.len() < ADDRESSES_PER_TASK).collect();
 
         if let Some(backend) = backend {
             let mut groups: Vec<_> = tasks.iter().map(|runs| runs[0].0).collect();
@@ -46,17 +45,10 @@ impl Module {
             backend.expect_groups(&groups);
         }
         if !backend.is_some_and(|backend| backend.includes_symbols()) {
-            self.sources
-                .debug()
-                .symbols
-                .expect(addresses.iter().map(|address| address.0));
+            self.sources.debug().symbols.expect(addresses.iter().map(|address| address.0));
         }
 
-        let threads = if tasks.len() <= 1 {
-            1
-        } else {
-            workers::count()
-        };
+        let threads = if tasks.len() <= 1 { 1 } else { workers::count() };
         workers::run(threads, tasks.len(), state, |state, task| {
             for (_, run) in tasks[task] {
                 let positions = &order[run.clone()];
@@ -72,9 +64,7 @@ impl Module {
 fn sort(addresses: &[Address]) -> (Vec<u64>, Vec<u32>) {
     let (low, high) = addresses
         .iter()
-        .fold((u64::MAX, 0), |(low, high), address| {
-            (address.0.min(low), address.0.max(high))
-        });
+        .fold((u64::MAX, 0), |(low, high), address| (address.0.min(low), address.0.max(high)));
     let numbered = addresses.iter().map(|address| address.0).zip(0u32..);
     if high.saturating_sub(low) > u32::MAX.into() {
         let mut pairs: Vec<_> = numbered.collect();
@@ -82,13 +72,10 @@ fn sort(addresses: &[Address]) -> (Vec<u64>, Vec<u32>) {
         return pairs.into_iter().unzip();
     }
     // One word for each sorts in half the time, and this part of a batch runs on one core.
-    let mut words: Vec<_> = numbered
-        .map(|(address, position)| (address - low) << 32 | u64::from(position))
-        .collect();
+    let mut words: Vec<_> =
+        numbered.map(|(address, position)| (address - low) << 32 | u64::from(position)).collect();
     words.sort_unstable();
     let order = words.iter().map(|&word| word as u32).collect();
-    words
-        .iter_mut()
-        .for_each(|word| *word = (*word >> 32) + low);
+    words.iter_mut().for_each(|word| *word = (*word >> 32) + low);
     (words, order)
 }

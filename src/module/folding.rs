@@ -30,32 +30,22 @@ impl Module {
     /// [`symbolize`](Self::symbolize) gives. There are several where the linker folded identical
     /// functions into one, and none where nothing is known. Only the first has columns.
     pub fn candidates(&self, address: u64) -> Vec<Vec<Frame>> {
-        let candidates = self
-            .locate(address)
-            .map(|address| self.find_candidates(address, false));
-        candidates
-            .into_iter()
-            .flatten()
-            .map(|candidate| candidate.frames)
-            .collect()
+        let candidates = self.locate(address).map(|address| self.find_candidates(address, false));
+        candidates.into_iter().flatten().map(|candidate| candidate.frames).collect()
     }
 
     /// The linkage names of the functions that the call which returns to `return_address` may
     /// have called: one for each function folded there. Empty for an indirect call, and where the
     /// compiler recorded no call sites.
     pub fn callees(&self, return_address: u64) -> Vec<String> {
-        let address = return_address
-            .checked_sub(1)
-            .and_then(|address| self.locate(address));
-        let candidates = address
-            .into_iter()
-            .flat_map(|address| self.find_candidates(address, true));
+        let address = return_address.checked_sub(1).and_then(|address| self.locate(address));
+        let candidates =
+            address.into_iter().flat_map(|address| self.find_candidates(address, true));
         let names = candidates
             .filter(|candidate| candidate.return_distance == 1)
             .flat_map(|candidate| candidate.callees);
-        let mut names: Vec<_> = names
-            .map(|name| String::from_utf8_lossy(&name).into_owned())
-            .collect();
+        let mut names: Vec<_> =
+            names.map(|name| String::from_utf8_lossy(&name).into_owned()).collect();
         names.sort_unstable();
         names.dedup();
         names
@@ -72,9 +62,7 @@ impl Module {
 
     /// The first backend, unless it has nothing at `address`.
     fn describing_backend(&self, address: Address) -> Option<&dyn Backend> {
-        self.sources
-            .backends()
-            .find(|backend| backend.describes(address.0))
+        self.sources.backends().find(|backend| backend.describes(address.0))
     }
 
     /// The functions that the symbol table alone shows to be at `address`. Only Mach-O's can: it
@@ -83,13 +71,9 @@ impl Module {
         if !self.has_only_folded_aliases() {
             return Vec::new();
         }
-        let symbol = self
-            .sources
-            .find_symbol(address.0)
-            .filter(|symbol| symbol.is_code);
-        let mut aliases = symbol
-            .map(|symbol| self.sources.find_aliases(symbol.address))
-            .unwrap_or_default();
+        let symbol = self.sources.find_symbol(address.0).filter(|symbol| symbol.is_code);
+        let mut aliases =
+            symbol.map(|symbol| self.sources.find_aliases(symbol.address)).unwrap_or_default();
         aliases.dedup_by(|a, b| is_same_function(a.name, b.name));
         aliases
     }
@@ -138,16 +122,8 @@ impl Module {
         let Some(outermost) = frames.last() else {
             return Vec::new();
         };
-        let name = outermost
-            .linkage_name
-            .clone()
-            .unwrap_or_default()
-            .into_bytes();
-        let mut ordinary = Candidate {
-            name,
-            frames,
-            ..Candidate::default()
-        };
+        let name = outermost.linkage_name.clone().unwrap_or_default().into_bytes();
+        let mut ordinary = Candidate { name, frames, ..Candidate::default() };
         if !wants_callees && !self.is_folded(address) {
             return vec![ordinary];
         }
@@ -155,26 +131,15 @@ impl Module {
         let mut candidates = self.recorded_candidates(address).unwrap_or_default();
         let is_namesake = |candidate: &Candidate| candidate.is_named(&ordinary.name);
         let has_same_line = |candidate: &Candidate| {
-            candidate
-                .frames
-                .last()
-                .map(|frame| (&frame.file, frame.line))
-                == ordinary
-                    .frames
-                    .last()
-                    .map(|frame| (&frame.file, frame.line))
+            candidate.frames.last().map(|frame| (&frame.file, frame.line))
+                == ordinary.frames.last().map(|frame| (&frame.file, frame.line))
         };
-        let same = candidates
-            .iter()
-            .position(|other| is_namesake(other) && has_same_line(other));
+        let same = candidates.iter().position(|other| is_namesake(other) && has_same_line(other));
         let same = same
             .or_else(|| candidates.iter().position(is_namesake))
             .or((candidates.len() == 1).then_some(0));
         if let Some(position) = same {
-            ordinary = Candidate {
-                frames: ordinary.frames,
-                ..candidates.remove(position)
-            };
+            ordinary = Candidate { frames: ordinary.frames, ..candidates.remove(position) };
         }
         // DWARF and a converted file list them in different orders.
         candidates.sort_by(Candidate::compare);
@@ -184,15 +149,10 @@ impl Module {
         if symbols.len() > candidates.len() {
             let described = candidates.len();
             for symbol in symbols {
-                if !candidates[..described]
-                    .iter()
-                    .any(|candidate| candidate.is_named(symbol.name))
+                if !candidates[..described].iter().any(|candidate| candidate.is_named(symbol.name))
                 {
                     let frames = Frame::from_answer(
-                        Answer {
-                            frames: &[],
-                            symbol: Some(symbol),
-                        },
+                        Answer { frames: &[], symbol: Some(symbol) },
                         &self.demangler,
                     );
                     candidates.push(Candidate {
@@ -235,15 +195,9 @@ impl Module {
         let mut frames = gsym::frames_of(reader, record, address.0)?;
         // A C++ function without a linkage name is named as an ordinary look-up would name it, so
         // that a frame reads the same whether or not the linker happened to fold it.
-        for function in frames
-            .iter_mut()
-            .filter_map(|frame| frame.function.as_mut())
-        {
+        for function in frames.iter_mut().filter_map(|frame| frame.function.as_mut()) {
             if !mangled.is_empty() && !function.name.starts_with(b"_Z") {
-                *function = Function {
-                    name: without_scopes(function.name),
-                    ..Function::default()
-                };
+                *function = Function { name: without_scopes(function.name), ..Function::default() };
             }
         }
         let outermost = frames.last()?.function?;
@@ -256,23 +210,14 @@ impl Module {
             Architecture::X86_64 | Architecture::I386 | Architecture::Unknown => 1,
             _ => 4,
         };
-        let site = (1..=reach).find_map(|distance| {
-            record
-                .find_call_site(address.0.wrapping_add(distance))
-                .ok()?
-        });
+        let site = (1..=reach)
+            .find_map(|distance| record.find_call_site(address.0.wrapping_add(distance)).ok()?);
         Some(Candidate {
             name: reader.string(record.name).to_vec(),
             return_distance: site
                 .as_ref()
                 .map_or(0, |site| site.return_offset - (address.0 - record.start)),
-            frames: Frame::from_answer(
-                Answer {
-                    frames: &frames,
-                    symbol,
-                },
-                &self.demangler,
-            ),
+            frames: Frame::from_answer(Answer { frames: &frames, symbol }, &self.demangler),
             callees: site
                 .iter()
                 .flat_map(|site| &site.patterns)
@@ -284,22 +229,12 @@ impl Module {
 
 impl Candidate {
     fn compare(&self, other: &Self) -> Ordering {
-        let [own, others] = [self, other].map(|it| {
-            (
-                &it.name,
-                it.frames.last().map(|frame| (&frame.file, frame.line)),
-            )
-        });
+        let [own, others] = [self, other]
+            .map(|it| (&it.name, it.frames.last().map(|frame| (&frame.file, frame.line))));
         own.cmp(&others)
     }
 
     fn is_named(&self, symbol: &[u8]) -> bool {
-        is_symbol_of(
-            symbol,
-            &Function {
-                name: &self.name,
-                ..Function::default()
-            },
-        )
+        is_symbol_of(symbol, &Function { name: &self.name, ..Function::default() })
     }
 }

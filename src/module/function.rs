@@ -21,10 +21,8 @@ impl Module {
     /// functions that share the name follow one another. Empty if there is no such function.
     pub fn symbolize_function(&self, name: &str) -> Vec<Span> {
         let mut spans: Vec<Span> = Vec::new();
-        for function in self
-            .find_symbols(name.as_bytes())
-            .into_iter()
-            .filter(|symbol| symbol.is_code)
+        for function in
+            self.find_symbols(name.as_bytes()).into_iter().filter(|symbol| symbol.is_code)
         {
             let first = spans.len();
             for (offset, address) in
@@ -34,10 +32,7 @@ impl Module {
                 let end = stated.saturating_add(1);
                 match spans[first..].last_mut() {
                     Some(span) if self.continues_previous(address) => span.addresses.end = end,
-                    _ => spans.push(Span {
-                        addresses: stated..end,
-                        frames: self.frames(address),
-                    }),
+                    _ => spans.push(Span { addresses: stated..end, frames: self.frames(address) }),
                 }
             }
         }
@@ -47,9 +42,7 @@ impl Module {
     /// Compares borrowed frames, so that paths are joined and names demangled once for each span.
     fn continues_previous(&self, address: Address) -> bool {
         let is_same = |frames: &[facts::Frame<'_>]| {
-            self.answer(Address(address.0 - 1), Query::default(), |before| {
-                before.frames == frames
-            })
+            self.answer(Address(address.0 - 1), Query::default(), |before| before.frames == frames)
         };
         self.answer(address, Query::default(), |answer| is_same(answer.frames))
     }

@@ -48,9 +48,7 @@ impl Module {
 
     /// The frames at `address`, innermost first. Empty if nothing is known about it.
     pub fn symbolize(&self, address: u64) -> Vec<Frame> {
-        self.locate(address)
-            .map(|address| self.frames(address))
-            .unwrap_or_default()
+        self.locate(address).map(|address| self.frames(address)).unwrap_or_default()
     }
 
     /// What [`symbolize`](Self::symbolize) gives for each address, found on all cores.
@@ -60,17 +58,10 @@ impl Module {
             .enumerate()
             .filter_map(|(position, &address)| Some((position, self.locate(address)?)))
             .unzip();
-        let found = self.answer_all(
-            &located,
-            Query::default(),
-            Vec::new,
-            |found, index, answer| {
-                found.push((
-                    positions[index],
-                    Frame::from_answer(answer, &self.demangler),
-                ));
-            },
-        );
+        let found =
+            self.answer_all(&located, Query::default(), Vec::new, |found, index, answer| {
+                found.push((positions[index], Frame::from_answer(answer, &self.demangler)));
+            });
         let mut all = vec![Vec::new(); addresses.len()];
         for (position, frames) in found.into_iter().flatten() {
             all[position] = frames;
@@ -83,9 +74,7 @@ impl Module {
     }
 
     pub(crate) fn frames(&self, address: Address) -> Vec<Frame> {
-        self.answer(address, Query::default(), |answer| {
-            Frame::from_answer(answer, &self.demangler)
-        })
+        self.answer(address, Query::default(), |answer| Frame::from_answer(answer, &self.demangler))
     }
 
     /// The variable or function that the symbol table has at `address`.
@@ -105,11 +94,8 @@ impl Module {
     }
 
     pub(crate) fn find_locals(&self, address: Address) -> Vec<Local> {
-        let mut found = self
-            .sources
-            .debug()
-            .backends()
-            .map(|backend| backend.find_locals(address.0));
+        let mut found =
+            self.sources.debug().backends().map(|backend| backend.find_locals(address.0));
         found.find(|locals| !locals.is_empty()).unwrap_or_default()
     }
 

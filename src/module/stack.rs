@@ -42,10 +42,7 @@ impl Module {
             chosen.push(candidates);
         }
         let frames = |candidates: Vec<Candidate>| {
-            candidates
-                .into_iter()
-                .map(|candidate| candidate.frames)
-                .collect()
+            candidates.into_iter().map(|candidate| candidate.frames).collect()
         };
         chosen.into_iter().rev().map(frames).collect()
     }
@@ -60,9 +57,7 @@ fn narrow(candidates: &mut Vec<Candidate>, callers: &[Candidate]) {
         if called.is_empty() {
             return;
         }
-        called
-            .into_iter()
-            .for_each(|position| is_kept[position] = true);
+        called.into_iter().for_each(|position| is_kept[position] = true);
     }
     let mut is_kept = is_kept.into_iter();
     candidates.retain(|_| is_kept.next() == Some(true));
@@ -70,9 +65,7 @@ fn narrow(candidates: &mut Vec<Candidate>, callers: &[Candidate]) {
 
 fn find_called(candidates: &[Candidate], caller: &Candidate) -> Vec<usize> {
     let positions = |matches: &dyn Fn(&[u8]) -> bool| -> Vec<usize> {
-        (0..candidates.len())
-            .filter(|&position| matches(&candidates[position].name))
-            .collect()
+        (0..candidates.len()).filter(|&position| matches(&candidates[position].name)).collect()
     };
     let mut called = Vec::new();
     for pattern in &caller.callees {
@@ -90,19 +83,11 @@ fn find_called(candidates: &[Candidate], caller: &Candidate) -> Vec<usize> {
         }
         // Of static functions with one name, a caller sees the one in its own file.
         let is_local = |&position: &usize| {
-            let file = candidates[position]
-                .frames
-                .last()
-                .and_then(|frame| frame.file.as_ref());
-            file.is_some()
-                && caller
-                    .frames
-                    .iter()
-                    .any(|frame| frame.file.as_ref() == file)
+            let file = candidates[position].frames.last().and_then(|frame| frame.file.as_ref());
+            file.is_some() && caller.frames.iter().any(|frame| frame.file.as_ref() == file)
         };
-        let are_namesakes = found
-            .windows(2)
-            .all(|pair| candidates[pair[0]].name == candidates[pair[1]].name);
+        let are_namesakes =
+            found.windows(2).all(|pair| candidates[pair[0]].name == candidates[pair[1]].name);
         if are_namesakes && found.iter().any(is_local) {
             found.retain(is_local);
         }

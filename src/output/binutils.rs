@@ -11,11 +11,7 @@ pub(super) fn write_code(
     out: &mut Vec<u8>,
 ) {
     if printer.addresses {
-        write_hex(
-            subject.address.unwrap_or(0),
-            u32::from(subject.address_size) * 2,
-            out,
-        );
+        write_hex(subject.address.unwrap_or(0), u32::from(subject.address_size) * 2, out);
         out.extend_from_slice(if printer.pretty { b": " } else { b"\n" });
     }
     if answer.frames.is_empty() && answer.symbol.is_none() {
@@ -26,10 +22,7 @@ pub(super) fn write_code(
     }
     // binutils repeats the innermost discriminator on the callers. Parsers strip it and scripts
     // compare it, so it stays.
-    let discriminator = answer
-        .frames
-        .first()
-        .map_or(0, |frame| frame.location.discriminator);
+    let discriminator = answer.frames.first().map_or(0, |frame| frame.location.discriminator);
     for (index, frame) in naming::frames(printer, answer).enumerate() {
         if printer.pretty && index > 0 {
             out.extend_from_slice(b" (inlined by) ");

@@ -51,8 +51,7 @@ pub(super) fn write_global(
 ) {
     write_reply(printer, subject, "Data", out, |json| {
         json.object(|json| {
-            json.key("Name")
-                .string_from(|out| printer.write_name(&global.name, out));
+            json.key("Name").string_from(|out| printer.write_name(&global.name, out));
             json.key("Size").hex(Some(global.size));
             json.key("Start").hex(Some(global.start));
         });
@@ -88,9 +87,7 @@ fn write_reply(
     out: &mut Vec<u8>,
     value: impl FnOnce(&mut JsonWriter<'_>),
 ) {
-    write_line(printer, out, |json| {
-        write_subject(json, subject, |json| value(json.key(key)))
-    });
+    write_line(printer, out, |json| write_subject(json, subject, |json| value(json.key(key))));
 }
 
 fn write_line(printer: &Printer, out: &mut Vec<u8>, members: impl FnOnce(&mut JsonWriter<'_>)) {
@@ -125,10 +122,8 @@ fn write_frame(printer: &Printer, frame: &Shown<'_>, context: &[u8], json: &mut 
         }
         json.key("Column").number(location.column);
         json.key("Discriminator").number(location.discriminator);
-        json.key("FileName")
-            .string_from(|out| location.file.write(printer.paths, out));
-        json.key("FunctionName")
-            .string_from(|out| printer.write_name(frame.name, out));
+        json.key("FileName").string_from(|out| location.file.write(printer.paths, out));
+        json.key("FunctionName").string_from(|out| printer.write_name(frame.name, out));
         json.key("Line").number(location.line);
         if !context.is_empty() {
             json.key("Source").string(context);

@@ -14,11 +14,7 @@ pub(super) struct JsonWriter<'a> {
 
 impl<'a> JsonWriter<'a> {
     pub fn new(out: &'a mut Vec<u8>, depth: Option<usize>) -> Self {
-        Self {
-            out,
-            depth,
-            is_empty: true,
-        }
+        Self { out, depth, is_empty: true }
     }
 
     pub fn object(&mut self, members: impl FnOnce(&mut Self)) {
@@ -57,8 +53,7 @@ impl<'a> JsonWriter<'a> {
     }
 
     pub fn boolean(&mut self, value: bool) {
-        self.out
-            .extend_from_slice(if value { b"true" } else { b"false" });
+        self.out.extend_from_slice(if value { b"true" } else { b"false" });
     }
 
     /// A string such as `"0x1f"`, empty for `None`.

@@ -92,11 +92,7 @@ impl Printer {
             Style::Json if self.as_list => (b"[", b",", b"]\n"),
             _ => return Framing::default(),
         };
-        Framing {
-            open,
-            separator,
-            close,
-        }
+        Framing { open, separator, close }
     }
 
     /// The reply to a code address. `Answer::default()` gives a miss.
@@ -170,10 +166,7 @@ fn write_decimal(number: impl itoa::Integer, out: &mut Vec<u8>) {
 
 /// `0x` and at least `width` digits.
 fn write_hex(number: u64, width: u32, out: &mut Vec<u8>) {
-    let digits = number
-        .checked_ilog2()
-        .map_or(1, |bit| bit / 4 + 1)
-        .max(width.min(16));
+    let digits = number.checked_ilog2().map_or(1, |bit| bit / 4 + 1).max(width.min(16));
     let digit = |place: u32| b"0123456789abcdef"[(number >> (4 * place)) as usize & 0xf];
     out.extend_from_slice(b"0x");
     out.extend((0..digits).rev().map(digit));

@@ -22,9 +22,7 @@ pub(super) fn write_context(printer: &Printer, location: &Location<'_>, out: &mu
     let first = wanted.saturating_sub(count / 2).max(1);
     let last = first + count - 1;
     // As in LLVM, a column too narrow when the last number is a power of ten.
-    let width = (last - 1)
-        .checked_ilog10()
-        .map_or(0, |power| power as usize + 1);
+    let width = (last - 1).checked_ilog10().map_or(0, |power| power as usize + 1);
 
     let mut number = 0;
     let _ = BufReader::new(file.take(limits::SOURCE_FILE_SIZE)).for_byte_line(|line| {

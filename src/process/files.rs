@@ -37,19 +37,13 @@ pub(super) fn find(source: &Source, mapping: &Mapping) -> PathBuf {
         _ => {}
     }
     // Only a privileged user may open the first; the others need no more than reading the maps.
-    let links = [
-        process.join(format!("map_files/{start:x}-{end:x}")),
-        process.join("exe"),
-    ];
-    let descriptors = fs::read_dir(process.join("fd"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    (links
-        .into_iter()
-        .chain(descriptors.map(|entry| entry.path())))
-    .find(|link| fs::read_link(link).is_ok_and(|target| target == listed) && is_mapped_file(link))
-    .unwrap_or(rooted)
+    let links = [process.join(format!("map_files/{start:x}-{end:x}")), process.join("exe")];
+    let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+    (links.into_iter().chain(descriptors.map(|entry| entry.path())))
+        .find(|link| {
+            fs::read_link(link).is_ok_and(|target| target == listed) && is_mapped_file(link)
+        })
+        .unwrap_or(rooted)
 }
 
 /// The device and the inode.

@@ -52,9 +52,7 @@ pub(super) fn parse(text: &[u8]) -> Result<Vec<Mapping>> {
     };
     let find = |pattern: &Regex| -> Vec<_> {
         let lines = text.split(|byte| matches!(byte, b'\r' | b'\n'));
-        lines
-            .filter_map(|line| Mapping::parse(&pattern.captures(line)?))
-            .collect()
+        lines.filter_map(|line| Mapping::parse(&pattern.captures(line)?)).collect()
     };
     let mut mappings = find(&KERNEL);
     if mappings.is_empty() {
@@ -85,11 +83,7 @@ impl Mapping {
         let name = field("path")?.trim_ascii();
         let deleted = name.strip_suffix(b" (deleted)");
         let is_file = !name.starts_with(b"[") && !name.starts_with(b"anon_inode:");
-        let path = if is_file {
-            deleted.unwrap_or(name)
-        } else {
-            b""
-        };
+        let path = if is_file { deleted.unwrap_or(name) } else { b"" };
         Some(Self {
             addresses: number("start", 16)?..number("end", 16)?,
             file_offset: number("offset", 16)?,
@@ -140,11 +134,7 @@ mod tests {
             each_line(|line| format!("{line}\nSize:   4 kB\nVmFlags: rd ex\n")),
         ];
         for variant in variants {
-            assert_eq!(
-                parse(variant.as_bytes()),
-                parse(CLEAN.as_bytes()),
-                "{variant}"
-            );
+            assert_eq!(parse(variant.as_bytes()), parse(CLEAN.as_bytes()), "{variant}");
         }
     }
 
@@ -156,10 +146,7 @@ mod tests {
             );
             let mapping = &parse(text.as_bytes()).unwrap()[0];
             assert_eq!(mapping.addresses, 0x40_1000..0x40_2000);
-            assert_eq!(
-                (mapping.is_executable, &*mapping.path),
-                (expected, &b"/srv/app"[..])
-            );
+            assert_eq!((mapping.is_executable, &*mapping.path), (expected, &b"/srv/app"[..]));
         }
     }
 

@@ -67,14 +67,10 @@ impl Source {
         };
         let read = || {
             let mut text = Vec::new();
-            fs::File::open(&path)?
-                .take(limits::MAPS_SIZE + 1)
-                .read_to_end(&mut text)?;
+            fs::File::open(&path)?.take(limits::MAPS_SIZE + 1).read_to_end(&mut text)?;
             if text.len() as u64 > limits::MAPS_SIZE {
                 let limit = limits::MAPS_SIZE;
-                return Err(Cause::Limit(format!(
-                    "it is longer than the limit of {limit} bytes"
-                )));
+                return Err(Cause::Limit(format!("it is longer than the limit of {limit} bytes")));
             }
             maps::parse(&text)
         };
@@ -90,7 +86,7 @@ impl Process {
             && !mappings.iter().any(|mapping| stands_for(path, mapping))
         {
             return Err(
-                Cause::Unsuitable("the process has mapped no file of this name".into()).at(path),
+                Cause::Unsuitable("the process has mapped no file of this name".into()).at(path)
             );
         }
         Ok(Self {
@@ -121,16 +117,11 @@ impl Process {
             }
             mapping = self.find_mapping(address);
         }
-        Some(Place {
-            address,
-            mapping: mapping?,
-        })
+        Some(Place { address, mapping: mapping? })
     }
 
     fn find_mapping(&self, address: u64) -> Option<usize> {
-        let after = self
-            .mappings
-            .partition_point(|mapping| mapping.addresses.start <= address);
+        let after = self.mappings.partition_point(|mapping| mapping.addresses.start <= address);
         let index = after.checked_sub(1)?;
         let mapping = Some(&self.mappings[index]).filter(|it| it.addresses.contains(&address))?;
         if !mapping.path.is_empty() {
@@ -146,10 +137,7 @@ impl Process {
     pub fn file(&mut self, place: Place) -> &Path {
         let mapping = &self.mappings[place.mapping];
         self.files[place.mapping].get_or_insert_with(|| {
-            let substitute = self
-                .substitute
-                .clone()
-                .filter(|path| stands_for(path, mapping));
+            let substitute = self.substitute.clone().filter(|path| stands_for(path, mapping));
             substitute.unwrap_or_else(|| files::find(&self.source, mapping))
         })
     }
@@ -173,9 +161,7 @@ impl Process {
                 .address
                 .wrapping_sub(mapping.addresses.start)
                 .wrapping_add(mapping.file_offset);
-            offset
-                .wrapping_sub(segment.file_offset)
-                .wrapping_add(segment.address)
+            offset.wrapping_sub(segment.file_offset).wrapping_add(segment.address)
         };
         let length = mapping.addresses.end - mapping.addresses.start;
         let is_mapped = |segment: &&Segment| {
@@ -187,28 +173,19 @@ impl Process {
             |segment: &&Segment| link(segment).wrapping_sub(segment.address) < segment.file_size;
         let mut segments = binary.segments.iter().filter(is_mapped);
         let segment = segments.clone().find(holds_place);
-        segment
-            .or_else(|| code.and(segments.next()))
-            .map(link)
-            .or_else(|| {
-                // A separate debug file keeps its segments' addresses but not their offsets. The first
-                // mapping, which starts with the header, then shows where the file was put.
-                let mut earlier = self.mappings[..=place.mapping]
-                    .iter()
-                    .rev()
-                    .take_while(is_same_file);
-                let first = earlier
-                    .by_ref()
-                    .filter(|other| other.file_offset == 0 && !other.path.is_empty())
-                    .last()?;
-                let has_no_code = binary
-                    .segments
-                    .iter()
-                    .any(|it| it.is_executable && it.file_size == 0);
-                has_no_code.then(|| {
-                    (place.address - first.addresses.start).wrapping_add(binary.base_address)
-                })
-            })
+        segment.or_else(|| code.and(segments.next())).map(link).or_else(|| {
+            // A separate debug file keeps its segments' addresses but not their offsets. The first
+            // mapping, which starts with the header, then shows where the file was put.
+            let mut earlier = self.mappings[..=place.mapping].iter().rev().take_while(is_same_file);
+            let first = earlier
+                .by_ref()
+                .filter(|other| other.file_offset == 0 && !other.path.is_empty())
+                .last()?;
+            let has_no_code =
+                binary.segments.iter().any(|it| it.is_executable && it.file_size == 0);
+            has_no_code
+                .then(|| (place.address - first.addresses.start).wrapping_add(binary.base_address))
+        })
     }
 }
 

@@ -100,10 +100,7 @@ impl Batch {
         self.groups[module].numbers.push(number);
         self.requests += 1;
         match self.order.last_mut() {
-            Some(Run::Lookups {
-                module: last,
-                count,
-            }) if *last == module => *count += 1,
+            Some(Run::Lookups { module: last, count }) if *last == module => *count += 1,
             _ => self.order.push(Run::Lookups { module, count: 1 }),
         }
     }
@@ -134,13 +131,7 @@ impl Batch {
             let group = &mut self.groups[module];
             let share = self.allowance / self.requests * group.addresses.len();
             for _ in 0..count {
-                group.write_next(
-                    opened,
-                    printer,
-                    share,
-                    &mut self.reply_size,
-                    &mut output.buffer,
-                );
+                group.write_next(opened, printer, share, &mut self.reply_size, &mut output.buffer);
                 output.flush_if_full()?;
             }
             if self.requests == 1 {
@@ -177,11 +168,9 @@ impl Group {
         }
         match self.window.get(next) {
             Some(reply) => out.extend_from_slice(reply),
-            None => opened
-                .module
-                .answer(self.addresses[next], printer.query(), |answer| {
-                    printer.write_code(opened.subject(Some(self.numbers[next])), answer, out);
-                }),
+            None => opened.module.answer(self.addresses[next], printer.query(), |answer| {
+                printer.write_code(opened.subject(Some(self.numbers[next])), answer, out);
+            }),
         }
         self.written += 1;
         if self.written == self.addresses.len() {
@@ -228,10 +217,8 @@ impl Group {
         let replies: usize = workers.iter().map(|worker| worker.written.len()).sum();
         for worker in workers {
             for (index, place) in worker.written {
-                window.places[index as usize] = Place {
-                    chunk: place.chunk + window.chunks.len() as u32,
-                    ..place
-                };
+                window.places[index as usize] =
+                    Place { chunk: place.chunk + window.chunks.len() as u32, ..place };
             }
             window.chunks.extend(worker.chunks);
         }
@@ -246,15 +233,9 @@ fn useful_window(module: &Module) -> usize {
     if matches!(module.sources.backend_name(), "index" | "gsym" | "symtab") {
         return SMALL_WINDOW;
     }
-    let code = module
-        .sources
-        .sections
-        .iter()
-        .filter(|section| section.kind == SectionKind::Code);
+    let code = module.sources.sections.iter().filter(|section| section.kind == SectionKind::Code);
     let size = code.fold(0, |size: u64, section| size.saturating_add(section.size));
-    usize::try_from(size.saturating_mul(3))
-        .unwrap_or(usize::MAX)
-        .max(SMALL_WINDOW)
+    usize::try_from(size.saturating_mul(3)).unwrap_or(usize::MAX).max(SMALL_WINDOW)
 }
 
 /// The rendered replies to some consecutive look-ups of a group.
@@ -293,9 +274,7 @@ struct Worker {
 
 impl Worker {
     fn needs_chunk(&self) -> bool {
-        self.chunks
-            .last()
-            .is_none_or(|chunk| chunk.len() >= CHUNK_SIZE / 16 * 15)
+        self.chunks.last().is_none_or(|chunk| chunk.len() >= CHUNK_SIZE / 16 * 15)
     }
 
     fn add_chunk(&mut self, capacity: usize) {
@@ -312,13 +291,6 @@ impl Worker {
         let start = out.len() as u32;
         write(out);
         let end = u32::try_from(out.len()).unwrap_or(0);
-        self.written.push((
-            index as u32,
-            Place {
-                chunk: chunk as u32,
-                start,
-                end,
-            },
-        ));
+        self.written.push((index as u32, Place { chunk: chunk as u32, start, end }));
     }
 }

@@ -41,19 +41,13 @@ pub(super) struct Opened {
 impl Opened {
     pub fn subject(&self, address: Option<u64>) -> Subject<'_> {
         let address_size = self.module.binary().address_size;
-        Subject {
-            module: &self.label,
-            address,
-            symbol: b"",
-            address_size,
-        }
+        Subject { module: &self.label, address, symbol: b"", address_size }
     }
 
     /// The functions that binutils demangles to `text`, such as `geometry::note(int)`.
     pub fn find_demangled(&self, text: &[u8]) -> Vec<NamedSymbol> {
-        let Some(end) = text
-            .find_byteset(b":(<")
-            .filter(|_| text.contains_str("::") || text.ends_with(b")"))
+        let Some(end) =
+            text.find_byteset(b":(<").filter(|_| text.contains_str("::") || text.ends_with(b")"))
         else {
             return Vec::new();
         };
@@ -62,17 +56,13 @@ impl Opened {
         let first_word = bstr::Finder::new(&text[..if is_abbreviated { 0 } else { end }]);
         let demangler = Demangler::new(Dialect::Gnu).within_budget(0);
         let (mut demangled, mut found) = (Vec::new(), None);
-        self.module
-            .sources
-            .debug()
-            .symbols
-            .for_each_function(|symbol| {
-                if found.is_none() && first_word.find(symbol.name).is_some() {
-                    demangled.clear();
-                    demangler.write(symbol.name, &mut demangled);
-                    found = (demangled == text).then(|| symbol.name.to_vec());
-                }
-            });
+        self.module.sources.debug().symbols.for_each_function(|symbol| {
+            if found.is_none() && first_word.find(symbol.name).is_some() {
+                demangled.clear();
+                demangler.write(symbol.name, &mut demangled);
+                found = (demangled == text).then(|| symbol.name.to_vec());
+            }
+        });
         found.map_or_else(Vec::new, |name| self.module.find_symbols(&name))
     }
 
@@ -95,41 +85,23 @@ pub(super) struct Modules {
 
 impl Modules {
     pub fn new(symbolizer: Symbolizer, origin: Origin) -> Self {
-        Self {
-            symbolizer,
-            origin,
-            held: Vec::new(),
-            latest: 0,
-            reported: HashSet::new(),
-        }
+        Self { symbolizer, origin, held: Vec::new(), latest: 0, reported: HashSet::new() }
     }
 
     /// The position of the module, which is opened unless it is held already.
     pub fn find(&mut self, name: &ModuleName<'_>) -> Result<usize, Error> {
-        if self
-            .held
-            .get(self.latest)
-            .is_none_or(|(held, _)| held != name)
-        {
+        if self.held.get(self.latest).is_none_or(|(held, _)| held != name) {
             let position = self.held.iter().position(|(held, _)| held == name);
             self.latest = position.unwrap_or_else(|| {
-                self.held
-                    .push((name.to_static(), self.open(name, self.held.len())));
+                self.held.push((name.to_static(), self.open(name, self.held.len())));
                 self.held.len() - 1
             });
         }
-        self.held[self.latest]
-            .1
-            .as_ref()
-            .map(|_| self.latest)
-            .map_err(Error::clone)
+        self.held[self.latest].1.as_ref().map(|_| self.latest).map_err(Error::clone)
     }
 
     pub fn opened(&self, position: usize) -> &Opened {
-        self.held[position]
-            .1
-            .as_ref()
-            .expect("only an open module's position is given out")
+        self.held[position].1.as_ref().expect("only an open module's position is given out")
     }
 
     pub fn is_full(&self) -> bool {
@@ -177,11 +149,6 @@ impl Modules {
             Origin::Section(name) => Some(module.find_section(name)?.clone()),
             _ => None,
         };
-        Ok(Opened {
-            module,
-            position,
-            label: name.label().into_owned(),
-            section,
-        })
+        Ok(Opened { module, position, label: name.label().into_owned(), section })
     }
 }

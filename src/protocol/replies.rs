@@ -29,13 +29,11 @@ impl Replies {
         };
         match verb {
             Verb::Code => {
-                self.batch
-                    .push_lookup(opened.position, address, subject.address.unwrap_or(0))
+                self.batch.push_lookup(opened.position, address, subject.address.unwrap_or(0))
             }
-            Verb::Data => self.global(
-                subject,
-                &opened.module.find_global(address).unwrap_or_default(),
-            ),
+            Verb::Data => {
+                self.global(subject, &opened.module.find_global(address).unwrap_or_default())
+            }
             Verb::Frame => self.locals(subject, &opened.module.find_locals(address)),
         }
     }
@@ -44,28 +42,24 @@ impl Replies {
     pub fn places(&mut self, subject: Subject<'_>, opened: &Opened, places: &[Address]) {
         let answer_each = |visit: &mut dyn FnMut(Answer<'_>)| {
             for &address in places {
-                opened
-                    .module
-                    .answer(address, self.printer.query(), &mut *visit);
+                opened.module.answer(address, self.printer.query(), &mut *visit);
             }
         };
-        self.batch
-            .push_text(|out| self.printer.write_places(subject, &answer_each, out));
+        self.batch.push_text(|out| self.printer.write_places(subject, &answer_each, out));
     }
 
     pub fn miss(&mut self, verb: Verb, subject: Subject<'_>) {
         match verb {
-            Verb::Code => self
-                .batch
-                .push_text(|out| self.printer.write_code(subject, Answer::default(), out)),
+            Verb::Code => {
+                self.batch.push_text(|out| self.printer.write_code(subject, Answer::default(), out))
+            }
             Verb::Data => self.global(subject, &Global::default()),
             Verb::Frame => self.locals(subject, &[]),
         }
     }
 
     pub fn end_marker(&mut self, subject: Subject<'_>) {
-        self.batch
-            .push_text(|out| self.printer.write_end_marker(subject, out));
+        self.batch.push_text(|out| self.printer.write_end_marker(subject, out));
     }
 
     /// For a module that did not open. `error` is `None` once it has been reported.
@@ -79,12 +73,12 @@ impl Replies {
             self.complain_of(subject.module, &reason);
         }
         match (verb, subject.address) {
-            (Verb::Code, Some(_)) => self
-                .batch
-                .push_text(|out| self.printer.write_unloaded_code(subject, out)),
-            (Verb::Code, None) => self
-                .batch
-                .push_text(|out| self.printer.write_places(subject, &|_| {}, out)),
+            (Verb::Code, Some(_)) => {
+                self.batch.push_text(|out| self.printer.write_unloaded_code(subject, out))
+            }
+            (Verb::Code, None) => {
+                self.batch.push_text(|out| self.printer.write_places(subject, &|_| {}, out))
+            }
             _ => self.miss(verb, subject),
         }
     }
@@ -94,17 +88,14 @@ impl Replies {
     }
 
     pub fn complain(&mut self, message: &str) {
-        self.batch
-            .push_message(&format!("{}: error: {message}\n", self.program));
+        self.batch.push_message(&format!("{}: error: {message}\n", self.program));
     }
 
     fn global(&mut self, subject: Subject<'_>, global: &Global) {
-        self.batch
-            .push_text(|out| self.printer.write_global(subject, global, out));
+        self.batch.push_text(|out| self.printer.write_global(subject, global, out));
     }
 
     fn locals(&mut self, subject: Subject<'_>, locals: &[Local]) {
-        self.batch
-            .push_text(|out| self.printer.write_locals(subject, locals, out));
+        self.batch.push_text(|out| self.printer.write_locals(subject, locals, out));
     }
 }

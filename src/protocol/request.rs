@@ -38,10 +38,7 @@ impl ModuleName<'_> {
     /// An odd number of digits is padded in front.
     pub fn parse_build_id(text: &[u8]) -> Option<ModuleName<'static>> {
         let padded = [&b"0"[..text.len() % 2], text].concat();
-        hex::decode(padded)
-            .ok()
-            .filter(|id| !id.is_empty())
-            .map(ModuleName::BuildId)
+        hex::decode(padded).ok().filter(|id| !id.is_empty()).map(ModuleName::BuildId)
     }
 
     pub(super) fn to_static(&self) -> ModuleName<'static> {
@@ -91,9 +88,7 @@ impl Syntax {
         request.target = match line {
             [] => Target::Nothing,
             _ if self == Self::Binutils => parse_binutils(line),
-            _ => self
-                .parse_llvm(line, has_module, &mut request)
-                .unwrap_or_else(Target::Malformed),
+            _ => self.parse_llvm(line, has_module, &mut request).unwrap_or_else(Target::Malformed),
         };
         request
     }
@@ -104,11 +99,7 @@ impl Syntax {
         has_module: bool,
         request: &mut Request<'a>,
     ) -> Result<Target<'a>, &'static str> {
-        let verbs = [
-            ("CODE ", Verb::Code),
-            ("DATA ", Verb::Data),
-            ("FRAME ", Verb::Frame),
-        ];
+        let verbs = [("CODE ", Verb::Code), ("DATA ", Verb::Data), ("FRAME ", Verb::Frame)];
         request.verb = take_prefix(&mut line, verbs).unwrap_or_default();
         request.module = take_module(&mut line, has_module)?;
 
@@ -189,34 +180,20 @@ fn parse_llvm_symbol(text: &[u8]) -> Target<'_> {
     let word = first_word(text);
     let with_offset = |text| {
         let (name, offset) = <[u8]>::rsplit_once_str(text, "+")?;
-        let offset = parse_number(
-            first_word(offset.trim_ascii_start())
-                .split_str("/")
-                .next()?,
-        )?;
+        let offset = parse_number(first_word(offset.trim_ascii_start()).split_str("/").next()?)?;
         let name = name.trim_ascii_end();
         let offset = i64::try_from(offset).ok()?;
         (!name.is_empty() && name.len() <= word.len()).then_some(Target::Symbol { name, offset })
     };
-    let whole = Target::Symbol {
-        name: word,
-        offset: 0,
-    };
-    with_offset(word)
-        .or_else(|| with_offset(text))
-        .unwrap_or(whole)
+    let whole = Target::Symbol { name: word, offset: 0 };
+    with_offset(word).or_else(|| with_offset(text)).unwrap_or(whole)
 }
 
 fn parse_binutils(line: &[u8]) -> Target<'_> {
     let line = line.trim_ascii_start();
-    let end = line
-        .iter()
-        .position(|&byte| byte.is_ascii_whitespace() || byte == b'+');
+    let end = line.iter().position(|&byte| byte.is_ascii_whitespace() || byte == b'+');
     let (word, rest) = line.split_at(end.unwrap_or(line.len()));
-    let offset = rest
-        .trim_ascii_start()
-        .strip_prefix(b"+")
-        .map(parse_leading_offset);
+    let offset = rest.trim_ascii_start().strip_prefix(b"+").map(parse_leading_offset);
     match (word, offset) {
         ([], None) => Target::Nothing,
         ([], Some(address)) => Target::Address(address.cast_unsigned()),
@@ -226,10 +203,7 @@ fn parse_binutils(line: &[u8]) -> Target<'_> {
         (_, None) if word.iter().all(u8::is_ascii_hexdigit) => {
             Target::Address(parse_leading(word, 16))
         }
-        (name, offset) => Target::Symbol {
-            name,
-            offset: offset.unwrap_or(0),
-        },
+        (name, offset) => Target::Symbol { name, offset: offset.unwrap_or(0) },
     }
 }
 
@@ -240,19 +214,13 @@ fn parse_leading_offset(text: &[u8]) -> i64 {
         magnitude => (1, magnitude),
     };
     let (digits, radix) = split_radix(magnitude);
-    parse_leading(digits, radix)
-        .cast_signed()
-        .wrapping_mul(sign)
+    parse_leading(digits, radix).cast_signed().wrapping_mul(sign)
 }
 
 /// The number that `text` starts with; all ones if it is too large.
 fn parse_leading(text: &[u8], radix: u32) -> u64 {
-    let mut digits = text
-        .iter()
-        .map_while(|&byte| char::from(byte).to_digit(radix));
-    digits
-        .try_fold(0, |number, digit| push_digit(number, digit, radix))
-        .unwrap_or(u64::MAX)
+    let mut digits = text.iter().map_while(|&byte| char::from(byte).to_digit(radix));
+    digits.try_fold(0, |number, digit| push_digit(number, digit, radix)).unwrap_or(u64::MAX)
 }
 
 /// A number as LLVM reads it: decimal, unless `0x`, `0b`, `0o` or `0` comes first.
@@ -281,9 +249,9 @@ fn without_hex_prefix(text: &[u8]) -> &[u8] {
 /// Not `u64::from_str_radix`, which takes a sign and would first have the text checked as UTF-8.
 fn parse_digits(digits: &[u8], radix: u32) -> Option<u64> {
     digits.first()?;
-    digits.iter().try_fold(0, |number, &byte| {
-        push_digit(number, char::from(byte).to_digit(radix)?, radix)
-    })
+    digits
+        .iter()
+        .try_fold(0, |number, &byte| push_digit(number, char::from(byte).to_digit(radix)?, radix))
 }
 
 fn push_digit(number: u64, digit: u32, radix: u32) -> Option<u64> {

@@ -56,11 +56,7 @@ impl Session {
         let batch = Batch::new(usize::try_from(symbolizer.cache_size() / 4).unwrap_or(usize::MAX));
         Self {
             modules: Modules::new(symbolizer, settings.origin.clone()),
-            replies: Replies {
-                program: program.to_owned(),
-                printer,
-                batch,
-            },
+            replies: Replies { program: program.to_owned(), printer, batch },
             address_size: DEFAULT_ADDRESS_SIZE,
             settings,
         }
@@ -88,16 +84,9 @@ impl Session {
         session.replies.printer.as_list = true;
         let framing = session.replies.printer.framing();
         for (index, request) in requests.iter().enumerate() {
-            let before = if index == 0 {
-                framing.open
-            } else {
-                framing.separator
-            };
+            let before = if index == 0 { framing.open } else { framing.separator };
             if !before.is_empty() {
-                session
-                    .replies
-                    .batch
-                    .push_text(|out| out.extend_from_slice(before));
+                session.replies.batch.push_text(|out| out.extend_from_slice(before));
             }
             session.accept(Line::Text(&Vec::from_os_str_lossy(request)), output)?;
         }
@@ -133,9 +122,7 @@ impl Session {
         }
         // All ones ends a request for pprof and the sanitizers, which wait for its miss.
         let is_marker = number == u64::MAX || number == opened.address_mask();
-        let address = self
-            .modules
-            .locate(opened, number.wrapping_sub(self.settings.adjustment));
+        let address = self.modules.locate(opened, number.wrapping_sub(self.settings.adjustment));
         self.replies.answer(
             request.verb,
             opened.subject(Some(number)),
@@ -150,30 +137,20 @@ impl Session {
         let adjusted = number.wrapping_sub(self.settings.adjustment);
         let found = self.settings.process.as_mut().and_then(|process| {
             let place = process.find(adjusted)?;
-            Some((
-                place,
-                Vec::from_path_lossy(process.file(place)).into_owned(),
-            ))
+            Some((place, Vec::from_path_lossy(process.file(place)).into_owned()))
         });
         let Some((place, path)) = found else {
             return self.replies.miss(verb, subject_of(target, b""));
         };
         let module = Some(ModuleName::Path(path.into()));
-        let Some(position) = self.open(&Request {
-            verb,
-            module,
-            target,
-        }) else {
+        let Some(position) = self.open(&Request { verb, module, target }) else {
             return;
         };
         let opened = self.modules.opened(position);
         let address = self.settings.process.as_ref().and_then(|process| {
-            opened
-                .module
-                .locate(process.link_address(place, opened.module.binary())?)
+            opened.module.locate(process.link_address(place, opened.module.binary())?)
         });
-        self.replies
-            .answer(verb, opened.subject(Some(number)), opened, address);
+        self.replies.answer(verb, opened.subject(Some(number)), opened, address);
     }
 
     fn ask_symbol(&mut self, request: &Request<'_>, name: &[u8], offset: i64) {
@@ -189,31 +166,18 @@ impl Session {
         }
         // binutils adds any offset. LLVM drops one that leaves the symbol, and we miss instead.
         let locate = |symbol: &NamedSymbol| {
-            symbol
-                .at(offset)
-                .filter(|_| is_binutils || symbol.size == 0 || offset < symbol.size)
+            symbol.at(offset).filter(|_| is_binutils || symbol.size == 0 || offset < symbol.size)
         };
-        let mut subject = Subject {
-            symbol: name,
-            ..opened.subject(None)
-        };
+        let mut subject = Subject { symbol: name, ..opened.subject(None) };
         if !is_binutils && request.verb == Verb::Code {
             let places: Vec<_> = symbols.iter().filter_map(locate).collect();
             return self.replies.places(subject, opened, &places);
         }
         if self.replies.printer.style != Style::Json {
-            subject.address = Some(
-                symbols
-                    .first()
-                    .map_or(0, |symbol| symbol.address.wrapping_add(offset)),
-            );
+            subject.address =
+                Some(symbols.first().map_or(0, |symbol| symbol.address.wrapping_add(offset)));
         }
-        self.replies.answer(
-            request.verb,
-            subject,
-            opened,
-            symbols.first().and_then(locate),
-        );
+        self.replies.answer(request.verb, subject, opened, symbols.first().and_then(locate));
     }
 
     /// The miss for a line that asks nothing. It has the shape of `CODE` whatever the verb.
@@ -222,10 +186,8 @@ impl Session {
             Some(ModuleName::Path(path)) if request.target != Target::Nothing => &path[..],
             _ => b"",
         };
-        let subject = Subject {
-            address_size: self.address_size,
-            ..subject_of(request.target, path)
-        };
+        let subject =
+            Subject { address_size: self.address_size, ..subject_of(request.target, path) };
         if request.target == Target::EndMarker && self.settings.has_end_markers {
             self.replies.end_marker(subject);
         } else {
@@ -272,9 +234,7 @@ impl Responder for Session {
     }
 
     fn catch_up(&mut self, output: &mut Output) -> io::Result<()> {
-        self.replies
-            .batch
-            .drain(&self.modules, &self.replies.printer, output)?;
+        self.replies.batch.drain(&self.modules, &self.replies.printer, output)?;
         self.modules.release();
         if let Some(process) = &mut self.settings.process {
             process.pause();
@@ -293,11 +253,7 @@ fn clean(line: &[u8], syntax: Syntax) -> Cow<'_, [u8]> {
         return line.into();
     }
     let is_kept = |&byte: &u8| byte != b'\r' || syntax == Syntax::Binutils;
-    line.iter()
-        .copied()
-        .take_while(|&byte| byte != 0)
-        .filter(is_kept)
-        .collect()
+    line.iter().copied().take_while(|&byte| byte != 0).filter(is_kept).collect()
 }
 
 /// The subject of a request that has no open module.
@@ -307,10 +263,5 @@ fn subject_of<'a>(target: Target<'a>, module: &'a [u8]) -> Subject<'a> {
         Target::Symbol { name, .. } => (None, name),
         _ => (None, &b""[..]),
     };
-    Subject {
-        module,
-        address,
-        symbol,
-        address_size: DEFAULT_ADDRESS_SIZE,
-    }
+    Subject { module, address, symbol, address_size: DEFAULT_ADDRESS_SIZE }
 }

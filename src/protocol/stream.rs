@@ -43,9 +43,8 @@ pub(crate) trait Responder {
 pub(crate) fn serve(responder: &mut impl Responder, output: &mut Output) -> io::Result<()> {
     let mut lines = Lines::new();
     loop {
-        let count = lines
-            .fill(&mut io::stdin())
-            .map_err(|error| described("read stdin", &error))?;
+        let count =
+            lines.fill(&mut io::stdin()).map_err(|error| described("read stdin", &error))?;
         lines.deliver(count == 0, responder, output)?;
         if count < BULK_READ || !is_more_waiting() {
             responder.catch_up(output)?;
@@ -72,13 +71,8 @@ fn is_more_waiting() -> bool {
 fn is_more_waiting() -> bool {
     use std::os::windows::io::AsHandle;
 
-    let stdin = io::stdin()
-        .as_handle()
-        .try_clone_to_owned()
-        .map(std::fs::File::from);
-    stdin
-        .and_then(|file| file.metadata())
-        .is_ok_and(|metadata| metadata.is_file())
+    let stdin = io::stdin().as_handle().try_clone_to_owned().map(std::fs::File::from);
+    stdin.and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.is_file())
 }
 
 /// Splits input into lines within a bounded buffer.
@@ -158,11 +152,7 @@ pub(crate) struct Output {
 impl Output {
     /// Call it between replies.
     pub fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.buffer.len() < WRITE_SIZE {
-            Ok(())
-        } else {
-            self.flush()
-        }
+        if self.buffer.len() < WRITE_SIZE { Ok(()) } else { self.flush() }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

@@ -47,15 +47,9 @@ pub(super) struct Entry {
 impl Entry {
     /// No frame lies below it.
     fn is_root(&self) -> bool {
-        let found = self
-            .found
-            .iter()
-            .flat_map(|found| found.chains.iter().flatten());
+        let found = self.found.iter().flat_map(|found| found.chains.iter().flatten());
         self.printed.iter().chain(found).any(|source| {
-            matches!(
-                &*source.function,
-                "_start" | "clone" | "clone3" | "__clone" | "__clone3"
-            )
+            matches!(&*source.function, "_start" | "clone" | "clone3" | "__clone" | "__clone3")
         })
     }
 }
@@ -141,33 +135,22 @@ impl Assembler {
     }
 
     pub fn frame(&mut self, frame: &LogFrame, found: Option<Rc<Found>>, at: Position<'_>) {
-        if matches!(
-            frame.membership,
-            Membership::Bystander | Membership::Mention
-        ) {
+        if matches!(frame.membership, Membership::Bystander | Membership::Mention) {
             return;
         }
         let Some((index, starts_stack)) = self.place(frame, at) else {
             return;
         };
         let report = self.touch(index, at);
-        let printed = frame
-            .printed
-            .as_ref()
-            .map_or(0, |printed| printed.function.len() + printed.file.len());
+        let printed =
+            frame.printed.as_ref().map_or(0, |printed| printed.function.len() + printed.file.len());
         if !report.admits(printed + frame.site.as_ref().map_or(0, |site| site.size())) {
             return;
         }
         if starts_stack {
-            let label = report
-                .next_label
-                .take()
-                .or(report.has_own_stack().then_some("related"));
+            let label = report.next_label.take().or(report.has_own_stack().then_some("related"));
             report.is_cut_off |= label.is_none() && frame.number.is_some_and(|number| number > 0);
-            report.stacks.push(Stack {
-                label,
-                entries: Vec::new(),
-            });
+            report.stacks.push(Stack { label, entries: Vec::new() });
         }
         let entry = Entry {
             pc: frame.pc,
@@ -190,20 +173,13 @@ impl Assembler {
 
     pub fn inlined_by(&mut self, caller: Source, at: Position<'_>) {
         if let Some(printed) = self.amend(&caller, at) {
-            printed
-                .iter_mut()
-                .rev()
-                .take(1)
-                .for_each(|callee| callee.inlined = true);
+            printed.iter_mut().rev().take(1).for_each(|callee| callee.inlined = true);
             printed.push(caller);
         }
     }
 
     pub fn location(&mut self, location: Source, at: Position<'_>) {
-        if let Some(source) = self
-            .amend(&location, at)
-            .and_then(|printed| printed.last_mut())
-        {
+        if let Some(source) = self.amend(&location, at).and_then(|printed| printed.last_mut()) {
             (source.file, source.line) = (location.file, location.line);
         }
     }
@@ -228,11 +204,7 @@ impl Assembler {
         // The header has the address after the call, and the frame one within it.
         let is_awaited = |report: &Report| {
             report.awaits_stack()
-                && report
-                    .header
-                    .pc
-                    .zip(frame.pc)
-                    .is_some_and(|(a, b)| a.abs_diff(b) <= 8)
+                && report.header.pc.zip(frame.pc).is_some_and(|(a, b)| a.abs_diff(b) <= 8)
         };
         if let Some(index) = self.find(at, is_awaited).filter(|_| is_top) {
             self.open[index].next_label = None;
@@ -241,9 +213,8 @@ impl Assembler {
         let may_join = |report: &Report| {
             report.has_header || frame.number.is_some() || report.stream == at.stream
         };
-        let with_stack = self.find(at, |report| {
-            may_join(report) && !is_top && !report.stacks.is_empty()
-        });
+        let with_stack =
+            self.find(at, |report| may_join(report) && !is_top && !report.stacks.is_empty());
         if let Some(index) = with_stack.or_else(|| self.find(at, may_join)) {
             let report = &mut self.open[index];
             let follows_inline = report
@@ -294,27 +265,18 @@ impl Assembler {
     /// The latest report that an event at this position may belong to.
     fn find(&self, at: Position<'_>, is_suitable: impl Fn(&Report) -> bool) -> Option<usize> {
         let latest = |is_wanted: &dyn Fn(&Report) -> bool| {
-            self.open
-                .iter()
-                .rposition(|report| report.family == at.family && is_wanted(report))
+            self.open.iter().rposition(|report| report.family == at.family && is_wanted(report))
         };
         let has_stream = latest(&|report| report.stream == at.stream).is_some();
         latest(&|report| {
             is_suitable(report)
-                && if has_stream {
-                    report.stream == at.stream
-                } else {
-                    !report.is_stream_certain
-                }
+                && if has_stream { report.stream == at.stream } else { !report.is_stream_certain }
         })
     }
 
     fn touch(&mut self, index: usize, at: Position<'_>) -> &mut Report {
         self.open[index..].rotate_left(1);
-        let report = self
-            .open
-            .last_mut()
-            .expect("`index` is that of an open report");
+        let report = self.open.last_mut().expect("`index` is that of an open report");
         report.is_stream_certain |=
             report.stream == at.stream && report.last_line != at.line.number;
         (report.stream, report.last_line) = (at.stream, at.line.number);
@@ -337,18 +299,14 @@ impl Assembler {
     }
 
     fn close_if(&mut self, is_over: impl Fn(&Report) -> bool) {
-        self.finished
-            .extend(self.open.extract_if(.., |report| is_over(report)));
+        self.finished.extend(self.open.extract_if(.., |report| is_over(report)));
     }
 }
 
 /// Frames without numbers or a header: a new backtrace starts after other output of the same
 /// writer, or with the same call to `backtrace()` as the one before.
 fn starts_backtrace(report: &Report, frame: &LogFrame, at: Position<'_>) -> bool {
-    let first = report
-        .stacks
-        .first()
-        .and_then(|stack| stack.entries.first());
+    let first = report.stacks.first().and_then(|stack| stack.entries.first());
     let has_gap = at.line.number > report.last_line + 1;
     first.is_some_and(|first| first.site.as_deref() == frame.site.as_ref())
         || has_gap && !at.line.follows_another_stream(at.margin)

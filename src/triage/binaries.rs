@@ -76,29 +76,20 @@ impl Binaries {
         let id = &image.build_id;
         let mut refusal = None;
         let mut open = |path: &Path| {
-            self.open_build(path, id)
-                .map_err(|cause| refusal = refusal.take().or(cause))
-                .ok()
+            self.open_build(path, id).map_err(|cause| refusal = refusal.take().or(cause)).ok()
         };
         let in_sysroot = self.in_sysroot(image);
-        let places = (self
-            .search_path
-            .find_build_id(id)
-            .chain(in_sysroot.as_deref())
-            .map(Place::File))
-        .chain([Place::Stores, Place::File(Path::new(&image.path))])
-        .chain(
-            self.search_path
-                .find_named(image.base_name())
-                .map(Place::File),
-        );
+        let places =
+            (self.search_path.find_build_id(id).chain(in_sysroot.as_deref()).map(Place::File))
+                .chain([Place::Stores, Place::File(Path::new(&image.path))])
+                .chain(self.search_path.find_named(image.base_name()).map(Place::File));
         let mut needs_debug_data = true;
         let build = Build::gather(places.filter_map(|place| {
             let module = match place {
                 Place::File(path) => open(path)?,
-                Place::Stores => needs_debug_data
-                    .then(|| self.symbolizer.open_build_id(id))?
-                    .ok()?,
+                Place::Stores => {
+                    needs_debug_data.then(|| self.symbolizer.open_build_id(id))?.ok()?
+                }
             };
             needs_debug_data &= !has_lines(&module);
             Some(module)
@@ -121,9 +112,7 @@ impl Binaries {
             Contents::open(path).and_then(|contents| binary::slices(&contents))
         {
             let open = |slice: &binary::Slice| {
-                self.symbolizer
-                    .open(format!("{}:{}", path.display(), slice.architecture))
-                    .ok()
+                self.symbolizer.open(format!("{}:{}", path.display(), slice.architecture)).ok()
             };
             return slices.iter().filter_map(open).find(has_id).ok_or(None);
         }
@@ -132,10 +121,7 @@ impl Binaries {
             return Ok(module);
         }
         let own = module.build_id().map_or("none".to_owned(), hex::encode);
-        Err(Some(format!(
-            "'{}' is another build (its build ID is {own})",
-            path.display()
-        )))
+        Err(Some(format!("'{}' is another build (its build ID is {own})", path.display())))
     }
 
     fn open(&self, path: &Path) -> Result<Module, Option<String>> {
@@ -151,20 +137,14 @@ impl Binaries {
             build: None,
             warning: Some(format!("frames in '{}' stay raw: {cause}", image.path)),
         };
-        let in_sysroot = self
-            .in_sysroot(image)
-            .and_then(|path| self.open(&path).ok());
+        let in_sysroot = self.in_sysroot(image).and_then(|path| self.open(&path).ok());
         // This machine's libraries are not those of the system that the sysroot stands for.
         let at_path = if self.sysroot.is_some() && image.is_system() {
             Err(None)
         } else {
             self.open(Path::new(&image.path))
         };
-        let namesakes = if in_sysroot.is_some() {
-            Vec::new()
-        } else {
-            self.find_namesakes(image)
-        };
+        let namesakes = if in_sysroot.is_some() { Vec::new() } else { self.find_namesakes(image) };
 
         let mut warning = None;
         let module = match (in_sysroot, namesakes.as_slice(), at_path) {
@@ -187,9 +167,7 @@ impl Binaries {
                 only.clone()
             }
             (None, _, Ok(module))
-                if namesakes
-                    .iter()
-                    .any(|other| other.build_id() == module.build_id()) =>
+                if namesakes.iter().any(|other| other.build_id() == module.build_id()) =>
             {
                 module
             }
@@ -203,14 +181,9 @@ impl Binaries {
         };
         let id = module.build_id().map(<[u8]>::to_vec);
         let others = id.iter().flat_map(|id| {
-            self.search_path
-                .find_build_id(id)
-                .filter_map(|path| self.open_build(path, id).ok())
+            self.search_path.find_build_id(id).filter_map(|path| self.open_build(path, id).ok())
         });
-        Outcome {
-            build: Build::gather([module].into_iter().chain(others)),
-            warning,
-        }
+        Outcome { build: Build::gather([module].into_iter().chain(others)), warning }
     }
 
     /// One file for each build, of those whose path ends most like the log's.
@@ -229,14 +202,9 @@ impl Binaries {
             .collect();
         let best = modules.iter().map(likeness).max();
         let mut builds = BTreeMap::new();
-        for module in modules
-            .iter()
-            .filter(|module| Some(likeness(module)) == best)
-        {
+        for module in modules.iter().filter(|module| Some(likeness(module)) == best) {
             // Without an ID, only the same bytes are the same build.
-            let build = module
-                .build_id()
-                .unwrap_or_else(|| module.binary().contents.bytes());
+            let build = module.build_id().unwrap_or_else(|| module.binary().contents.bytes());
             builds.entry(build).or_insert(module);
         }
         builds.into_values().cloned().collect()
@@ -259,18 +227,12 @@ impl Binaries {
 impl Build {
     /// Takes files of one build until it has both the code and the debug data.
     fn gather(modules: impl Iterator<Item = Module>) -> Option<Self> {
-        let detail = |module: &Module| {
-            (
-                has_lines(module),
-                module.binary().container.has_full_symbols(),
-            )
-        };
+        let detail =
+            |module: &Module| (has_lines(module), module.binary().container.has_full_symbols());
         let mut build: Option<Self> = None;
         for module in modules {
-            let build = build.get_or_insert_with(|| Self {
-                program: module.clone(),
-                debug: module.clone(),
-            });
+            let build = build
+                .get_or_insert_with(|| Self { program: module.clone(), debug: module.clone() });
             if !has_code(&build.program) && has_code(&module) {
                 build.program = module.clone();
             }
@@ -298,7 +260,5 @@ fn has_lines(module: &Module) -> bool {
 
 /// Linux and perf pad a shorter ID with zeros to 20 bytes.
 fn is_same_id(own: &[u8], logged: &[u8]) -> bool {
-    logged
-        .strip_prefix(own)
-        .is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
+    logged.strip_prefix(own).is_some_and(|padding| padding.iter().all(|&byte| byte == 0))
 }

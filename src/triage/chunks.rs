@@ -24,12 +24,7 @@ pub(super) enum Chunk<'a> {
 
 impl<R: Read> Chunks<R> {
     pub fn new(input: R) -> Self {
-        Self {
-            input,
-            buffer: vec![0; FIRST_SIZE],
-            filled: 0,
-            taken: 0,
-        }
+        Self { input, buffer: vec![0; FIRST_SIZE], filled: 0, taken: 0 }
     }
 
     /// Blocks only until one line is complete.
@@ -56,10 +51,7 @@ impl<R: Read> Chunks<R> {
             }
             // A CR at the very end may be the first half of a CRLF.
             let fresh = &self.buffer[searched..self.filled];
-            let settled = fresh
-                .iter()
-                .rposition(|&byte| byte != b'\r')
-                .map_or(0, |at| at + 1);
+            let settled = fresh.iter().rposition(|&byte| byte != b'\r').map_or(0, |at| at + 1);
             let end = line::last_start(&fresh[..settled]);
             if end > 0 {
                 self.taken = searched + end;

@@ -27,11 +27,7 @@ fn x86_call_length(code: &[u8]) -> Option<usize> {
     };
     let (mode, operation, operand) = (modrm >> 6, modrm >> 3 & 7, modrm & 7);
     let has_index_byte = mode != 3 && operand == 4;
-    let base = if has_index_byte {
-        rest.first()? & 7
-    } else {
-        operand
-    };
+    let base = if has_index_byte { rest.first()? & 7 } else { operand };
     let displacement = match (mode, base) {
         (0, 5) | (2, _) => 4,
         (1, _) => 1,
@@ -62,11 +58,7 @@ mod tests {
             (b"\xff\xe0", false),              // jmp *%rax
             (b"\x55\x48\x89\xe5", false),      // push %rbp; mov %rsp,%rbp
         ] {
-            assert_eq!(
-                follows_call(Architecture::X86_64, code),
-                Some(is_call),
-                "{code:x?}"
-            );
+            assert_eq!(follows_call(Architecture::X86_64, code), Some(is_call), "{code:x?}");
         }
     }
 }

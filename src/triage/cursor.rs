@@ -28,9 +28,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn eat(&mut self, literal: &str) -> Option<()> {
-        self.rest()
-            .starts_with(literal.as_bytes())
-            .then(|| self.at += literal.len())
+        self.rest().starts_with(literal.as_bytes()).then(|| self.at += literal.len())
     }
 
     pub fn take_while(&mut self, keep: impl Fn(u8) -> bool) -> &'a [u8] {
@@ -98,26 +96,15 @@ pub(super) fn contains(text: &[u8], needle: &str) -> bool {
 
 /// Where the word that `text` ends in begins.
 pub(super) fn last_word_start(text: &[u8]) -> usize {
-    let word = text
-        .iter()
-        .rposition(u8::is_ascii_whitespace)
-        .map_or(0, |space| space + 1);
-    word + if text[word..].starts_with("\u{feff}".as_bytes()) {
-        3
-    } else {
-        0
-    }
+    let word = text.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
+    word + if text[word..].starts_with("\u{feff}".as_bytes()) { 3 } else { 0 }
 }
 
 /// The `(` that the `)` at `close` pairs with.
 pub(super) fn opening_parenthesis(text: &[u8], close: usize) -> Option<usize> {
     let mut depth = 0_usize;
     memchr::memrchr2_iter(b'(', b')', &text[..=close]).find(|&at| {
-        depth = if text[at] == b')' {
-            depth + 1
-        } else {
-            depth.saturating_sub(1)
-        };
+        depth = if text[at] == b')' { depth + 1 } else { depth.saturating_sub(1) };
         depth == 0
     })
 }

@@ -65,10 +65,7 @@ impl Header {
     }
 
     pub fn with_sections(self) -> Self {
-        Self {
-            has_sections: true,
-            ..self
-        }
+        Self { has_sections: true, ..self }
     }
 
     pub fn standing(self, standing: Standing) -> Self {
@@ -119,9 +116,7 @@ impl LogFrame {
     }
 
     pub fn is_symbolized(&self) -> bool {
-        self.printed
-            .as_ref()
-            .is_some_and(|printed| printed.has_file() || printed.inlined)
+        self.printed.as_ref().is_some_and(|printed| printed.has_file() || printed.inlined)
     }
 
     pub fn at(self, margin: usize) -> Event {

@@ -15,10 +15,7 @@ pub(super) struct Image {
 
 impl Image {
     pub fn named(path: &[u8]) -> Self {
-        Self {
-            path: cursor::owned(path),
-            build_id: Vec::new(),
-        }
+        Self { path: cursor::owned(path), build_id: Vec::new() }
     }
 
     pub fn base_name(&self) -> &str {
@@ -37,19 +34,9 @@ impl Image {
 
     /// It belongs to the operating system, and so differs from machine to machine.
     pub fn is_system(&self) -> bool {
-        const DIRECTORIES: [&str; 7] = [
-            "/lib/",
-            "/lib64/",
-            "/usr/lib/",
-            "/usr/lib64/",
-            "/system/",
-            "/apex/",
-            "/System/",
-        ];
-        self.is_no_file()
-            || DIRECTORIES
-                .iter()
-                .any(|directory| self.path.starts_with(directory))
+        const DIRECTORIES: [&str; 7] =
+            ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/system/", "/apex/", "/System/"];
+        self.is_no_file() || DIRECTORIES.iter().any(|directory| self.path.starts_with(directory))
     }
 }
 
@@ -128,11 +115,7 @@ pub(super) struct Site {
 impl Site {
     /// About how many bytes it takes.
     pub fn size(&self) -> usize {
-        let name = if let Place::Symbol { name, .. } = &self.place {
-            name.len()
-        } else {
-            0
-        };
+        let name = if let Place::Symbol { name, .. } = &self.place { name.len() } else { 0 };
         size_of::<Self>() + self.image.path.len() + self.image.build_id.len() + name
     }
 }
@@ -178,20 +161,14 @@ impl Source {
 
     /// The function's name, or the customary mark for an unknown one.
     pub fn name(&self) -> &str {
-        if self.function.is_empty() {
-            "??"
-        } else {
-            &self.function
-        }
+        if self.function.is_empty() { "??" } else { &self.function }
     }
 
     /// `file:line:column`, as far as they are known. As in the sanitizers, a leading `./` goes.
     pub fn location(&self) -> impl fmt::Display {
         fmt::from_fn(|f| {
             f.write_str(self.file.strip_prefix("./").unwrap_or(&self.file))?;
-            let mut known = [self.line, self.column]
-                .into_iter()
-                .take_while(|&number| number != 0);
+            let mut known = [self.line, self.column].into_iter().take_while(|&number| number != 0);
             known.try_for_each(|number| write!(f, ":{number}"))
         })
     }

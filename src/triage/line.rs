@@ -31,15 +31,8 @@ impl Line<'_> {
             let before = &self.escapes[..self.escapes.partition_point(|&(at, _)| at <= index)];
             index + before.last().map_or(0, |&(_, removed)| removed)
         };
-        let end = range
-            .end
-            .checked_sub(1)
-            .map_or(0, |last| position(last) + 1);
-        if range.is_empty() {
-            end..end
-        } else {
-            position(range.start)..end
-        }
+        let end = range.end.checked_sub(1).map_or(0, |last| position(last) + 1);
+        if range.is_empty() { end..end } else { position(range.start)..end }
     }
 
     /// The line ending to put between lines that are added after this one.
@@ -72,11 +65,7 @@ pub(super) fn first_length(bytes: &[u8]) -> usize {
     let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else {
         return bytes.len();
     };
-    let end = end
-        + bytes[end..]
-            .iter()
-            .take_while(|&&byte| byte == b'\r')
-            .count();
+    let end = end + bytes[end..].iter().take_while(|&&byte| byte == b'\r').count();
     end + usize::from(bytes.get(end) == Some(&b'\n'))
 }
 
@@ -113,11 +102,7 @@ fn escape_length(bytes: &[u8]) -> usize {
         Some(b'[') => (2, 0x20..0x40),
         _ => (1, 0x20..0x30),
     };
-    let end = start
-        + bytes[start..]
-            .iter()
-            .take_while(|byte| inner.contains(*byte))
-            .count();
+    let end = start + bytes[start..].iter().take_while(|byte| inner.contains(*byte)).count();
     end + usize::from(bytes.get(end).is_some_and(u8::is_ascii_graphic))
 }
 
@@ -135,18 +120,12 @@ impl Stream {
 fn label(prefix: &[u8]) -> Vec<u8> {
     let is_numeric = |byte: &u8| byte.is_ascii_digit() || b":.,-/".contains(byte);
     let mut label = Vec::new();
-    let mut runs = prefix
-        .chunk_by(|a, b| is_numeric(a) == is_numeric(b))
-        .peekable();
+    let mut runs = prefix.chunk_by(|a, b| is_numeric(a) == is_numeric(b)).peekable();
     while let Some(run) = runs.next() {
-        let has_parts = run
-            .split(|byte| !byte.is_ascii_digit())
-            .filter(|part| !part.is_empty())
-            .count()
-            > 1;
-        let has_unit = runs
-            .peek()
-            .is_some_and(|next| next.starts_with(b"s") || next.starts_with(b"ms"));
+        let has_parts =
+            run.split(|byte| !byte.is_ascii_digit()).filter(|part| !part.is_empty()).count() > 1;
+        let has_unit =
+            runs.peek().is_some_and(|next| next.starts_with(b"s") || next.starts_with(b"ms"));
         // Nine digits and more count seconds since 1970.
         if !(is_numeric(&run[0]) && (has_parts || has_unit || run.len() >= 9)) {
             label.extend(run.iter().filter(|byte| byte.is_ascii_graphic()));
@@ -190,15 +169,9 @@ mod tests {
     #[test]
     fn times_do_not_tell_streams_apart() {
         for (a, b) in [
-            (
-                "2026-01-02T03:04:05.1234567Z ",
-                "2026-01-02T03:04:06.7654321Z     ",
-            ),
+            ("2026-01-02T03:04:05.1234567Z ", "2026-01-02T03:04:06.7654321Z     "),
             ("[    9.999999][ T12] ", "[   10.000001][ T12]  "),
-            (
-                "Jan  2 03:04:05 host app[7]: ",
-                "Jan  2 03:04:59 host app[7]: ",
-            ),
+            ("Jan  2 03:04:05 host app[7]: ", "Jan  2 03:04:59 host app[7]: "),
             ("1767323045123 ", "1767323045999 "),
             ("[9s] ", "[10s] "),
             ("\u{feff}", ""),
@@ -212,10 +185,7 @@ mod tests {
         for (a, b) in [
             ("web-1  | ", "web-2  | "),
             ("12: ", "13: "),
-            (
-                "01-02 03:04:05.678  100  100 F DEBUG : ",
-                "01-02 03:04:05.678  200  200 F DEBUG : ",
-            ),
+            ("01-02 03:04:05.678  100  100 F DEBUG : ", "01-02 03:04:05.678  200  200 F DEBUG : "),
         ] {
             assert_ne!(Stream::of(a.as_bytes()), Stream::of(b.as_bytes()), "{a}");
         }

@@ -36,10 +36,7 @@ thread_local! {
 
 fn build() -> (DFA, Cache) {
     let pattern = |marks: &[&str]| marks.join("|").replace(r"\h", "[[:xdigit:]]");
-    let patterns: Vec<_> = formats::all()
-        .iter()
-        .map(|format| pattern(format.marks()))
-        .collect();
+    let patterns: Vec<_> = formats::all().iter().map(|format| pattern(format.marks())).collect();
     let dfa = DFA::builder()
         .configure(DFA::config().match_kind(MatchKind::All))
         .syntax(syntax::Config::new().unicode(false).utf8(false).crlf(true))
@@ -62,8 +59,7 @@ pub(super) fn find_formats(text: &[u8]) -> FormatSet {
     SEARCHER.with_borrow_mut(|(dfa, cache)| {
         let (input, mut state) = (Input::new(text), OverlappingState::start());
         let next = || {
-            dfa.try_search_overlapping_fwd(cache, &input, &mut state)
-                .expect(NEVER_GIVES_UP);
+            dfa.try_search_overlapping_fwd(cache, &input, &mut state).expect(NEVER_GIVES_UP);
             state.get_match()
         };
         FormatSet(std::iter::from_fn(next).fold(0, |set, mark| set | 1 << mark.pattern().as_u32()))

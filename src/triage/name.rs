@@ -53,30 +53,17 @@ fn unescape_rust(name: &str) -> String {
     ESCAPES
         .iter()
         .filter(|_| is_escaped)
-        .fold(name.to_owned(), |name, (escape, text)| {
-            name.replace(escape, text)
-        })
+        .fold(name.to_owned(), |name, (escape, text)| name.replace(escape, text))
 }
 
 /// Rust's `<Type as Trait>::method` and `<Type>::method` become `Type::method`.
 fn unwrap_self_type(name: &str) -> String {
-    let Some(end) = Some(name)
-        .filter(|name| name.starts_with('<'))
-        .map(group_length)
-    else {
+    let Some(end) = Some(name).filter(|name| name.starts_with('<')).map(group_length) else {
         return name.to_owned();
     };
     let inside = strip_groups(name[1..end].strip_suffix('>').unwrap_or_default());
-    let own = inside
-        .split(" as ")
-        .next()
-        .unwrap_or_default()
-        .trim_start_matches('&');
-    format!(
-        "{}{}",
-        own.rsplit(' ').next().unwrap_or_default(),
-        &name[end..]
-    )
+    let own = inside.split(" as ").next().unwrap_or_default().trim_start_matches('&');
+    format!("{}{}", own.rsplit(' ').next().unwrap_or_default(), &name[end..])
 }
 
 fn strip_groups(mut text: &str) -> String {
@@ -94,10 +81,8 @@ fn strip_brackets(name: &str) -> String {
     let mut rest = name;
     while let Some(first) = rest.chars().next() {
         let starts_scope = bare.is_empty() || bare.ends_with("::");
-        let operator = rest
-            .strip_prefix("operator")
-            .filter(|_| starts_scope)
-            .and_then(operator_length);
+        let operator =
+            rest.strip_prefix("operator").filter(|_| starts_scope).and_then(operator_length);
         let length = match (operator, first) {
             (Some(length), _) => {
                 bare += &rest[.."operator".len() + length];
@@ -151,10 +136,7 @@ fn operator_length(rest: &str) -> Option<usize> {
     if rest.starts_with(' ') {
         return Some(rest.find(['(', '<']).unwrap_or(rest.len()));
     }
-    OPERATORS
-        .iter()
-        .find(|symbol| rest.starts_with(**symbol))
-        .map(|symbol| symbol.len())
+    OPERATORS.iter().find(|symbol| rest.starts_with(**symbol)).map(|symbol| symbol.len())
 }
 
 /// Of the bracketed group that `text` starts with. Within other brackets `<` and `>` may be operators.
@@ -203,10 +185,7 @@ fn strip_suffixes(scope: &str) -> &str {
         let word = scope[dot + 1..].split('.').next().unwrap_or_default();
         CLONES.contains(&word) || word.bytes().all(|byte| byte.is_ascii_digit())
     };
-    scope
-        .match_indices('.')
-        .find(is_clone)
-        .map_or(scope, |(dot, _)| &scope[..dot])
+    scope.match_indices('.').find(is_clone).map_or(scope, |(dot, _)| &scope[..dot])
 }
 
 fn is_rust_hash(scope: &str) -> bool {

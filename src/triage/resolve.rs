@@ -49,12 +49,7 @@ pub(super) struct Resolver {
 
 impl Resolver {
     pub fn new(binaries: Binaries) -> Self {
-        Self {
-            binaries,
-            caches: Default::default(),
-            settled: HashMap::default(),
-            cached_size: 0,
-        }
+        Self { binaries, caches: Default::default(), settled: HashMap::default(), cached_size: 0 }
     }
 
     pub fn find(&mut self, site: &Site, was_interrupted: bool) -> Rc<Found> {
@@ -66,10 +61,7 @@ impl Resolver {
                 "frames whose path and symbol take more than {} bytes stay raw",
                 limits::LOG_PATH
             );
-            return Rc::new(Found {
-                warning: Some(warning).into(),
-                ..Found::default()
-            });
+            return Rc::new(Found { warning: Some(warning).into(), ..Found::default() });
         }
         let found = Rc::new(self.look_up(site, was_interrupted));
         let names = found
@@ -90,20 +82,12 @@ impl Resolver {
         let is_folded = |found: &Option<&Found>| found.is_some_and(|found| found.chains.len() > 1);
         let mut settled = Vec::with_capacity(stack.len());
         for run in stack.split_inclusive(|found| !is_folded(found)) {
-            let narrowed = if run.len() > 1 {
-                self.narrow(run)
-            } else {
-                Vec::new()
-            };
+            let narrowed = if run.len() > 1 { self.narrow(run) } else { Vec::new() };
             for (index, found) in run.iter().enumerate() {
-                let narrowed = narrowed
-                    .get(index)
-                    .filter(|chains| is_folded(found) && !chains.is_empty());
+                let narrowed =
+                    narrowed.get(index).filter(|chains| is_folded(found) && !chains.is_empty());
                 settled.push(
-                    narrowed
-                        .or(found.map(|found| &found.chains))
-                        .cloned()
-                        .unwrap_or_default(),
+                    narrowed.or(found.map(|found| &found.chains)).cloned().unwrap_or_default(),
                 );
             }
         }
@@ -111,23 +95,16 @@ impl Resolver {
     }
 
     fn narrow(&mut self, run: &[Option<&Found>]) -> Vec<Chains> {
-        let places: Vec<_> = run
-            .iter()
-            .map(|found| found.and_then(|found| found.place.clone()))
-            .collect();
+        let places: Vec<_> =
+            run.iter().map(|found| found.and_then(|found| found.place.clone())).collect();
         if let Some(settled) = self.settled.get(&places) {
             return settled.clone();
         }
         let mut open = |(image, address): &(Image, Address)| {
-            Some((
-                self.binaries.find(image).build.as_ref()?.debug.clone(),
-                *address,
-            ))
+            Some((self.binaries.find(image).build.as_ref()?.debug.clone(), *address))
         };
-        let opened: Vec<_> = places
-            .iter()
-            .map(|place| place.as_ref().and_then(&mut open))
-            .collect();
+        let opened: Vec<_> =
+            places.iter().map(|place| place.as_ref().and_then(&mut open)).collect();
         let stack: Vec<_> = opened
             .iter()
             .map(|entry| entry.as_ref().map(|(module, address)| (module, *address)))
@@ -136,10 +113,7 @@ impl Resolver {
             .iter()
             .map(|candidates| sorted_chains(candidates))
             .collect();
-        let paths = places
-            .iter()
-            .flatten()
-            .map(|(image, _)| size_of::<Site>() + image.path.len());
+        let paths = places.iter().flatten().map(|(image, _)| size_of::<Site>() + image.path.len());
         self.make_room(paths.chain(settled.iter().map(size)).sum());
         self.settled.insert(places, settled.clone());
         settled
@@ -167,10 +141,7 @@ impl Resolver {
             Err(cause) => {
                 let path = build.debug.path().display();
                 found.warning.set(cause.map(|cause| {
-                    format!(
-                        "some frames in '{}' stay raw: in '{path}', {cause}",
-                        site.image.path
-                    )
+                    format!("some frames in '{}' stay raw: in '{path}', {cause}", site.image.path)
                 }));
                 return found;
             }
@@ -194,11 +165,8 @@ impl Resolver {
                 && matches!(site.place, Place::Linked(_))
             {
                 let (path, is_system) = (build.program.path().display(), site.image.is_system());
-                let effect = if is_system {
-                    "such frames stay raw"
-                } else {
-                    "its frames may be wrong"
-                };
+                let effect =
+                    if is_system { "such frames stay raw" } else { "its frames may be wrong" };
                 found.warning.set(Some(format!("a return address follows no call in '{path}', which may be another build than the log's; {effect}")));
                 if is_system {
                     return found;
@@ -207,12 +175,10 @@ impl Resolver {
         }
         let (module, inside) = (&build.debug, address.shifted(-i64::from(is_return)));
         module.answer(inside, Query::default(), |answer| {
-            found.symbol_offset = answer.symbol.map_or(0, |symbol| {
-                module.stated(address.get()).wrapping_sub(symbol.address)
-            });
-            found.chains = chain(answer, site.role, &module.demangler)
-                .into_iter()
-                .collect();
+            found.symbol_offset = answer
+                .symbol
+                .map_or(0, |symbol| module.stated(address.get()).wrapping_sub(symbol.address));
+            found.chains = chain(answer, site.role, &module.demangler).into_iter().collect();
         });
         if module.is_folded(inside) {
             found.chains =
@@ -244,10 +210,8 @@ fn sorted_chains(candidates: &[Vec<Frame>]) -> Chains {
         column: frame.column.unwrap_or(0),
         inlined: frame.is_inlined,
     };
-    let mut chains: Vec<Vec<_>> = candidates
-        .iter()
-        .map(|frames| frames.iter().map(source).collect())
-        .collect();
+    let mut chains: Vec<Vec<_>> =
+        candidates.iter().map(|frames| frames.iter().map(source).collect()).collect();
     chains.retain(|chain| !chain.is_empty());
     chains.sort_by(|a, b| a.last().cmp(&b.last()));
     chains.into()
@@ -281,30 +245,25 @@ fn locate(build: &Build, place: &Place) -> Result<Address, Option<String>> {
             .and_then(|address| debug.locate(address)),
         Place::FileOffset(offset) => program.locate_file_offset(offset),
         Place::InCode { offset, size } => {
-            let pages = program
-                .binary()
-                .segments
-                .iter()
-                .filter(|segment| segment.is_executable)
-                .map(|segment| {
-                    let start = segment.address / PAGE_SIZE * PAGE_SIZE;
-                    (
-                        start,
-                        (segment.address - start)
-                            .saturating_add(segment.file_size)
-                            .div_ceil(PAGE_SIZE),
-                    )
-                });
-            let (start, _) = pages
-                .min_by_key(|&(_, pages)| pages.abs_diff(size / PAGE_SIZE))
-                .ok_or(None)?;
+            let pages =
+                program.binary().segments.iter().filter(|segment| segment.is_executable).map(
+                    |segment| {
+                        let start = segment.address / PAGE_SIZE * PAGE_SIZE;
+                        (
+                            start,
+                            (segment.address - start)
+                                .saturating_add(segment.file_size)
+                                .div_ceil(PAGE_SIZE),
+                        )
+                    },
+                );
+            let (start, _) =
+                pages.min_by_key(|&(_, pages)| pages.abs_diff(size / PAGE_SIZE)).ok_or(None)?;
             debug.locate(start.wrapping_add(offset))
         }
-        Place::Symbol {
-            ref name,
-            offset,
-            check,
-        } => return locate_symbol(debug, name, offset, check),
+        Place::Symbol { ref name, offset, check } => {
+            return locate_symbol(debug, name, offset, check);
+        }
     };
     address.ok_or(None)
 }
@@ -324,9 +283,7 @@ fn locate_symbol(
     // How badly a symbol fits. The kernel's size includes the padding after a function.
     let misfit = |symbol: &NamedSymbol| match check {
         SymbolCheck::Size(size) if symbol.size == 0 => Some(size),
-        SymbolCheck::Size(size) => size
-            .checked_sub(symbol.size)
-            .filter(|_| offset <= symbol.size),
+        SymbolCheck::Size(size) => size.checked_sub(symbol.size).filter(|_| offset <= symbol.size),
         SymbolCheck::PageOffset(_) => (module.binary().is_relocatable
             || SymbolCheck::page_offset(symbol.address.wrapping_add(offset)) == check)
             .then_some(0),
@@ -364,11 +321,8 @@ fn read_code(program: &Module, address: Address) -> Option<(&[u8], &[u8])> {
 /// the symbol names the outermost function, except a gcc function with internal linkage.
 fn chain(answer: Answer<'_>, role: Role, demangler: &Demangler) -> Option<Vec<Source>> {
     let unknown = [facts::Frame::default()];
-    let frames = if answer.frames.is_empty() {
-        answer.symbol.map(|_| &unknown[..])?
-    } else {
-        answer.frames
-    };
+    let frames =
+        if answer.frames.is_empty() { answer.symbol.map(|_| &unknown[..])? } else { answer.frames };
     let sources = frames.iter().enumerate().map(|(index, frame)| {
         let inlined = index + 1 < frames.len();
         let function = frame.function.unwrap_or_default();
@@ -379,10 +333,7 @@ fn chain(answer: Answer<'_>, role: Role, demangler: &Demangler) -> Option<Vec<So
             && !function.name.is_empty();
         let symbol = answer.symbol.filter(|_| !inlined && !is_internal);
         let mut name = Vec::new();
-        demangler.write(
-            symbol.map_or(function.best_name(), |symbol| symbol.name),
-            &mut name,
-        );
+        demangler.write(symbol.map_or(function.best_name(), |symbol| symbol.name), &mut name);
         let location = frame.location;
         Source {
             function: function_name(&name),

@@ -73,10 +73,7 @@ impl Rewriter {
         self.copy(&line.raw[self.taken..span.start], out)?;
         self.taken = span.end;
 
-        let prefix = line
-            .raw_range(&(at.margin..at.margin + 1))
-            .start
-            .min(line.raw.len());
+        let prefix = line.raw_range(&(at.margin..at.margin + 1)).start.min(line.raw.len());
         let prefix = Some(&line.raw[..prefix])
             .filter(|prefix| prefix.len() <= limits::LOG_PREFIX)
             .unwrap_or_default();
@@ -141,12 +138,8 @@ impl Rewriter {
             return Ok(());
         }
         let mut waiting = std::mem::take(&mut self.waiting);
-        let settled = resolver.settle(
-            &waiting
-                .iter()
-                .map(|frame| frame.found.as_deref())
-                .collect::<Vec<_>>(),
-        );
+        let settled = resolver
+            .settle(&waiting.iter().map(|frame| frame.found.as_deref()).collect::<Vec<_>>());
         for (frame, chains) in waiting.drain(..).zip(settled) {
             self.write(&frame, chains, out)?;
             out.write_all(&frame.after)?;
@@ -183,9 +176,9 @@ impl Rewriter {
             frame,
             original: &waiting.original,
             chain,
-            number: frame.number.map_or(0, |number| {
-                number.saturating_add(*added).min(u64::from(u32::MAX))
-            }),
+            number: frame
+                .number
+                .map_or(0, |number| number.saturating_add(*added).min(u64::from(u32::MAX))),
             symbol_offset: found.symbol_offset,
             doubt: &describe_doubt(&chains[1..]),
         };
@@ -204,11 +197,7 @@ impl Rewriter {
 
 fn describe_doubt(others: &[Vec<Source>]) -> String {
     let mut note = String::new();
-    for source in others
-        .iter()
-        .filter_map(|chain| chain.last())
-        .take(NAMED_ALTERNATIVES)
-    {
+    for source in others.iter().filter_map(|chain| chain.last()).take(NAMED_ALTERNATIVES) {
         note += if note.is_empty() { DOUBT } else { "; " };
         note += source.name();
         if source.has_file() {

@@ -53,10 +53,7 @@ impl Scanner {
         Self {
             readers: formats::all()
                 .into_iter()
-                .map(|format| Reader {
-                    format,
-                    previewed: 0,
-                })
+                .map(|format| Reader { format, previewed: 0 })
                 .collect(),
             passage: None,
             previewed: 0,
@@ -130,8 +127,7 @@ impl Scanner {
         self.offset += bytes.len() as u64;
         let last = &bytes[line::last_start(bytes.trim_ascii_end())..];
         self.previous.clear();
-        self.previous
-            .extend_from_slice(&last[..last.len().min(limits::LOG_PREFIX)]);
+        self.previous.extend_from_slice(&last[..last.len().min(limits::LOG_PREFIX)]);
     }
 
     fn take_line(&mut self, raw: &[u8], sink: &mut impl Sink) -> io::Result<()> {
@@ -154,11 +150,7 @@ impl Scanner {
             passage.bytes.extend_from_slice(raw);
             let is_full = passage.bytes.len() > limits::LOG_PASSAGE;
             self.passed_limit |= is_full;
-            return if preview == Preview::Last || is_full {
-                self.release(sink)
-            } else {
-                Ok(())
-            };
+            return if preview == Preview::Last || is_full { self.release(sink) } else { Ok(()) };
         }
 
         let marked = marks::find_formats(line.text);
@@ -171,15 +163,8 @@ impl Scanner {
             }
             let preview = reader.format.preview(&line);
             if preview != Preview::No {
-                self.passage = Some(Passage {
-                    reader: index,
-                    bytes: raw.to_vec(),
-                });
-                return if preview == Preview::Last {
-                    self.release(sink)
-                } else {
-                    Ok(())
-                };
+                self.passage = Some(Passage { reader: index, bytes: raw.to_vec() });
+                return if preview == Preview::Last { self.release(sink) } else { Ok(()) };
             }
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
@@ -187,8 +172,7 @@ impl Scanner {
                 reader.format.read(&line, &mut self.found);
                 let has_frame = self.found.iter().any(Event::is_frame);
                 let family = reader.format.family();
-                self.events
-                    .extend(self.found.drain(..).map(|event| (family, event)));
+                self.events.extend(self.found.drain(..).map(|event| (family, event)));
                 if has_frame {
                     break;
                 }

@@ -28,11 +28,7 @@ struct Files {
 
 impl SearchPath {
     pub fn new(directories: Vec<PathBuf>) -> Self {
-        Self {
-            directories,
-            files: OnceCell::new(),
-            by_build_id: OnceCell::new(),
-        }
+        Self { directories, files: OnceCell::new(), by_build_id: OnceCell::new() }
     }
 
     pub fn find_named(&self, base_name: &str) -> impl Iterator<Item = &Path> {
@@ -40,27 +36,18 @@ impl SearchPath {
     }
 
     pub fn find_build_id(&self, build_id: &[u8]) -> impl Iterator<Item = &Path> {
-        let index = self
-            .by_build_id
-            .get_or_init(|| read_build_ids(&self.files().paths));
+        let index = self.by_build_id.get_or_init(|| read_build_ids(&self.files().paths));
         self.paths(index.get(build_id))
     }
 
     fn paths<'a>(&'a self, indexes: Option<&'a Vec<usize>>) -> impl Iterator<Item = &'a Path> {
-        indexes
-            .into_iter()
-            .flatten()
-            .map(|&index| &*self.files().paths[index])
+        indexes.into_iter().flatten().map(|&index| &*self.files().paths[index])
     }
 
     fn files(&self) -> &Files {
         self.files.get_or_init(|| {
             // Bazel and Nix hand out their results as links.
-            let walk = |directory| {
-                WalkDir::new(directory)
-                    .follow_links(true)
-                    .sort_by_file_name()
-            };
+            let walk = |directory| WalkDir::new(directory).follow_links(true).sort_by_file_name();
             let entries = self.directories.iter().flat_map(walk).flatten();
             let paths: Vec<_> = entries
                 .filter(|entry| entry.file_type().is_file())
@@ -80,9 +67,7 @@ impl SearchPath {
 fn plain_name(name: &str) -> String {
     let name = [".xz", ".zst", ".gz", ".debug", ".dbg"]
         .iter()
-        .fold(name, |name, suffix| {
-            name.strip_suffix(suffix).unwrap_or(name)
-        });
+        .fold(name, |name, suffix| name.strip_suffix(suffix).unwrap_or(name));
     if name.starts_with("vmlinux-") {
         "vmlinux".to_owned()
     } else if name.ends_with(".ko") {
@@ -96,11 +81,7 @@ fn plain_name(name: &str) -> String {
 fn read_build_ids(paths: &[PathBuf]) -> HashMap<Vec<u8>, Vec<usize>> {
     let threads = workers::count().min(paths.len().div_ceil(64)).max(1);
     let read = |found: &mut Vec<_>, index: usize| {
-        found.extend(
-            read_own_ids(&paths[index])
-                .into_iter()
-                .map(|id| (index, id)),
-        )
+        found.extend(read_own_ids(&paths[index]).into_iter().map(|id| (index, id)))
     };
     let mut found = workers::run(threads, paths.len(), Vec::new, read).concat();
     found.sort_unstable();
@@ -122,18 +103,11 @@ fn read_own_ids(path: &Path) -> Vec<Vec<u8>> {
         Ok(Some(slices)) => slices.into_iter().map(|slice| slice.contents).collect(),
         _ => vec![contents],
     };
-    let binaries = parts
-        .into_iter()
-        .filter_map(|part| Binary::parse(path, part).ok());
-    binaries
-        .map(|binary| binary.build_id.to_vec())
-        .filter(|id| !id.is_empty())
-        .collect()
+    let binaries = parts.into_iter().filter_map(|part| Binary::parse(path, part).ok());
+    binaries.map(|binary| binary.build_id.to_vec()).filter(|id| !id.is_empty()).collect()
 }
 
 /// Judges a file by its first bytes, so that the rest of a build folder is never read.
 pub(crate) fn is_binary(input: &mut impl BufRead) -> bool {
-    input
-        .fill_buf()
-        .is_ok_and(|start| FileKind::parse(start).is_ok() || gsym::is_gsym(start))
+    input.fill_buf().is_ok_and(|start| FileKind::parse(start).is_ok() || gsym::is_gsym(start))
 }

@@ -82,9 +82,7 @@ impl<'a> Triage<'a> {
             follows_trampoline: PerStream::default(),
             next_line: 1,
         };
-        let fault = log
-            .read_all(Chunks::new(input), is_live)
-            .map_err(Failure::Output)?;
+        let fault = log.read_all(Chunks::new(input), is_live).map_err(Failure::Output)?;
         fault.map_or(Ok(()), |fault| Err(Failure::Input(fault)))
     }
 
@@ -120,18 +118,10 @@ impl<'a> Triage<'a> {
     fn record(&mut self, finding: Finding<'_>) -> io::Result<()> {
         let is_crash = finding.crash.header.standing != Standing::Sample;
         let is_new = finding.is_new != Some(false);
-        if is_crash
-            && self
-                .settings
-                .fail_on
-                .is_some_and(|fail_on| fail_on == FailOn::Any || is_new)
+        if is_crash && self.settings.fail_on.is_some_and(|fail_on| fail_on == FailOn::Any || is_new)
         {
             self.has_failed = true;
-            let adjective = if finding.is_new == Some(true) {
-                "new "
-            } else {
-                ""
-            };
+            let adjective = if finding.is_new == Some(true) { "new " } else { "" };
             self.notify_once(&format!(
                 "{adjective}crash {}: {}",
                 finding.identity.signature,
@@ -139,10 +129,8 @@ impl<'a> Triage<'a> {
             ));
         }
         // Each of these could hide a new bug or raise a false alarm, so a gate must not keep quiet.
-        if let Some(caveat) = finding
-            .identity
-            .caveat
-            .filter(|_| is_crash && self.settings.fail_on.is_some())
+        if let Some(caveat) =
+            finding.identity.caveat.filter(|_| is_crash && self.settings.fail_on.is_some())
         {
             self.notify_once(&format!(
                 "warning: {}: {}",
@@ -150,9 +138,7 @@ impl<'a> Triage<'a> {
                 caveat.explanation()
             ));
         }
-        self.report
-            .as_mut()
-            .map_or(Ok(()), |report| report.add(finding, self.out))
+        self.report.as_mut().map_or(Ok(()), |report| report.add(finding, self.out))
     }
 }
 
@@ -219,20 +205,12 @@ impl Log<'_, '_> {
     }
 
     fn take_frame(&mut self, frame: LogFrame, at: Position<'_>) -> io::Result<()> {
-        let found = frame
-            .site
-            .as_ref()
-            .filter(|_| !frame.is_symbolized())
-            .map(|site| {
-                let is_unwound = site.role == Role::Unwound;
-                let was_interrupted = is_unwound && *self.follows_trampoline.get(at.stream);
-                self.triage.resolver.find(site, was_interrupted)
-            });
-        if frame
-            .site
-            .as_ref()
-            .is_none_or(|site| site.role == Role::Unwound)
-        {
+        let found = frame.site.as_ref().filter(|_| !frame.is_symbolized()).map(|site| {
+            let is_unwound = site.role == Role::Unwound;
+            let was_interrupted = is_unwound && *self.follows_trampoline.get(at.stream);
+            self.triage.resolver.find(site, was_interrupted)
+        });
+        if frame.site.as_ref().is_none_or(|site| site.role == Role::Unwound) {
             *self.follows_trampoline.reset(at.stream) =
                 found.as_ref().is_some_and(|found| found.is_trampoline);
         }
@@ -243,8 +221,7 @@ impl Log<'_, '_> {
             self.assembler.frame(&frame, found.clone(), at);
         }
         if self.triage.report.is_none() {
-            self.rewriter
-                .frame(frame, found, at, &mut self.triage.resolver, self.triage.out)?;
+            self.rewriter.frame(frame, found, at, &mut self.triage.resolver, self.triage.out)?;
         }
         Ok(())
     }
@@ -269,12 +246,7 @@ impl Log<'_, '_> {
                     .known
                     .as_ref()
                     .map(|known| !known.contains(&identity.signature));
-                self.triage.record(Finding {
-                    crash,
-                    identity,
-                    is_new,
-                    log: self.name,
-                })?;
+                self.triage.record(Finding { crash, identity, is_new, log: self.name })?;
             }
         }
         Ok(())
@@ -284,20 +256,14 @@ impl Log<'_, '_> {
 impl Sink for Log<'_, '_> {
     fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()> {
         if self.triage.report.is_none() {
-            self.rewriter
-                .pass(bytes, &mut self.triage.resolver, self.triage.out)?;
+            self.rewriter.pass(bytes, &mut self.triage.resolver, self.triage.out)?;
         }
         self.deliver_crashes(line)
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<(&'static str, Event)>) -> io::Result<()> {
         for (family, Event { margin, what }) in events.drain(..) {
-            let at = Position {
-                line,
-                margin,
-                stream: line.stream(margin),
-                family,
-            };
+            let at = Position { line, margin, stream: line.stream(margin), family };
             match what {
                 What::Frame(frame) => self.take_frame(*frame, at)?,
                 _ if !self.wants_crashes() => {}
@@ -309,8 +275,7 @@ impl Sink for Log<'_, '_> {
             }
         }
         if self.triage.report.is_none() {
-            self.rewriter
-                .end_line(line, &mut self.triage.resolver, self.triage.out)?;
+            self.rewriter.end_line(line, &mut self.triage.resolver, self.triage.out)?;
         }
         self.deliver_crashes(line.number + u64::from(line.raw.ends_with(b"\n")))
     }

@@ -108,10 +108,7 @@ impl Recipe {
         let culprit = top.first().map(|key| key.index);
         let is_short = top.len() < self.depth && top.last().is_none_or(|key| !key.is_root());
         let mut caveat = (crash.is_cut_off && is_short).then_some(Caveat::CutOff);
-        if top
-            .iter()
-            .any(|key| !crash.frames[key.index].alternatives.is_empty())
-        {
+        if top.iter().any(|key| !crash.frames[key.index].alternatives.is_empty()) {
             caveat = Some(Caveat::Folded);
         }
         let mut sides = vec![top];
@@ -123,20 +120,15 @@ impl Recipe {
         if sides.iter().flatten().any(|key| !key.is_named) {
             caveat = Some(Caveat::Unsymbolized);
         }
-        let mut sides: Vec<Vec<String>> = sides
-            .into_iter()
-            .map(|side| side.into_iter().map(|key| key.text).collect())
-            .collect();
+        let mut sides: Vec<Vec<String>> =
+            sides.into_iter().map(|side| side.into_iter().map(|key| key.text).collect()).collect();
         sides.retain(|side| !side.is_empty());
         sides.sort();
         let mut keys = sides.join(&"--".to_owned());
 
         if keys.is_empty() {
-            let known = crash
-                .frames
-                .iter()
-                .enumerate()
-                .filter_map(|(index, frame)| key(frame, index));
+            let known =
+                crash.frames.iter().enumerate().filter_map(|(index, frame)| key(frame, index));
             keys = known.map(|key| key.text).take(MOST_KEYS).collect();
             caveat = Some(Caveat::NoUserCode);
         }
@@ -146,25 +138,15 @@ impl Recipe {
                 .location
                 .as_ref()
                 .map(|location| frame::base_name(&location.file).to_owned());
-            keys = file
-                .into_iter()
-                .chain([mask_numbers(&crash.header.message)])
-                .collect();
+            keys = file.into_iter().chain([mask_numbers(&crash.header.message)]).collect();
             caveat = Some(Caveat::NoStack);
         }
         let lines = std::iter::once(&crash.header.kind).chain(&keys);
         let digest = lines
-            .fold(Sha256::new(), |digest, line| {
-                digest.chain_update(line).chain_update("\n")
-            })
+            .fold(Sha256::new(), |digest, line| digest.chain_update(line).chain_update("\n"))
             .finalize();
         let signature = Signature(std::array::from_fn(|index| digest[index]));
-        Identity {
-            signature,
-            keys,
-            caveat,
-            culprit,
-        }
+        Identity { signature, keys, caveat, culprit }
     }
 
     fn top(&self, crash: &Crash) -> Vec<Key> {
@@ -173,14 +155,9 @@ impl Recipe {
             // The stack can run out anywhere in the cycle, or in a function that it calls.
             let mut all: Vec<_> = self.user_frames(frames, 0).collect();
             all.sort_by(|a, b| a.text.cmp(&b.text));
-            let repeated = all
-                .chunk_by_mut(|a, b| a.text == b.text)
-                .filter(|run| run.len() > 2);
+            let repeated = all.chunk_by_mut(|a, b| a.text == b.text).filter(|run| run.len() > 2);
             let cycle: Vec<_> = repeated
-                .map(|run| Key {
-                    text: std::mem::take(&mut run[0].text),
-                    ..run[0]
-                })
+                .map(|run| Key { text: std::mem::take(&mut run[0].text), ..run[0] })
                 .take(MOST_KEYS)
                 .collect();
             if !cycle.is_empty() {
@@ -189,16 +166,13 @@ impl Recipe {
         }
         // A program that prints its own stack does so in a signal handler, the same for every bug.
         let is_own_trace = matches!(&*crash.header.kind, "backtrace" | "llvm-crash");
-        let trampoline = frames
-            .iter()
-            .position(|frame| frame.is_trampoline)
-            .filter(|_| is_own_trace);
+        let trampoline =
+            frames.iter().position(|frame| frame.is_trampoline).filter(|_| is_own_trace);
         let interrupted =
             trampoline.map(|index| self.take_top(self.user_frames(frames, index + 1)));
         // Every stack ends in a `_start`, whose name may not be known.
         let is_convincing = |top: &Vec<Key>| {
-            top.first()
-                .is_some_and(|key| key.is_named || key.index + 1 < frames.len())
+            top.first().is_some_and(|key| key.is_named || key.index + 1 < frames.len())
         };
         interrupted
             .filter(is_convincing)
@@ -206,19 +180,12 @@ impl Recipe {
     }
 
     fn user_frames(&self, frames: &[Frame], from: usize) -> impl Iterator<Item = Key> {
-        frames
-            .iter()
-            .enumerate()
-            .skip(from)
-            .filter_map(|(index, frame)| {
-                let key = key(frame, index)?;
-                let is_system = !key.is_named
-                    && frame
-                        .site
-                        .as_ref()
-                        .is_some_and(|site| site.image.is_system());
-                (!is_system && !self.skip.contains(frame, &key.text)).then_some(key)
-            })
+        frames.iter().enumerate().skip(from).filter_map(|(index, frame)| {
+            let key = key(frame, index)?;
+            let is_system =
+                !key.is_named && frame.site.as_ref().is_some_and(|site| site.image.is_system());
+            (!is_system && !self.skip.contains(frame, &key.text)).then_some(key)
+        })
     }
 
     fn take_top(&self, keys: impl Iterator<Item = Key>) -> Vec<Key> {
@@ -229,10 +196,7 @@ impl Recipe {
                     continue;
                 }
                 // gcc does not say which function a lambda is in. Its caller says the same.
-                if callee
-                    .text
-                    .strip_prefix(&key.text)
-                    .and_then(|rest| rest.strip_prefix("::"))
+                if callee.text.strip_prefix(&key.text).and_then(|rest| rest.strip_prefix("::"))
                     == Some(LAMBDA)
                 {
                     callee.text = LAMBDA.to_owned();
@@ -254,17 +218,9 @@ impl Recipe {
 fn key(frame: &Frame, index: usize) -> Option<Key> {
     let name = name::normalize(&frame.source.function);
     if name.is_empty() || name == "??" {
-        frame.site.as_ref().map(|_| Key {
-            text: frame.title(),
-            is_named: false,
-            index,
-        })
+        frame.site.as_ref().map(|_| Key { text: frame.title(), is_named: false, index })
     } else {
-        Some(Key {
-            text: name,
-            is_named: true,
-            index,
-        })
+        Some(Key { text: name, is_named: true, index })
     }
 }
 
@@ -285,27 +241,17 @@ mod tests {
     use crate::triage::frame::Source;
 
     fn stack(names: &str) -> Vec<Frame> {
-        let frame = |name: &str| Frame {
-            source: Source::parse(name.as_bytes(), b""),
-            ..Frame::default()
-        };
+        let frame =
+            |name: &str| Frame { source: Source::parse(name.as_bytes(), b""), ..Frame::default() };
         names.split(' ').map(frame).collect()
     }
 
     fn crash(kind: &str, names: &str) -> Crash {
-        Crash {
-            header: Header::new(kind, b""),
-            frames: stack(names),
-            ..Crash::default()
-        }
+        Crash { header: Header::new(kind, b""), frames: stack(names), ..Crash::default() }
     }
 
     fn identify(crash: &Crash) -> Identity {
-        Recipe {
-            skip: SkipList::new([]),
-            depth: 3,
-        }
-        .identify(crash)
+        Recipe { skip: SkipList::new([]), depth: 3 }.identify(crash)
     }
 
     #[test]
@@ -314,9 +260,7 @@ mod tests {
         let names =
             "__asan_memcpy store::Table<int>::at(int) store::lookup(int) overflow.cold main";
         assert_eq!(
-            identify(&crash("heap-buffer-overflow", names))
-                .signature
-                .to_string(),
+            identify(&crash("heap-buffer-overflow", names)).signature.to_string(),
             "d63cf490338b2509"
         );
     }
@@ -337,40 +281,23 @@ mod tests {
     #[test]
     fn machinery_and_recursion_do_not_count() {
         let names = "raise abort std::terminate() __cxa_throw walk walk walk std::sort<int>() run main __libc_start_main after_main";
-        assert_eq!(
-            identify(&crash("ABRT", names)).keys,
-            ["walk", "run", "main"]
-        );
-        assert_eq!(
-            identify(&crash("ABRT", "abort main after_main")).keys,
-            ["main"]
-        );
-        assert_eq!(
-            identify(&crash("ABRT", "raise abort")).caveat,
-            Some(Caveat::NoUserCode)
-        );
+        assert_eq!(identify(&crash("ABRT", names)).keys, ["walk", "run", "main"]);
+        assert_eq!(identify(&crash("ABRT", "abort main after_main")).keys, ["main"]);
+        assert_eq!(identify(&crash("ABRT", "raise abort")).caveat, Some(Caveat::NoUserCode));
     }
 
     #[test]
     fn a_stack_overflow_is_known_by_its_cycle() {
-        for names in [
-            "leaf odd even odd even odd even",
-            "even odd even odd even odd even",
-        ] {
-            assert_eq!(
-                identify(&crash("stack-overflow", names)).keys,
-                ["even", "odd"]
-            );
+        for names in ["leaf odd even odd even odd even", "even odd even odd even odd even"] {
+            assert_eq!(identify(&crash("stack-overflow", names)).keys, ["even", "odd"]);
         }
     }
 
     #[test]
     fn the_sides_of_a_race_may_swap() {
         for (own, other) in [("put main", "get"), ("get", "put main")] {
-            let race = Crash {
-                related: vec![(PREVIOUS_ACCESS, stack(other))],
-                ..crash("data-race", own)
-            };
+            let race =
+                Crash { related: vec![(PREVIOUS_ACCESS, stack(other))], ..crash("data-race", own) };
             assert_eq!(identify(&race).keys, ["get", "--", "put", "main"]);
         }
     }

@@ -33,9 +33,8 @@ impl SkipList {
     fn add(&mut self, pattern: &str) {
         if let Some(module) = pattern.strip_prefix("module:") {
             self.modules.push(module.to_owned());
-        } else if let Some(file) = pattern
-            .strip_prefix("file:")
-            .filter(|file| !file.starts_with(':'))
+        } else if let Some(file) =
+            pattern.strip_prefix("file:").filter(|file| !file.starts_with(':'))
         {
             self.files.push(file.to_owned());
         } else if pattern.contains(['*', '?']) {
@@ -49,24 +48,12 @@ impl SkipList {
     pub(super) fn contains(&self, frame: &Frame, name: &str) -> bool {
         let any = |patterns: &[String], text: &str| {
             !text.is_empty()
-                && patterns
-                    .iter()
-                    .any(|pattern| matches(pattern.as_bytes(), text.as_bytes()))
+                && patterns.iter().any(|pattern| matches(pattern.as_bytes(), text.as_bytes()))
         };
         self.names.contains(name)
-            || frame
-                .site
-                .as_ref()
-                .is_some_and(|site| any(&self.modules, site.image.base_name()))
+            || frame.site.as_ref().is_some_and(|site| any(&self.modules, site.image.base_name()))
             || any(&self.functions, name)
-            || any(
-                &self.files,
-                frame
-                    .source
-                    .file
-                    .strip_prefix("./")
-                    .unwrap_or(&frame.source.file),
-            )
+            || any(&self.files, frame.source.file.strip_prefix("./").unwrap_or(&frame.source.file))
     }
 }
 
@@ -108,11 +95,7 @@ mod tests {
             ("a*c", "abcd", false),
             ("b*", "ab", false),
         ] {
-            assert_eq!(
-                matches(pattern.as_bytes(), text.as_bytes()),
-                expected,
-                "{pattern} {text}"
-            );
+            assert_eq!(matches(pattern.as_bytes(), text.as_bytes()), expected, "{pattern} {text}");
         }
     }
 }

@@ -54,9 +54,8 @@ fn look_up_symbolized(entries: &mut [Entry], resolver: &mut Resolver) {
             (None, None) => continue,
         };
         let agrees = |chain: &Vec<Source>| printed.line != 0 && chain[0].line == printed.line;
-        let identified = sites
-            .iter()
-            .filter(|site| !site.image.build_id.is_empty() && !site.image.is_system());
+        let identified =
+            sites.iter().filter(|site| !site.image.build_id.is_empty() && !site.image.is_system());
         entry.found = identified
             .map(|site| resolver.find(site, false))
             .find(|found| found.chains.iter().any(agrees));
@@ -65,10 +64,7 @@ fn look_up_symbolized(entries: &mut [Entry], resolver: &mut Resolver) {
 
 /// The load bias of the entry's binary.
 fn anchor(entry: &Entry) -> Option<(u64, Rc<Site>)> {
-    let site = entry
-        .site
-        .clone()
-        .filter(|site| site.role == Role::Adjusted)?;
+    let site = entry.site.clone().filter(|site| site.role == Role::Adjusted)?;
     let Place::Linked(address) = site.place else {
         return None;
     };
@@ -105,11 +101,7 @@ fn flatten(entries: Vec<Entry>, resolver: &mut Resolver) -> Vec<Frame> {
             alternatives: if source.inlined {
                 Vec::new()
             } else {
-                chains
-                    .iter()
-                    .skip(1)
-                    .filter_map(|chain| chain.last().cloned())
-                    .collect()
+                chains.iter().skip(1).filter_map(|chain| chain.last().cloned()).collect()
             },
             site: entry.site.clone(),
             source,

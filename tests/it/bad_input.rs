@@ -31,15 +31,8 @@ fn a_bad_binary_on_the_command_line_fails_before_any_reply() {
     for (file, cause) in bad_files(&sandbox) {
         for tool in ["addr2line", "llvm-addr2line", "llvm-symbolizer", ""] {
             let output = sandbox.quicksym(tool).args(["-e", file, "0"]).output();
-            assert_eq!(
-                (output.status.code(), &*output.stdout),
-                (Some(1), ""),
-                "{tool} {file}"
-            );
-            assert!(
-                output.stderr.contains(file) && output.stderr.contains(cause),
-                "{output:?}"
-            );
+            assert_eq!((output.status.code(), &*output.stdout), (Some(1), ""), "{tool} {file}");
+            assert!(output.stderr.contains(file) && output.stderr.contains(cause), "{output:?}");
         }
     }
 }
@@ -58,11 +51,7 @@ fn a_bad_module_in_a_request_costs_only_its_own_reply() {
             (output.status.code(), output.stdout),
             (Some(0), format!("?? at ??:0\n{reply}"))
         );
-        assert!(
-            output.stderr.contains(file) && output.stderr.contains(cause),
-            "{}",
-            output.stderr
-        );
+        assert!(output.stderr.contains(file) && output.stderr.contains(cause), "{}", output.stderr);
     }
 }
 
@@ -91,22 +80,9 @@ fn response_files_that_cannot_be_used_are_refused() {
     let sandbox = Sandbox::new();
     sandbox.write("itself", "@itself @itself");
     sandbox.write("wide", b"\xff\xfe-\0f\0");
-    fs::File::create(sandbox.path("huge"))
-        .unwrap()
-        .set_len(1 << 30)
-        .unwrap();
-    for (file, cause) in [
-        ("itself", "limit of"),
-        ("wide", "UTF-16"),
-        ("huge", "limit of"),
-    ] {
-        let message = sandbox
-            .quicksym("addr2line")
-            .arg(format!("@{file}"))
-            .fails(1);
-        assert!(
-            message.contains(file) && message.contains(cause),
-            "{message}"
-        );
+    fs::File::create(sandbox.path("huge")).unwrap().set_len(1 << 30).unwrap();
+    for (file, cause) in [("itself", "limit of"), ("wide", "UTF-16"), ("huge", "limit of")] {
+        let message = sandbox.quicksym("addr2line").arg(format!("@{file}")).fails(1);
+        assert!(message.contains(file) && message.contains(cause), "{message}");
     }
 }

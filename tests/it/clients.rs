@@ -15,9 +15,7 @@ struct Bench(Sandbox);
 impl Bench {
     fn build(compiler: &str, flags: &str, source: &str) -> Self {
         let sandbox = Sandbox::new();
-        let compile = sandbox
-            .program(outside_tool(compiler))
-            .args(["-g", "-O1", "-o", "app"]);
+        let compile = sandbox.program(outside_tool(compiler)).args(["-g", "-O1", "-o", "app"]);
         compile
             .arg(fixture(&format!("clients/{source}")))
             .args(flags.split_whitespace())
@@ -50,15 +48,9 @@ impl Bench {
     /// A client that finds `symbolizer` first on its `PATH`.
     fn client(&self, name: &str, symbolizer: &Path) -> Run {
         let rest: Vec<_> = env::split_paths(&env::var_os("PATH").unwrap()).collect();
-        let path = env::join_paths(
-            [symbolizer.parent().unwrap().to_owned()]
-                .into_iter()
-                .chain(rest),
-        );
-        self.0
-            .program(outside_tool(name))
-            .env("PATH", path.unwrap())
-            .env("HOME", self.0.path(""))
+        let path =
+            env::join_paths([symbolizer.parent().unwrap().to_owned()].into_iter().chain(rest));
+        self.0.program(outside_tool(name)).env("PATH", path.unwrap()).env("HOME", self.0.path(""))
     }
 
     fn profiled() -> Self {
@@ -76,11 +68,7 @@ fn assert_has(report: &str, source: &str, marker: &str) {
 
 /// The rows for our own source. The C library's depend on the debug packages installed.
 fn rows_of(report: &str, source: &str) -> String {
-    report
-        .lines()
-        .filter(|line| line.contains(source))
-        .map(|line| format!("{line}\n"))
-        .collect()
+    report.lines().filter(|line| line.contains(source)).map(|line| format!("{line}\n")).collect()
 }
 
 const PPROF: [&str; 4] = ["-top", "-lines", "app", "app.prof"];
@@ -93,10 +81,7 @@ fn pprof_through_llvm_symbolizer() {
         bench.client("pprof", symbolizer).args(PPROF).succeeds()
     });
     assert_has(&report, "busy.cpp", "mix");
-    assert!(
-        report.contains("work::mix") && report.contains("(inline)"),
-        "{report}"
-    );
+    assert!(report.contains("work::mix") && report.contains("(inline)"), "{report}");
     assert_eq!(bench.0.quicksym("run pprof").args(PPROF).succeeds(), report);
 }
 
@@ -109,11 +94,7 @@ fn pprof_through_addr2line() {
         let directory = symbolizer.parent().unwrap();
         symlink(outside_tool("nm"), directory.join("nm")).unwrap();
         rows_of(
-            &bench
-                .client("pprof", symbolizer)
-                .env("PATH", directory)
-                .args(PPROF)
-                .succeeds(),
+            &bench.client("pprof", symbolizer).env("PATH", directory).args(PPROF).succeeds(),
             "busy.cpp",
         )
     });
@@ -128,20 +109,13 @@ fn perl_pprof() {
     let report = bench.compare("addr2line", |symbolizer| {
         let tools = format!("--tools=addr2line:{},/usr/bin/", symbolizer.display());
         rows_of(
-            &bench
-                .client("google-pprof", symbolizer)
-                .arg(tools)
-                .args(flags)
-                .succeeds(),
+            &bench.client("google-pprof", symbolizer).arg(tools).args(flags).succeeds(),
             "busy.cpp",
         )
     });
     assert_has(&report, "busy.cpp", "mix");
     assert_eq!(
-        rows_of(
-            &bench.0.quicksym("run google-pprof").args(flags).succeeds(),
-            "busy.cpp"
-        ),
+        rows_of(&bench.0.quicksym("run google-pprof").args(flags).succeeds(), "busy.cpp"),
         report
     );
 }
@@ -150,13 +124,8 @@ fn perl_pprof() {
 #[ignore = "needs perf, the right to sample a process, and binutils 2.46"]
 fn perf_report_by_source_line() {
     let bench = Bench::build("g++", "", "busy.cpp");
-    let record = bench
-        .0
-        .program(outside_tool("perf"))
-        .env("HOME", bench.0.path(""));
-    record
-        .args("record -e cpu-clock:u -F 500 -o perf.data ./app".split(' '))
-        .succeeds();
+    let record = bench.0.program(outside_tool("perf")).env("HOME", bench.0.path(""));
+    record.args("record -e cpu-clock:u -F 500 -o perf.data ./app".split(' ')).succeeds();
     let report = bench.compare("addr2line", |symbolizer| {
         let flags = "report -i perf.data --stdio --dsos app --sort srcline".split(' ');
         bench.client("perf", symbolizer).args(flags).succeeds()
@@ -168,9 +137,7 @@ fn perf_report_by_source_line() {
 fn sanitizer_report(run: Run) -> String {
     let varying = regex::Regex::new(r"0x[0-9a-f]{12}|==\d+==|[pt]id=\d+").unwrap();
     let report = run.output().stderr;
-    varying
-        .replace_all(report.split("Shadow bytes").next().unwrap(), "")
-        .into_owned()
+    varying.replace_all(report.split("Shadow bytes").next().unwrap(), "").into_owned()
 }
 
 #[test]
@@ -217,10 +184,9 @@ fn thread_sanitizer_names_the_global() {
 fn kernel() -> Bench {
     let sandbox = Sandbox::new();
     sandbox.copy("clients/kernel.c", "init/main.c");
-    for flags in [
-        "-o vmlinux -nostdlib -static -Wl,-e,start_kernel",
-        "-o module.ko -c -Dstart_kernel=setup",
-    ] {
+    for flags in
+        ["-o vmlinux -nostdlib -static -Wl,-e,start_kernel", "-o module.ko -c -Dstart_kernel=setup"]
+    {
         sandbox
             .program(outside_tool("gcc"))
             .args(["-g", "-O1", "init/main.c"])
@@ -234,12 +200,8 @@ fn kernel() -> Bench {
 /// llvm-addr2line 22 hangs faddr2line and refuses its `--section`.
 fn kernel_script(name: &str, arguments: &str, stdin: &str) -> String {
     let bench = kernel();
-    let run = |symbolizer: &Path| {
-        bench
-            .client(name, symbolizer)
-            .args(arguments.split(' '))
-            .stdin(stdin)
-    };
+    let run =
+        |symbolizer: &Path| bench.client(name, symbolizer).args(arguments.split(' ')).stdin(stdin);
     let report = bench.compare("addr2line", |symbolizer| run(symbolizer).succeeds());
     let [_, ours] = bench.symbolizers("llvm-addr2line");
     assert_eq!(run(&ours).env("LLVM", "1").succeeds(), report);
@@ -250,11 +212,7 @@ fn kernel_script(name: &str, arguments: &str, stdin: &str) -> String {
 #[ignore = "needs the kernel's scripts, binutils 2.46 and LLVM 22"]
 fn faddr2line_on_a_kernel_and_a_module() {
     for (binary, init) in [("vmlinux", "start_kernel"), ("module.ko", "setup")] {
-        let report = kernel_script(
-            "faddr2line",
-            &format!("{binary} vfs_read+0x1 {init}+0x1"),
-            "",
-        );
+        let report = kernel_script("faddr2line", &format!("{binary} vfs_read+0x1 {init}+0x1"), "");
         for marker in ["store", "vfs_read", "start_kernel"] {
             assert_has(&report, "kernel.c", marker);
         }

@@ -26,10 +26,7 @@ const COMPANIONS: [(&str, &str); 9] = [
     ("formats/split/gcc5", "gcc5-sample.dwo"),
     ("formats/package/clang5", "clang5.dwp"),
     ("formats/dwz/gnu", "gnu.shared"),
-    (
-        "formats/macho/program",
-        "program.dSYM/Contents/Resources/DWARF/program",
-    ),
+    ("formats/macho/program", "program.dSYM/Contents/Resources/DWARF/program"),
     ("formats/map-x86_64/program", "sample.o"),
     ("formats/map-arm64/program", "libsecond.a"),
     ("formats/pe/x86_64.exe", "x86_64.pdb"),
@@ -153,16 +150,10 @@ fn addresses(folder: &Path, binary: &str) -> Vec<u64> {
 fn victims() -> Vec<Victim> {
     let binaries = BINARIES.split(' ').map(|binary| (binary, None, None));
     let companions = COMPANIONS.map(|(binary, file)| (binary, Some(file), None));
-    let converted = CONVERSIONS.map(|command| {
-        (
-            "gsym/fold-clang-lld",
-            Some("fold-clang-lld.gsym"),
-            Some(command),
-        )
-    });
+    let converted = CONVERSIONS
+        .map(|command| ("gsym/fold-clang-lld", Some("fold-clang-lld.gsym"), Some(command)));
     let all = binaries.chain(companions).chain(converted);
-    all.map(|(binary, file, conversion)| Victim::new(binary, file, conversion))
-        .collect()
+    all.map(|(binary, file, conversion)| Victim::new(binary, file, conversion)).collect()
 }
 
 #[test]

@@ -41,11 +41,7 @@ impl Server {
     /// Answers every request with the same status and body.
     fn replying(status: u16, body: Vec<u8>) -> Self {
         Self::start(move |stream| {
-            write!(
-                stream,
-                "HTTP/1.0 {status} X\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            )?;
+            write!(stream, "HTTP/1.0 {status} X\r\nContent-Length: {}\r\n\r\n", body.len())?;
             stream.write_all(&body)
         })
     }
@@ -75,26 +71,15 @@ fn contents(name: &str) -> Vec<u8> {
 }
 
 fn build_id(name: &str) -> String {
-    hex::encode(
-        object::File::parse(&*contents(name))
-            .unwrap()
-            .build_id()
-            .unwrap()
-            .unwrap(),
-    )
+    hex::encode(object::File::parse(&*contents(name)).unwrap().build_id().unwrap().unwrap())
 }
 
 fn cached(sandbox: &Sandbox) -> PathBuf {
-    sandbox
-        .path("debuginfod")
-        .join(build_id(DEBUG_FILE))
-        .join("debuginfo")
+    sandbox.path("debuginfod").join(build_id(DEBUG_FILE)).join("debuginfo")
 }
 
 fn with_servers(run: Run, urls: &str) -> Run {
-    run.env("DEBUGINFOD_URLS", urls)
-        .env("NO_PROXY", "*")
-        .env("no_proxy", "*")
+    run.env("DEBUGINFOD_URLS", urls).env("NO_PROXY", "*").env("no_proxy", "*")
 }
 
 /// Asks about `main` in two stripped copies of one program.
@@ -109,10 +94,7 @@ fn look_up(sandbox: &Sandbox, urls: &str) -> Run {
 
 #[track_caller]
 fn assert_found(output: &Output) {
-    let expected = format!(
-        "main\n/src/program.c:{}:",
-        line_of("elf/src/program.c", "main")
-    );
+    let expected = format!("main\n/src/program.c:{}:", line_of("elf/src/program.c", "main"));
     assert!(output.stdout.starts_with(&expected), "{output:?}");
 }
 
@@ -120,15 +102,8 @@ fn assert_found(output: &Output) {
 fn assert_missed(output: &Output, warning: Option<&str>) {
     assert_eq!(output.stdout, "??\n??:0:0\n\n".repeat(2), "{output:?}");
     assert!(output.status.success());
-    assert_eq!(
-        output.stderr.lines().count(),
-        usize::from(warning.is_some()),
-        "{output:?}"
-    );
-    assert!(
-        output.stderr.contains(warning.unwrap_or_default()),
-        "{output:?}"
-    );
+    assert_eq!(output.stderr.lines().count(), usize::from(warning.is_some()), "{output:?}");
+    assert!(output.stderr.contains(warning.unwrap_or_default()), "{output:?}");
 }
 
 #[test]
@@ -136,9 +111,7 @@ fn a_debug_file_is_fetched_once_into_the_shared_cache() {
     let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
     assert_found(&look_up(&sandbox, &server.url).output());
     assert_found(&look_up(&sandbox, &server.url).output());
-    let [request] = &server.requests()[..] else {
-        panic!("{:?}", server.requests())
-    };
+    let [request] = &server.requests()[..] else { panic!("{:?}", server.requests()) };
     assert!(request.starts_with(&format!("GET /buildid/{}/debuginfo ", build_id(DEBUG_FILE))));
     assert_eq!(fs::read(cached(&sandbox)).unwrap(), contents(DEBUG_FILE));
 }
@@ -148,10 +121,7 @@ fn a_build_id_request_is_fetched() {
     let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
     let main = address_of(fixture(DEBUG_FILE), "main");
     let run = with_servers(sandbox.quicksym("llvm-symbolizer"), &server.url);
-    assert_found(
-        &run.stdin(format!("BUILDID:{} {main:#x}\n", build_id(DEBUG_FILE)))
-            .output(),
-    );
+    assert_found(&run.stdin(format!("BUILDID:{} {main:#x}\n", build_id(DEBUG_FILE))).output());
 }
 
 #[test]
@@ -160,8 +130,7 @@ fn a_dwz_supplement_is_fetched() {
     sandbox.copy("formats/dwz/gnu", "alone");
     let text = with_servers(sandbox.quicksym("inspect alone"), &server.url).succeeds();
     assert!(
-        text.lines()
-            .any(|line| line.contains("dwz supplement") && line.ends_with(": used")),
+        text.lines().any(|line| line.contains("dwz supplement") && line.ends_with(": used")),
         "{text}"
     );
 }
@@ -170,21 +139,9 @@ fn a_dwz_supplement_is_fetched() {
 fn nothing_is_asked_when_turned_off_or_when_the_data_is_at_hand() {
     let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
     assert_missed(&look_up(&sandbox, "").arg("--debuginfod").output(), None);
-    assert_missed(
-        &look_up(&sandbox, &server.url)
-            .arg("--no-debuginfod")
-            .output(),
-        None,
-    );
-    assert_missed(
-        &look_up(&sandbox, &server.url)
-            .env("QUICKSYM_DEBUGINFOD", "0")
-            .output(),
-        None,
-    );
-    with_servers(sandbox.quicksym("inspect"), &server.url)
-        .arg(fixture("elf/linked"))
-        .succeeds();
+    assert_missed(&look_up(&sandbox, &server.url).arg("--no-debuginfod").output(), None);
+    assert_missed(&look_up(&sandbox, &server.url).env("QUICKSYM_DEBUGINFOD", "0").output(), None);
+    with_servers(sandbox.quicksym("inspect"), &server.url).arg(fixture("elf/linked")).succeeds();
     assert!(server.requests().is_empty() && !sandbox.path("debuginfod").exists());
 }
 
@@ -206,21 +163,12 @@ fn a_faulty_server_costs_one_warning_and_leaves_nothing_in_the_cache() {
     };
     let cases = [
         (Server::serving("elf/gcc-cpp"), "sent the file of build ID"),
-        (
-            Server::replying(200, b"<html>Sign in</html>".to_vec()),
-            "unusable file",
-        ),
+        (Server::replying(200, b"<html>Sign in</html>".to_vec()), "unusable file"),
         (Server::replying(503, Vec::new()), "HTTP status 503"),
         (Server::start(broken_off), "broke off"),
         (Server::start(|_| Ok(())), "debuginfod server"),
-        (
-            Server::streaming(&[0; 4096], Duration::ZERO),
-            "limit of 100000 bytes",
-        ),
-        (
-            Server::replying(200, vec![0; 100_001]),
-            "limit of 100000 bytes",
-        ),
+        (Server::streaming(&[0; 4096], Duration::ZERO), "limit of 100000 bytes"),
+        (Server::replying(200, vec![0; 100_001]), "limit of 100000 bytes"),
     ];
     for (server, warning) in cases {
         let sandbox = Sandbox::new();
@@ -238,11 +186,7 @@ fn a_slow_server_is_waited_for_once() {
     });
     for server in [silent, Server::streaming(b"x", Duration::from_millis(100))] {
         let sandbox = Sandbox::new();
-        let run = || {
-            look_up(&sandbox, &server.url)
-                .env("DEBUGINFOD_TIMEOUT", "1")
-                .output()
-        };
+        let run = || look_up(&sandbox, &server.url).env("DEBUGINFOD_TIMEOUT", "1").output();
         assert_missed(&run(), Some("DEBUGINFOD_TIMEOUT"));
         assert_missed(&run(), None);
         assert_eq!(server.requests().len(), 1);
@@ -251,10 +195,8 @@ fn a_slow_server_is_waited_for_once() {
 
 #[test]
 fn a_steady_download_ends_at_the_time_limit() {
-    let (sandbox, server) = (
-        Sandbox::new(),
-        Server::streaming(&[0; 4096], Duration::from_millis(10)),
-    );
+    let (sandbox, server) =
+        (Sandbox::new(), Server::streaming(&[0; 4096], Duration::from_millis(10)));
     let run = look_up(&sandbox, &server.url).env("DEBUGINFOD_MAXTIME", "1");
     assert_missed(&run.output(), Some("DEBUGINFOD_MAXTIME"));
 }
@@ -274,16 +216,9 @@ fn later_servers_make_up_for_earlier_ones_and_for_a_damaged_cache() {
 #[test]
 fn a_folder_can_be_a_server() {
     let sandbox = Sandbox::new();
-    sandbox.copy(
-        DEBUG_FILE,
-        format!("mirror/buildid/{}/debuginfo", build_id(DEBUG_FILE)),
-    );
+    sandbox.copy(DEBUG_FILE, format!("mirror/buildid/{}/debuginfo", build_id(DEBUG_FILE)));
     assert_found(
-        &look_up(
-            &sandbox,
-            &format!("file://{}", sandbox.path("mirror").display()),
-        )
-        .output(),
+        &look_up(&sandbox, &format!("file://{}", sandbox.path("mirror").display())).output(),
     );
 }
 
@@ -314,29 +249,10 @@ fn elfutils_serves_a_file_and_then_finds_it_in_our_cache() {
 
     let sandbox = Sandbox::new();
     sandbox.copy(DEBUG_FILE, "served/program.debug");
-    let address = TcpListener::bind("127.0.0.1:0")
-        .unwrap()
-        .local_addr()
-        .unwrap();
-    let arguments = [
-        "-F",
-        "served",
-        "-d",
-        ":memory:",
-        "-p",
-        &address.port().to_string(),
-    ];
-    let mut server = sandbox
-        .program(outside_tool("debuginfod"))
-        .args(arguments)
-        .command;
-    let daemon = Daemon(
-        server
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap(),
-    );
+    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let arguments = ["-F", "served", "-d", ":memory:", "-p", &address.port().to_string()];
+    let mut server = sandbox.program(outside_tool("debuginfod")).args(arguments).command;
+    let daemon = Daemon(server.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
 
     // The server needs a moment to listen and to scan its folder.
     sandbox.write("debuginfod/cache_miss_s", "0");

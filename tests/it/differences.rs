@@ -19,32 +19,20 @@ fn ask(tool: &str, flags: &str, binary: &str, requests: impl Into<Vec<u8>>) -> S
 }
 
 fn names(tool: &str, binary: &str, addresses: impl IntoIterator<Item = u64>) -> Vec<String> {
-    ask(tool, "-f", binary, address_list(addresses))
-        .lines()
-        .step_by(2)
-        .map(str::to_owned)
-        .collect()
+    ask(tool, "-f", binary, address_list(addresses)).lines().step_by(2).map(str::to_owned).collect()
 }
 
 #[test]
 fn a_long_line_gets_one_reply() {
     let name = "long".repeat(512);
     assert_eq!(
-        ask("addr2line", "-f", "labels", &*name)
-            .lines()
-            .step_by(2)
-            .collect::<Vec<_>>(),
+        ask("addr2line", "-f", "labels", &*name).lines().step_by(2).collect::<Vec<_>>(),
         [&name]
     );
     let (address, reply) = main_function();
     for tool in ADDR2LINES {
         assert_eq!(
-            ask(
-                tool,
-                "-fps",
-                "gcc-dwarf5",
-                format!("{}{address}\n", " ".repeat(100_000))
-            ),
+            ask(tool, "-fps", "gcc-dwarf5", format!("{}{address}\n", " ".repeat(100_000))),
             reply
         );
     }
@@ -52,10 +40,7 @@ fn a_long_line_gets_one_reply() {
 
 #[test]
 fn an_offset_beyond_its_symbol_is_a_miss_for_llvm() {
-    assert_eq!(
-        ask("llvm-addr2line", "-f", "gcc-dwarf5", "main+0x1000"),
-        "??\n??:0\n"
-    );
+    assert_eq!(ask("llvm-addr2line", "-f", "gcc-dwarf5", "main+0x1000"), "??\n??:0\n");
 }
 
 #[test]
@@ -85,10 +70,7 @@ fn data_and_frame_take_a_symbol() {
     let address = address_of(fixture("elf/gcc-dwarf5"), "table");
     let line = line_of("elf/src/program.c", "table");
     let reply = ask("llvm-symbolizer", "", "gcc-dwarf5", "DATA table+4");
-    assert_eq!(
-        reply,
-        format!("table\n{address} 32\n/src/program.c:{line}\n\n")
-    );
+    assert_eq!(reply, format!("table\n{address} 32\n/src/program.c:{line}\n\n"));
 }
 
 #[test]
@@ -100,37 +82,21 @@ fn end_markers_never_resolve() {
             replies,
             format!("{zeros}\n??\n??:0\n").repeat(2) + "0xffffffffffffffff\n??\n??:0\n"
         );
-        assert_eq!(
-            ask(tool, "-aifp", "gcc-dwarf5", ",\n"),
-            format!("{zeros}: ?? ??:0\n")
-        );
+        assert_eq!(ask(tool, "-aifp", "gcc-dwarf5", ",\n"), format!("{zeros}: ?? ??:0\n"));
         // Here address 0 is code.
-        assert_eq!(
-            ask(tool, "-f -j .text", "gcc-dwarf5", ",\n\njunk!\n"),
-            "??\n??:0\n".repeat(3)
-        );
+        assert_eq!(ask(tool, "-f -j .text", "gcc-dwarf5", ",\n\njunk!\n"), "??\n??:0\n".repeat(3));
     }
 }
 
 #[test]
 fn a_symbol_without_a_size_stays_in_its_section() {
     let binary = fixture("elf/gcc-dwarf5");
-    let addresses = [
-        section_range(&binary, ".plt").start,
-        0x10_0000,
-        address_of(&binary, "table") + 4,
-    ];
+    let addresses =
+        [section_range(&binary, ".plt").start, 0x10_0000, address_of(&binary, "table") + 4];
     for tool in ADDR2LINES {
-        assert_eq!(
-            names(tool, "gcc-dwarf5", addresses),
-            ["??", "??", "table"],
-            "{tool}"
-        );
+        assert_eq!(names(tool, "gcc-dwarf5", addresses), ["??", "??", "table"], "{tool}");
         // The Perl pprof ends each request with this one.
-        assert_eq!(
-            names(tool, "gcc-dwarf5", [address_of(&binary, "_fini")]),
-            ["_fini"]
-        );
+        assert_eq!(names(tool, "gcc-dwarf5", [address_of(&binary, "_fini")]), ["_fini"]);
     }
 }
 
@@ -178,22 +144,14 @@ fn debug_data_of_another_build_is_passed_over() {
     };
     assert_eq!(ask("program").succeeds(), reply);
     assert_eq!(ask("stripped").succeeds(), "?? at ??:0\n");
-    assert!(
-        ask("program")
-            .arg("--explain")
-            .output()
-            .stderr
-            .contains("program.gsym")
-    );
+    assert!(ask("program").arg("--explain").output().stderr.contains("program.gsym"));
 }
 
 #[test]
 fn inlined_frames_with_indexed_range_lists_are_kept() {
     // The same code, described without and with DW_FORM_rnglistx.
     let inlined = |binary| {
-        whole_text("addr2line -fips", binary, binary)
-            .matches("(inlined by) framed")
-            .count()
+        whole_text("addr2line -fips", binary, binary).matches("(inlined by) framed").count()
     };
     assert_ne!(inlined("clang-dwarf4"), 0);
     assert_eq!(inlined("clang-dwarf5"), inlined("clang-dwarf4"));
@@ -219,10 +177,8 @@ fn an_inlined_function_without_a_linkage_name_has_its_own_name_every_time() {
 #[test]
 fn a_relative_compilation_directory_is_not_doubled() {
     let replies = whole_text("addr2line -i", "relative-directory", "relative-directory");
-    let mut paths: Vec<_> = replies
-        .lines()
-        .filter_map(|line| Some(line.split_once(':')?.0))
-        .collect();
+    let mut paths: Vec<_> =
+        replies.lines().filter_map(|line| Some(line.split_once(':')?.0)).collect();
     paths.retain(|path| path.contains('/'));
     paths.sort_unstable();
     paths.dedup();
@@ -263,10 +219,7 @@ fn damaged_abbreviations_leave_the_symbol_table() {
     bytes[start as usize..][..size as usize].fill(0xff);
     let sandbox = Sandbox::new();
     sandbox.write("damaged", bytes);
-    let reply = sandbox
-        .quicksym("llvm-symbolizer -e damaged")
-        .arg(main_function().0)
-        .succeeds();
+    let reply = sandbox.quicksym("llvm-symbolizer -e damaged").arg(main_function().0).succeeds();
     assert!(reply.starts_with("main\n"), "{reply}");
 }
 
@@ -274,9 +227,8 @@ fn damaged_abbreviations_leave_the_symbol_table() {
 fn a_tiny_cache_survives_a_binary_and_its_debug_file_in_turn() {
     let (address, reply) = main_function();
     let requests = ["linked", "linked.debug", "linked"].map(|binary| format!("{binary} {address}"));
-    let run = quicksym("llvm-addr2line -fps --cache-size=1")
-        .current_dir(fixture("elf"))
-        .args(requests);
+    let run =
+        quicksym("llvm-addr2line -fps --cache-size=1").current_dir(fixture("elf")).args(requests);
     assert_eq!(run.succeeds(), reply.repeat(3));
 }
 
@@ -288,10 +240,7 @@ fn line_zero_has_no_source_context() {
     let run = sandbox
         .quicksym("llvm-addr2line -f --print-source-context-lines=3 -e")
         .arg(fixture("elf/symbols-only"));
-    assert_eq!(
-        run.stdin(address_list([fill])).succeeds(),
-        "fill\nprogram.c:0\n"
-    );
+    assert_eq!(run.stdin(address_list([fill])).succeeds(), "fill\nprogram.c:0\n");
 }
 
 #[test]
@@ -325,10 +274,8 @@ fn a_tagged_variable_is_always_found_without_its_tag() {
     let binary = fixture("formats/variables/tagged");
     let bytes = fs::read(&binary).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    let tagged = file
-        .symbols()
-        .find(|symbol| symbol.address() >> 56 != 0 && symbol.is_global())
-        .unwrap();
+    let tagged =
+        file.symbols().find(|symbol| symbol.address() >> 56 != 0 && symbol.is_global()).unwrap();
     let request = format!("DATA {:#x}", tagged.address() << 8 >> 8);
     let reply = quicksym("llvm-symbolizer --no-untag-addresses --no-demangle -e")
         .arg(&binary)
@@ -341,16 +288,10 @@ fn a_tagged_variable_is_always_found_without_its_tag() {
 fn a_line_break_in_a_name_does_not_add_a_line() {
     let bytes = fs::read(fixture("elf/labels")).unwrap();
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "odd",
-        bstr::ByteSlice::replace(&bytes[..], "outer\0", "ou\n\nr\0"),
-    );
+    sandbox.write("odd", bstr::ByteSlice::replace(&bytes[..], "outer\0", "ou\n\nr\0"));
     let requests = address_list([address_of(fixture("elf/labels"), "outer")]);
     assert_eq!(
-        sandbox
-            .quicksym("llvm-symbolizer -e odd")
-            .stdin(requests)
-            .succeeds(),
+        sandbox.quicksym("llvm-symbolizer -e odd").stdin(requests).succeeds(),
         "ou??r\n??:0:0\n\n"
     );
 }
@@ -362,12 +303,6 @@ fn harmless_spellings_of_flags_are_accepted() {
         "addr2line -fps --demangle=java -e=gcc-dwarf5",
         "llvm-addr2line -fps --cache-size=64M -e gcc-dwarf5 --",
     ] {
-        assert_eq!(
-            quicksym(words)
-                .arg(&address)
-                .current_dir(fixture("elf"))
-                .succeeds(),
-            reply
-        );
+        assert_eq!(quicksym(words).arg(&address).current_dir(fixture("elf")).succeeds(), reply);
     }
 }

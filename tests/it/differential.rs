@@ -43,11 +43,7 @@ fn assert_agrees(words: &str, binary: &str, requests: &str) {
     let binary = fixture(&format!("elf/{binary}"));
     // Beside the sources, for the sake of `-s --print-source-context-lines`.
     let [theirs, ours] = [original(words), quicksym(words)].map(|run| {
-        run.arg("-e")
-            .arg(&binary)
-            .current_dir(fixture("elf/src"))
-            .stdin(requests)
-            .succeeds()
+        run.arg("-e").arg(&binary).current_dir(fixture("elf/src")).stdin(requests).succeeds()
     });
     let context = format!("{words} -e {}", binary.display());
     for (number, (theirs, ours)) in theirs.lines().zip(ours.lines()).enumerate() {
@@ -71,11 +67,9 @@ fn combinations(groups: &[&[&str]]) -> Vec<String> {
 fn every_address_agrees_with_llvm() {
     for binary in C_PROGRAMS.into_iter().chain(FOR_LLVM_ONLY) {
         let requests = code_addresses(binary);
-        for words in [
-            "llvm-symbolizer -a",
-            "llvm-addr2line -afi",
-            "llvm-addr2line -aps --skip-line-zero",
-        ] {
+        for words in
+            ["llvm-symbolizer -a", "llvm-addr2line -afi", "llvm-addr2line -aps --skip-line-zero"]
+        {
             assert_agrees(words, binary, &requests);
         }
     }
@@ -102,31 +96,20 @@ fn every_field_agrees_with_llvm() {
             binary,
             &requests.replace("0x", "FRAME 0x"),
         );
-        assert_agrees(
-            "llvm-symbolizer -a",
-            binary,
-            &requests.replace("0x", "FRAME 0x"),
-        );
+        assert_agrees("llvm-symbolizer -a", binary, &requests.replace("0x", "FRAME 0x"));
     }
 }
 
 #[test]
 #[ignore = "needs LLVM 22"]
 fn every_variable_agrees_with_llvm() {
-    for binary in [
-        "gcc-dwarf4",
-        "gcc-dwarf5",
-        "clang-dwarf5",
-        "clang-cpp",
-        "powerpc",
-        "symbols-only",
-    ] {
+    for binary in
+        ["gcc-dwarf4", "gcc-dwarf5", "clang-dwarf5", "clang-cpp", "powerpc", "symbols-only"]
+    {
         let bytes = fs::read(fixture(&format!("elf/{binary}"))).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
         let is_loaded = |index| file.section_by_index(index).unwrap().address() != 0;
-        let variables = file
-            .symbols()
-            .filter(|symbol| symbol.kind() == SymbolKind::Data);
+        let variables = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data);
         // LLVM loses the place of a variable that gcc has first seen declared in a header.
         let variables = variables.filter(|symbol| symbol.name() != Ok("sink"));
         let variables = variables.filter(|symbol| symbol.section_index().is_some_and(is_loaded));
@@ -134,11 +117,7 @@ fn every_variable_agrees_with_llvm() {
             variables.flat_map(|symbol| symbol.address()..symbol.address() + symbol.size()),
         );
         assert!(!requests.is_empty());
-        assert_agrees(
-            "llvm-symbolizer -a",
-            binary,
-            &requests.replace("0x", "DATA 0x"),
-        );
+        assert_agrees("llvm-symbolizer -a", binary, &requests.replace("0x", "DATA 0x"));
     }
 }
 
@@ -159,25 +138,16 @@ fn every_combination_of_flags_agrees_with_llvm() {
         ],
     ]);
     for flags in flags {
-        assert_agrees(
-            &format!("llvm-symbolizer {flags}"),
-            "clang-dwarf5",
-            &requests,
-        );
+        assert_agrees(&format!("llvm-symbolizer {flags}"), "clang-dwarf5", &requests);
     }
 }
 
 #[test]
 #[ignore = "needs LLVM 22"]
 fn source_context_agrees_with_llvm() {
-    for flags in combinations(&[
-        &["=1", "=2", "=7", "=61"],
-        &["", "-p", "--output-style=JSON"],
-    ]) {
-        let words = format!(
-            "llvm-symbolizer -s --print-source-context-lines{}",
-            flags.trim_start()
-        );
+    for flags in combinations(&[&["=1", "=2", "=7", "=61"], &["", "-p", "--output-style=JSON"]]) {
+        let words =
+            format!("llvm-symbolizer -s --print-source-context-lines{}", flags.trim_start());
         assert_agrees(&words, "gcc-dwarf4", &code_addresses("gcc-dwarf4"));
     }
 }
@@ -185,10 +155,7 @@ fn source_context_agrees_with_llvm() {
 #[test]
 #[ignore = "needs binutils 2.46"]
 fn every_address_agrees_with_binutils() {
-    for binary in C_PROGRAMS
-        .into_iter()
-        .chain(["linked", "rust-legacy", "rust-v0"])
-    {
+    for binary in C_PROGRAMS.into_iter().chain(["linked", "rust-legacy", "rust-v0"]) {
         assert_agrees("addr2line -afiC", binary, &code_addresses(binary));
     }
 }
@@ -197,13 +164,7 @@ fn every_address_agrees_with_binutils() {
 #[ignore = "needs binutils 2.46"]
 fn every_combination_of_flags_agrees_with_binutils() {
     let requests = code_addresses("gcc-dwarf5") + "main\nframed+0x20\nnosuch\n1\n\n,\n";
-    for flags in combinations(&[
-        &["", "-a"],
-        &["", "-f"],
-        &["", "-i"],
-        &["", "-p"],
-        &["", "-s"],
-    ]) {
+    for flags in combinations(&[&["", "-a"], &["", "-f"], &["", "-i"], &["", "-p"], &["", "-s"]]) {
         assert_agrees(&format!("addr2line {flags}"), "gcc-dwarf5", &requests);
     }
 }

@@ -14,25 +14,15 @@ const TOOLS: [&str; 2] = ["addr2line", "llvm-addr2line"];
 fn shell(sandbox: &Sandbox, tool: &str, script: &str) -> Run {
     sandbox.copy("elf/gcc-dwarf5", "app");
     let script = format!("ask() {{ \"$0\" {tool} -fps -e app \"$@\"; }}; {script}");
-    sandbox
-        .program("bash")
-        .args(["-c", &script, QUICKSYM])
-        .env("main", main_function().0)
+    sandbox.program("bash").args(["-c", &script, QUICKSYM]).env("main", main_function().0)
 }
 
 #[test]
 fn a_failed_write_is_reported() {
     for tool in TOOLS {
-        for script in [
-            "ask $main > /dev/full",
-            "ask $main >&-",
-            "yes $main | ask > /dev/full",
-        ] {
+        for script in ["ask $main > /dev/full", "ask $main >&-", "yes $main | ask > /dev/full"] {
             let message = shell(&Sandbox::new(), tool, script).fails(1);
-            assert!(
-                message.contains("cannot write to stdout"),
-                "{script}: {message}"
-            );
+            assert!(message.contains("cannot write to stdout"), "{script}: {message}");
         }
     }
 }
@@ -54,10 +44,7 @@ fn a_closed_stdin_is_empty() {
 
 #[test]
 fn a_closed_or_full_stderr_costs_no_reply() {
-    for script in [
-        "ask 0xzz $main 2>&-",
-        "ask --explain 0xzz $main 2> /dev/full",
-    ] {
+    for script in ["ask 0xzz $main 2>&-", "ask --explain 0xzz $main 2> /dev/full"] {
         let replies = shell(&Sandbox::new(), "llvm-addr2line", script).succeeds();
         assert_eq!(replies, format!("?? at ??:0\n{}", main_function().1));
     }
@@ -91,28 +78,11 @@ fn a_path_need_not_be_utf8_or_free_of_spaces() {
     sandbox.copy("elf/gcc-dwarf5", name);
     let (address, reply) = main_function();
     for tool in TOOLS {
-        assert_eq!(
-            sandbox
-                .quicksym(tool)
-                .arg("-fpse")
-                .arg(name)
-                .arg(&address)
-                .succeeds(),
-            reply
-        );
+        assert_eq!(sandbox.quicksym(tool).arg("-fpse").arg(name).arg(&address).succeeds(), reply);
     }
     let request = [b"'", name.as_bytes(), b"' ", address.as_bytes()].concat();
-    assert_eq!(
-        sandbox
-            .quicksym("llvm-addr2line -fps")
-            .stdin(&*request)
-            .succeeds(),
-        reply
-    );
-    let json = sandbox
-        .quicksym("llvm-symbolizer --output-style=JSON")
-        .stdin(request)
-        .succeeds();
+    assert_eq!(sandbox.quicksym("llvm-addr2line -fps").stdin(&*request).succeeds(), reply);
+    let json = sandbox.quicksym("llvm-symbolizer --output-style=JSON").stdin(request).succeeds();
     assert!(
         json.contains("\"ModuleName\":\"my \u{fffd} app\"") && json.contains("\"main\""),
         "{json}"
@@ -126,10 +96,7 @@ fn a_named_pipe_is_refused_without_waiting_for_a_writer() {
         assert!(message.contains("'pipe'"), "{message}");
     }
     let script = "mkfifo program.c; ask --print-source-context-lines=3 $main";
-    assert_eq!(
-        shell(&Sandbox::new(), "llvm-addr2line", script).succeeds(),
-        main_function().1
-    );
+    assert_eq!(shell(&Sandbox::new(), "llvm-addr2line", script).succeeds(), main_function().1);
 }
 
 #[test]
@@ -145,12 +112,7 @@ fn a_binary_that_is_replaced_keeps_answering_as_it_was_opened() {
 
 #[test]
 fn messages_keep_their_turn_among_the_replies() {
-    let output = shell(
-        &Sandbox::new(),
-        "llvm-addr2line",
-        "ask $main 0xzz $main 2>&1",
-    )
-    .succeeds();
+    let output = shell(&Sandbox::new(), "llvm-addr2line", "ask $main 0xzz $main 2>&1").succeeds();
     let is_message: Vec<_> = output.lines().map(|line| line.contains("error")).collect();
     assert_eq!(is_message, [false, true, false, false]);
 }

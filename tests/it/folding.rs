@@ -20,42 +20,23 @@ fn from_each_source(binary: &Path) -> [Module; 3] {
     let sandbox = Sandbox::new();
     let words = "llvm-gsymutil --merged-functions --dwarf-callsites -o out.gsym --convert";
     sandbox.quicksym(words).arg(binary).succeeds();
-    sandbox
-        .quicksym("index -o out.index")
-        .arg(binary)
-        .succeeds();
-    [
-        binary,
-        &sandbox.path("out.index"),
-        &sandbox.path("out.gsym"),
-    ]
-    .map(open)
+    sandbox.quicksym("index -o out.index").arg(binary).succeeds();
+    [binary, &sandbox.path("out.index"), &sandbox.path("out.gsym")].map(open)
 }
 
 /// Each function's name, address and size.
 fn functions(binary: &Path) -> Vec<(String, u64, u64)> {
     let bytes = fs::read(binary).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    let functions = file
-        .symbols()
-        .filter(|symbol| symbol.kind() == SymbolKind::Text);
+    let functions = file.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text);
     functions
-        .map(|symbol| {
-            (
-                symbol.name().unwrap().to_owned(),
-                symbol.address(),
-                symbol.size(),
-            )
-        })
+        .map(|symbol| (symbol.name().unwrap().to_owned(), symbol.address(), symbol.size()))
         .collect()
 }
 
 /// What all sources know of a chain of frames.
 fn outline(frames: &[Frame]) -> Vec<(Option<String>, Option<PathBuf>, Option<u32>)> {
-    frames
-        .iter()
-        .map(|frame| (frame.function.clone(), frame.file.clone(), frame.line))
-        .collect()
+    frames.iter().map(|frame| (frame.function.clone(), frame.file.clone(), frame.line)).collect()
 }
 
 fn names(candidates: &[Vec<Frame>]) -> Vec<&str> {
@@ -109,13 +90,7 @@ fn every_folded_function_is_a_candidate_with_its_own_lines_and_inlines() {
             );
         }
     }
-    assert_eq!(
-        compare(
-            &fixture("gsym/fold-clang-unfolded"),
-            &fixture("gsym/fold-sequences")
-        ),
-        3
-    );
+    assert_eq!(compare(&fixture("gsym/fold-clang-unfolded"), &fixture("gsym/fold-sequences")), 3);
 }
 
 #[test]
@@ -168,21 +143,14 @@ fn every_tool_takes_name_and_line_from_one_function() {
     for build in BUILDS {
         let binary = fixture(&format!("gsym/fold-{build}"));
         let address = format!("{:#x}", address_of(&binary, "mid_a"));
-        for tool in [
-            "addr2line -f",
-            "llvm-addr2line -f",
-            "llvm-symbolizer",
-            "llvm-symbolizer --no-inlines",
-        ] {
-            let reply = quicksym(&format!("{tool} {address} -e"))
-                .arg(&binary)
-                .succeeds();
+        for tool in
+            ["addr2line -f", "llvm-addr2line -f", "llvm-symbolizer", "llvm-symbolizer --no-inlines"]
+        {
+            let reply = quicksym(&format!("{tool} {address} -e")).arg(&binary).succeeds();
             let (name, place) = reply.split_once('\n').unwrap();
             let line = place.trim().split(':').nth(1).unwrap().parse().unwrap();
             assert!(
-                own_lines
-                    .iter()
-                    .any(|(own, lines)| *own == name && lines.contains(&line)),
+                own_lines.iter().any(|(own, lines)| *own == name && lines.contains(&line)),
                 "{build}, {tool}: {reply}"
             );
         }
@@ -196,19 +164,13 @@ fn true_aliases_keep_the_name_that_llvm_gives_them() {
         for build in BUILDS {
             let binary = fixture(&format!("gsym/{source}-{build}"));
             let address = address_of(&binary, one);
-            let (last, ..) = functions(&binary)
-                .into_iter()
-                .rfind(|function| function.1 == address)
-                .unwrap();
+            let (last, ..) =
+                functions(&binary).into_iter().rfind(|function| function.1 == address).unwrap();
             let reply = quicksym(&format!("llvm-symbolizer --no-demangle {address} -e"))
                 .arg(&binary)
                 .succeeds();
             assert_eq!(reply.lines().next(), Some(&*last), "{source}-{build}");
-            assert_eq!(
-                open(&binary).candidates(address).len(),
-                1,
-                "{source}-{build}"
-            );
+            assert_eq!(open(&binary).candidates(address).len(), 1, "{source}-{build}");
         }
     }
 }
@@ -221,40 +183,25 @@ fn calls_in(module: &Module, start: u64, size: u64) -> Vec<(u64, Vec<String>)> {
 
 /// The address in `caller` to which its call of `callee` returns.
 fn return_from(module: &Module, binary: &Path, caller: &str, callee: &str) -> u64 {
-    let (_, start, size) = functions(binary)
-        .into_iter()
-        .find(|function| function.0 == caller)
-        .unwrap();
+    let (_, start, size) =
+        functions(binary).into_iter().find(|function| function.0 == caller).unwrap();
     let calls = calls_in(module, start, size);
-    let found = calls
-        .iter()
-        .find(|(_, callees)| callees.iter().any(|name| name.contains(callee)));
-    found
-        .unwrap_or_else(|| panic!("{}: no call of {callee} in {calls:?}", binary.display()))
-        .0
+    let found = calls.iter().find(|(_, callees)| callees.iter().any(|name| name.contains(callee)));
+    found.unwrap_or_else(|| panic!("{}: no call of {callee} in {calls:?}", binary.display())).0
 }
 
 #[test]
 fn call_sites_include_those_in_inlines_and_at_the_very_end() {
     for build in BUILDS {
         let binary = fixture(&format!("gsym/fold-{build}"));
-        let (_, start, size) = functions(&binary)
-            .into_iter()
-            .find(|function| function.0 == "main")
-            .unwrap();
+        let (_, start, size) =
+            functions(&binary).into_iter().find(|function| function.0 == "main").unwrap();
         for module in from_each_source(&binary) {
             let calls = calls_in(&module, start, size);
             let callees: Vec<_> = calls.iter().flat_map(|(_, callees)| callees).collect();
             assert_eq!(
                 callees,
-                [
-                    "mid_a",
-                    "mid_b",
-                    "twin",
-                    "other_entry",
-                    "alone",
-                    "ends_in_call"
-                ],
+                ["mid_a", "mid_b", "twin", "other_entry", "alone", "ends_in_call"],
                 "{build}"
             );
             assert_eq!(calls[5].0, start + size, "{build}");
@@ -275,10 +222,7 @@ fn a_stack_is_narrowed_down_from_the_outside_in() {
             let from = |caller, callee| return_from(&module, &binary, caller, callee);
             let symbolize = |addresses: &[u64]| {
                 Module::symbolize_stack(
-                    &addresses
-                        .iter()
-                        .map(|&address| (&module, address))
-                        .collect::<Vec<_>>(),
+                    &addresses.iter().map(|&address| (&module, address)).collect::<Vec<_>>(),
                 )
             };
             let (leaf, mid) = (address_of(&binary, "leaf_a"), from("mid_a", "leaf_a"));
@@ -300,18 +244,12 @@ fn a_stack_is_narrowed_down_from_the_outside_in() {
                 "{build}"
             );
             // The caller names a function that is not there, as it does before a tail call.
-            assert_eq!(
-                symbolize(&[leaf, from("main", "alone")])[0].len(),
-                3,
-                "{build}"
-            );
+            assert_eq!(symbolize(&[leaf, from("main", "alone")])[0].len(), 3, "{build}");
 
             for (caller, file) in [("main", "/src/fold.c"), ("other_entry", "/src/other.c")] {
                 let stack = symbolize(&[address_of(&binary, "twin"), from(caller, "twin")]);
-                let files: Vec<_> = stack[0]
-                    .iter()
-                    .map(|frames| frames[0].file.as_deref())
-                    .collect();
+                let files: Vec<_> =
+                    stack[0].iter().map(|frames| frames[0].file.as_deref()).collect();
                 assert_eq!(files, [Some(Path::new(file))], "{build}");
             }
         }
@@ -329,23 +267,13 @@ fn instances_of_a_template_and_functions_without_linkage_names_are_told_apart() 
         for side in ["Left", "Right"] {
             let stack =
                 Module::symbolize_stack(&[finish, from(WALK, "finish"), from("main", side)]);
-            assert_eq!(
-                names(&stack[0]),
-                [format!("{side}::finish(int)")],
-                "{build}"
-            );
-            assert_eq!(
-                names(&stack[1]),
-                [format!("int walk<{side}>(int)")],
-                "{build}"
-            );
+            assert_eq!(names(&stack[0]), [format!("{side}::finish(int)")], "{build}");
+            assert_eq!(names(&stack[1]), [format!("int walk<{side}>(int)")], "{build}");
         }
         // gold keeps the symbol of only one of the two.
         let is_local = |name: &str| name.starts_with("_ZN12_GLOBAL__N_1");
-        let (_, local, _) = functions(&binary)
-            .into_iter()
-            .find(|function| is_local(&function.0))
-            .unwrap();
+        let (_, local, _) =
+            functions(&binary).into_iter().find(|function| is_local(&function.0)).unwrap();
         for name in ["first", "second"] {
             let stack = Module::symbolize_stack(&[(&module, local), from("main", name)]);
             assert!(
@@ -364,27 +292,16 @@ fn mach_o_has_candidates_with_lines_if_the_link_kept_their_stabs_and_else_by_nam
         let (module, mid) = (open(&bundle), address_of(&file, "_mid_a"));
         let candidates = module.candidates(mid);
         assert_eq!(names(&candidates), ["mid_a", "mid_b"]);
-        assert_eq!(
-            candidates
-                .iter()
-                .filter(|frames| frames[0].line.is_some())
-                .count(),
-            with_lines
-        );
+        assert_eq!(candidates.iter().filter(|frames| frames[0].line.is_some()).count(), with_lines);
 
         let calls = calls_in(&module, address_of(&file, "_main"), 64);
-        let (caller, _) = calls
-            .iter()
-            .find(|(_, callees)| callees == &["mid_b"])
-            .unwrap();
+        let (caller, _) = calls.iter().find(|(_, callees)| callees == &["mid_b"]).unwrap();
         assert_eq!(
             names(&Module::symbolize_stack(&[(&module, mid), (&module, *caller)])[0]),
             ["mid_b"]
         );
 
-        let reply = quicksym(&format!("llvm-symbolizer {mid} -e"))
-            .arg(&bundle)
-            .succeeds();
+        let reply = quicksym(&format!("llvm-symbolizer {mid} -e")).arg(&bundle).succeeds();
         assert_eq!(reply, "mid_a\n/src/fold.c:26:0\n\n");
     }
 }

@@ -57,15 +57,8 @@ fn writes_the_bytes_that_llvm_22_wrote() {
 fn records_declared_call_sites_as_llvm_22_did() {
     let sandbox = Sandbox::new();
     let yaml = fs::read_to_string(fixture("gsym/calls.yaml")).unwrap();
-    sandbox.write(
-        "calls.yaml",
-        format!("\u{feff}{}", yaml.replace('\n', "\r\n")),
-    );
-    convert(
-        &sandbox,
-        "gsym/names-clang",
-        "--callsites-yaml-file=calls.yaml",
-    );
+    sandbox.write("calls.yaml", format!("\u{feff}{}", yaml.replace('\n', "\r\n")));
+    convert(&sandbox, "gsym/names-clang", "--callsites-yaml-file=calls.yaml");
     assert_eq!(
         fs::read(sandbox.path("out.gsym")).unwrap(),
         fs::read(fixture("gsym/llvm/names-clang.gsym")).unwrap()
@@ -76,18 +69,9 @@ fn records_declared_call_sites_as_llvm_22_did() {
 fn a_bad_list_of_call_sites_is_refused_with_its_cause() {
     let site = |site| format!("functions: [{{name: main, callsites: [{{{site}}}]}}]");
     for (yaml, cause) in [
-        (
-            "functions: [{name: absent}]".to_owned(),
-            "no function 'absent'",
-        ),
-        (
-            "functions: [{name: main, calls: []}]".to_owned(),
-            "unknown key 'calls'",
-        ),
-        (
-            site("return_offset: 1, match_regex: [], flags: [Far]"),
-            "unknown flag 'Far'",
-        ),
+        ("functions: [{name: absent}]".to_owned(), "no function 'absent'"),
+        ("functions: [{name: main, calls: []}]".to_owned(), "unknown key 'calls'"),
+        (site("return_offset: 1, match_regex: [], flags: [Far]"), "unknown flag 'Far'"),
         (site("match_regex: []"), "return_offset"),
         ("a: &a [1]\nfunctions: *a".to_owned(), "aliases"),
         ("- ".repeat(100_000), "nested deeper"),
@@ -97,10 +81,7 @@ fn a_bad_list_of_call_sites_is_refused_with_its_cause() {
         let run = sandbox
             .quicksym("llvm-gsymutil --callsites-yaml-file=calls.yaml -o out.gsym --convert");
         let message = run.arg(fixture("gsym/names-clang")).fails(1);
-        assert!(
-            message.contains("calls.yaml") && message.contains(cause),
-            "{message}"
-        );
+        assert!(message.contains("calls.yaml") && message.contains(cause), "{message}");
         assert!(!sandbox.path("out.gsym").exists());
     }
 }
@@ -125,11 +106,7 @@ fn segments_are_those_of_llvm_22() {
     assert!(expected.len() > 1);
     assert_eq!(segments(&sandbox.path(""), "out.gsym-"), expected);
     let run = sandbox.quicksym("llvm-gsymutil --segment-size=10 -o small --convert");
-    assert!(
-        run.arg(fixture("gsym/names-gcc"))
-            .fails(1)
-            .contains("too small")
-    );
+    assert!(run.arg(fixture("gsym/names-gcc")).fails(1).contains("too small"));
 }
 
 #[test]
@@ -140,41 +117,25 @@ fn the_number_of_threads_changes_no_byte() {
             &format!("--merged-functions --dwarf-callsites --num-threads={threads}"),
         )
     };
-    assert!(
-        [2, 3, 8]
-            .into_iter()
-            .all(|threads| with(threads) == with(1))
-    );
+    assert!([2, 3, 8].into_iter().all(|threads| with(threads) == with(1)));
 }
 
 #[test]
 fn version_2_gives_the_same_answers_and_holds_a_long_build_id() {
     let sandbox = Sandbox::new();
     let answers = |version| {
-        convert(
-            &sandbox,
-            "gsym/names-gcc",
-            &format!("--output-version={version}"),
-        );
+        convert(&sandbox, "gsym/names-gcc", &format!("--output-version={version}"));
         assert_eq!(fs::read(sandbox.path("out.gsym")).unwrap()[4], version);
         let run = sandbox.quicksym("llvm-gsymutil --addresses-from-stdin");
-        run.stdin(requests(&fixture("gsym/names-gcc"), "out.gsym"))
-            .succeeds()
+        run.stdin(requests(&fixture("gsym/names-gcc"), "out.gsym")).succeeds()
     };
     assert_eq!(answers(1), answers(2));
 
     let run = sandbox.quicksym("llvm-gsymutil -o out.gsym --convert");
-    assert!(
-        run.arg(fixture("gsym/names-long-id"))
-            .fails(1)
-            .contains("32 bytes")
-    );
+    assert!(run.arg(fixture("gsym/names-long-id")).fails(1).contains("32 bytes"));
     convert(&sandbox, "gsym/names-long-id", "--output-version=2");
     assert!(
-        sandbox
-            .quicksym("llvm-gsymutil out.gsym")
-            .succeeds()
-            .contains(&format!("= {:064}\n", 7))
+        sandbox.quicksym("llvm-gsymutil out.gsym").succeeds().contains(&format!("= {:064}\n", 7))
     );
 }
 
@@ -197,20 +158,10 @@ fn every_format_converts_to_what_its_debug_data_says() {
         "formats/wasm/dwarf.wasm",
     ] {
         let sandbox = Sandbox::new();
-        let printed = convert(
-            &sandbox,
-            input,
-            "--verify --merged-functions --dwarf-callsites",
-        );
-        assert!(
-            printed.ends_with("Verifying GSYM file \"out.gsym\":\n"),
-            "{input}: {printed}"
-        );
+        let printed = convert(&sandbox, input, "--verify --merged-functions --dwarf-callsites");
+        assert!(printed.ends_with("Verifying GSYM file \"out.gsym\":\n"), "{input}: {printed}");
         let dump = sandbox.quicksym("llvm-gsymutil out.gsym").succeeds();
-        assert!(
-            dump.contains(" called from ") && dump.contains("sample.c"),
-            "{input}: {dump}"
-        );
+        assert!(dump.contains(" called from ") && dump.contains("sample.c"), "{input}: {dump}");
     }
 }
 
@@ -223,10 +174,7 @@ fn a_fat_file_gives_a_file_for_each_chosen_architecture() {
     };
     assert_eq!(written(""), [false, true, true]);
     assert_eq!(written("--arch arm64"), [true, false, false]);
-    assert_eq!(
-        written("--arch arm64 --arch 0x01000007"),
-        [false, true, true]
-    );
+    assert_eq!(written("--arch arm64 --arch 0x01000007"), [false, true, true]);
     let run = quicksym("llvm-gsymutil --arch ppc -o out.gsym --convert")
         .arg(fixture("formats/macho/fat.dSYM"));
     assert!(run.fails(1).contains("no matching architectures found"));
@@ -236,11 +184,7 @@ fn a_fat_file_gives_a_file_for_each_chosen_architecture() {
 fn dropped_functions_are_reported_and_counted() {
     let sandbox = Sandbox::new();
     let count = "Duplicate address ranges with different debug info. occurred 4 time(s)\n";
-    let printed = convert(
-        &sandbox,
-        "gsym/fold-clang-gold",
-        "--json-summary-file=summary.json",
-    );
+    let printed = convert(&sandbox, "gsym/fold-clang-gold", "--json-summary-file=summary.json");
     assert!(
         printed.contains("warning: 'mid_a' and 'mid_b' share the code") && printed.ends_with(count),
         "{printed}"
@@ -250,10 +194,7 @@ fn dropped_functions_are_reported_and_counted() {
         r#"{"error-categories":{"Duplicate address ranges with different debug info.":{"count":4}},"error-count":4}"#
     );
     let quiet = convert(&sandbox, "gsym/fold-clang-gold", "--quiet");
-    assert!(
-        !quiet.contains("warning") && quiet.ends_with(count),
-        "{quiet}"
-    );
+    assert!(!quiet.contains("warning") && quiet.ends_with(count), "{quiet}");
 }
 
 #[test]
@@ -261,10 +202,7 @@ fn verification_finds_a_function_that_was_left_out() {
     // Look-ups in DWARF find mid_a, and without merged functions only mid_b is stored.
     let printed = convert(&Sandbox::new(), "gsym/fold-clang-gold", "--verify --quiet");
     let address = address_of(fixture("gsym/fold-clang-gold"), "mid_a");
-    assert!(
-        printed.contains(&format!("error: address {address:#018x}")),
-        "{printed}"
-    );
+    assert!(printed.contains(&format!("error: address {address:#018x}")), "{printed}");
 }
 
 /// At the limit on file size, the system kills the process; if that signal is ignored, the write
@@ -278,16 +216,8 @@ fn a_kill_or_a_full_disk_leaves_the_old_output() {
         let script = format!(
             "{prelude} ulimit -c 0; ulimit -f 1; exec \"$0\" llvm-gsymutil --merged-functions --dwarf-callsites --output-version=2 -o out.gsym --convert \"$1\""
         );
-        let run = sandbox
-            .program("sh")
-            .args(["-c", &script, crate::support::QUICKSYM]);
-        assert_eq!(
-            run.arg(fixture("gsym/fold-gcc-gold"))
-                .output()
-                .status
-                .code(),
-            status
-        );
+        let run = sandbox.program("sh").args(["-c", &script, crate::support::QUICKSYM]);
+        assert_eq!(run.arg(fixture("gsym/fold-gcc-gold")).output().status.code(), status);
         assert_eq!(fs::read(sandbox.path("out.gsym")).unwrap(), b"old");
     }
 }
@@ -308,14 +238,9 @@ fn an_object_file_has_its_text_at_0_and_its_other_code_far_above() {
     convert(&sandbox, "formats/object/gcc.ko", "");
     let dump = sandbox.quicksym("llvm-gsymutil out.gsym").succeeds();
     let record = |name| {
-        dump.lines()
-            .find(|line| line.starts_with("FunctionInfo") && line.ends_with(name))
-            .unwrap()
+        dump.lines().find(|line| line.starts_with("FunctionInfo") && line.ends_with(name)).unwrap()
     };
-    assert!(
-        record("\"hidden\"").contains(": [0x0000000000000000 - "),
-        "{dump}"
-    );
+    assert!(record("\"hidden\"").contains(": [0x0000000000000000 - "), "{dump}");
     assert!(record("\"setup\"").contains(": [0x000000001000"), "{dump}");
 }
 
@@ -323,10 +248,7 @@ fn an_object_file_has_its_text_at_0_and_its_other_code_far_above() {
 fn an_invalid_filter_is_reported() {
     let run = quicksym("llvm-gsymutil --merged-functions --merged-functions-filter=( --address=1");
     assert!(
-        run.arg(fixture("gsym/llvm/names-gcc.gsym"))
-            .output()
-            .stderr
-            .contains("'(' is invalid")
+        run.arg(fixture("gsym/llvm/names-gcc.gsym")).output().stderr.contains("'(' is invalid")
     );
 }
 
@@ -358,19 +280,14 @@ fn a_stripped_binary_is_answered_from_its_gsym_wherever_that_is() {
     sandbox.copy("gsym/names-stripped", "program");
     sandbox.copy("gsym/llvm/names-gcc.gsym", "elsewhere/program.gsym");
     let ask = |flags: &str| {
-        sandbox
-            .quicksym(&format!("llvm-symbolizer {flags} {}", INLINED.0))
-            .succeeds()
+        sandbox.quicksym(&format!("llvm-symbolizer {flags} {}", INLINED.0)).succeeds()
     };
     assert_eq!(ask("-e program"), "??\n??:0:0\n\n");
     assert_eq!(ask("-e program --gsym-file-directory=elsewhere"), INLINED.1);
     assert_eq!(ask("-e elsewhere/program.gsym"), INLINED.1);
     sandbox.copy("gsym/llvm/names-gcc.gsym", "program.gsym");
     assert_eq!(ask("-e program"), INLINED.1);
-    assert_eq!(
-        ask("-e program --no-inlines"),
-        "main\n/src/names.cpp:17:0\n\n"
-    );
+    assert_eq!(ask("-e program --no-inlines"), "main\n/src/names.cpp:17:0\n\n");
     assert_eq!(ask("-e program --disable-gsym"), "??\n??:0:0\n\n");
 }
 
@@ -378,17 +295,10 @@ fn a_stripped_binary_is_answered_from_its_gsym_wherever_that_is() {
 fn what_a_gsym_cannot_answer_falls_through() {
     let sandbox = Sandbox::new();
     let binary = sandbox.copy("gsym/names-gcc", "program");
-    let requests = format!(
-        "DATA {:#x}\nFRAME {}\n0x400186\n",
-        address_of(&binary, "sink"),
-        INLINED.0
-    );
-    let ask = |requests: &str| {
-        sandbox
-            .quicksym("llvm-symbolizer -e program")
-            .stdin(requests)
-            .succeeds()
-    };
+    let requests =
+        format!("DATA {:#x}\nFRAME {}\n0x400186\n", address_of(&binary, "sink"), INLINED.0);
+    let ask =
+        |requests: &str| sandbox.quicksym("llvm-symbolizer -e program").stdin(requests).succeeds();
     let (from_dwarf, with_columns) = (ask(&requests), ask(INLINED.0));
     assert!(
         from_dwarf.starts_with("sink\n") && from_dwarf.contains("names.cpp:5\n"),
@@ -398,10 +308,7 @@ fn what_a_gsym_cannot_answer_falls_through() {
     let gsym = fs::read(sandbox.copy("gsym/llvm/names-gcc.gsym", "program.gsym")).unwrap();
     assert_eq!(ask(INLINED.0), INLINED.1);
     assert_eq!(ask(&requests), from_dwarf);
-    assert_eq!(
-        ask("_Z8complaini"),
-        "complain(int)\n/src/names.cpp:40:0\n\n"
-    );
+    assert_eq!(ask("_Z8complaini"), "complain(int)\n/src/names.cpp:40:0\n\n");
     for length in [0, 30, 100, gsym.len() / 2] {
         sandbox.write("program.gsym", &gsym[..length]);
         assert_eq!(ask(INLINED.0), with_columns, "cut to {length} bytes");
@@ -412,9 +319,7 @@ fn what_a_gsym_cannot_answer_falls_through() {
 fn without_a_build_id_a_gsym_older_than_its_binary_is_passed_over() {
     let sandbox = Sandbox::new();
     let binary = sandbox.copy("gsym/names-no-id", "program");
-    sandbox
-        .quicksym("llvm-gsymutil --convert program")
-        .succeeds();
+    sandbox.quicksym("llvm-gsymutil --convert program").succeeds();
     let main = address_of(&binary, "main").to_string();
     let is_from_gsym = || {
         sandbox
@@ -425,8 +330,7 @@ fn without_a_build_id_a_gsym_older_than_its_binary_is_passed_over() {
     };
     assert!(is_from_gsym());
     let file = fs::File::options().write(true).open(&binary).unwrap();
-    file.set_modified(SystemTime::now() + Duration::from_secs(5))
-        .unwrap();
+    file.set_modified(SystemTime::now() + Duration::from_secs(5)).unwrap();
     assert!(!is_from_gsym());
 }
 
@@ -446,21 +350,12 @@ fn each_tool_reads_the_file_of_the_other_and_all_answers_agree() {
         let sandbox = Sandbox::new();
         let llvm = || sandbox.program(outside_tool("llvm-gsymutil"));
         convert(&sandbox, input, "");
-        llvm()
-            .args(["-o", "llvm.gsym", "--convert"])
-            .arg(fixture(input))
-            .succeeds();
+        llvm().args(["-o", "llvm.gsym", "--convert"]).arg(fixture(input)).succeeds();
         let requests = |gsym| requests(&fixture(input), gsym);
-        let expected = llvm()
-            .arg("--addresses-from-stdin")
-            .stdin(requests("llvm.gsym"))
-            .succeeds();
+        let expected = llvm().arg("--addresses-from-stdin").stdin(requests("llvm.gsym")).succeeds();
         assert!(expected.contains(" [inlined]\n"), "{input}");
         assert_eq!(
-            llvm()
-                .arg("--addresses-from-stdin")
-                .stdin(requests("out.gsym"))
-                .succeeds(),
+            llvm().arg("--addresses-from-stdin").stdin(requests("out.gsym")).succeeds(),
             expected,
             "{input}"
         );
@@ -478,11 +373,7 @@ fn each_tool_reads_the_file_of_the_other_and_all_answers_agree() {
 #[test]
 #[ignore = "needs llvm-gsymutil"]
 fn llvm_reads_our_merged_functions_and_call_sites() {
-    for input in [
-        "gsym/fold-clang-lld",
-        "gsym/fold-gcc-gold",
-        "gsym/templates-gcc-lld",
-    ] {
+    for input in ["gsym/fold-clang-lld", "gsym/fold-gcc-gold", "gsym/templates-gcc-lld"] {
         let sandbox = Sandbox::new();
         convert(&sandbox, input, "--merged-functions --dwarf-callsites");
         let gsym = sandbox.path("out.gsym");
@@ -493,11 +384,7 @@ fn llvm_reads_our_merged_functions_and_call_sites() {
             expected.contains("Found 2 functions") && expected.contains("CallSites: "),
             "{input}"
         );
-        assert_eq!(
-            quicksym(words).stdin(requests).succeeds(),
-            expected,
-            "{input}"
-        );
+        assert_eq!(quicksym(words).stdin(requests).succeeds(), expected, "{input}");
         assert_eq!(
             quicksym("llvm-gsymutil").arg(&gsym).succeeds(),
             original("llvm-gsymutil").arg(&gsym).succeeds(),
@@ -511,10 +398,8 @@ fn llvm_reads_our_merged_functions_and_call_sites() {
 fn llvm_symbolizer_answers_from_our_file_as_we_do() {
     let sandbox = Sandbox::new();
     sandbox.copy("gsym/names-stripped", "program");
-    sandbox.write(
-        "program.gsym",
-        converted("gsym/names-gcc", "--merged-functions --dwarf-callsites"),
-    );
+    sandbox
+        .write("program.gsym", converted("gsym/names-gcc", "--merged-functions --dwarf-callsites"));
     let addresses = address_list(section_range(fixture("gsym/names-gcc"), ".text"));
     for flags in [
         "",
@@ -555,9 +440,6 @@ fn blazecli_reads_our_file_as_it_reads_that_of_llvm() {
         run.args(addresses.lines()).succeeds()
     };
     let expected = answers(&fixture("gsym/llvm/names-gcc.gsym"));
-    assert!(
-        expected.contains("outer::Counter::next @ /src/names.cpp:17 [inlined]"),
-        "{expected}"
-    );
+    assert!(expected.contains("outer::Counter::next @ /src/names.cpp:17 [inlined]"), "{expected}");
     assert_eq!(answers(&sandbox.path("out.gsym")), expected);
 }

@@ -17,35 +17,20 @@ fn frame_pointers(name: &str) -> Value {
 #[test]
 fn the_share_follows_the_compiler_s_flag() {
     let c = "-fno-omit-frame-pointer";
-    for (name, cure) in [
-        ("gcc", c),
-        ("aarch64", c),
-        ("macho", c),
-        ("rust", "-C force-frame-pointers=yes"),
-    ] {
+    for (name, cure) in
+        [("gcc", c), ("aarch64", c), ("macho", c), ("rust", "-C force-frame-pointers=yes")]
+    {
         let kept = frame_pointers(&format!("inspect/{name}-kept"));
-        assert_eq!(
-            (&kept["share"], &kept["cure"]),
-            (&json!(1.0), &Value::Null),
-            "{name}"
-        );
+        assert_eq!((&kept["share"], &kept["cure"]), (&json!(1.0), &Value::Null), "{name}");
         let omitted = frame_pointers(&format!("inspect/{name}-omitted"));
-        assert_eq!(
-            (&omitted["share"], &omitted["cure"]),
-            (&json!(0.0), &json!(cure)),
-            "{name}"
-        );
+        assert_eq!((&omitted["share"], &omitted["cure"]), (&json!(0.0), &json!(cure)), "{name}");
     }
 }
 
 #[test]
 fn only_functions_with_a_stack_frame_are_counted() {
     for name in ["gcc-kept", "gcc-omitted", "aarch64-kept", "debug-frame"] {
-        assert_eq!(
-            frame_pointers(&format!("inspect/{name}"))["functions"],
-            3,
-            "{name}"
-        );
+        assert_eq!(frame_pointers(&format!("inspect/{name}"))["functions"], 3, "{name}");
     }
 }
 
@@ -57,14 +42,8 @@ fn a_file_that_does_not_tell_has_a_reason_and_no_share() {
         ("elf/linked.debug", "debug file"),
     ] {
         let report = frame_pointers(name);
-        assert_eq!(
-            (&report["verdict"], &report["share"]),
-            (&json!("unknown"), &Value::Null)
-        );
-        assert!(
-            report["reason"].as_str().unwrap().contains(reason),
-            "{report}"
-        );
+        assert_eq!((&report["verdict"], &report["share"]), (&json!("unknown"), &Value::Null));
+        assert!(report["reason"].as_str().unwrap().contains(reason), "{report}");
     }
 }
 
@@ -72,12 +51,7 @@ fn a_file_that_does_not_tell_has_a_reason_and_no_share() {
 fn the_text_warns_of_broken_stacks_only_without_frame_pointers() {
     let text = |name| quicksym("inspect").arg(fixture(name)).succeeds();
     let omitted = text("inspect/gcc-omitted");
-    for part in [
-        "elf, x86_64",
-        "0 of 3",
-        "`perf record -g`",
-        "-fno-omit-frame-pointer",
-    ] {
+    for part in ["elf, x86_64", "0 of 3", "`perf record -g`", "-fno-omit-frame-pointer"] {
         assert!(omitted.contains(part), "{omitted}");
     }
     assert!(!text("inspect/gcc-kept").contains("perf record"));
@@ -104,10 +78,7 @@ fn each_place_comes_with_why_it_was_passed_over() {
     let report = inspect(&binary);
     assert_eq!(report["backend"], "dwarf");
     assert_eq!(
-        outcome_at(
-            &report,
-            &format!(".debug{}linked.debug", std::path::MAIN_SEPARATOR)
-        ),
+        outcome_at(&report, &format!(".debug{}linked.debug", std::path::MAIN_SEPARATOR)),
         "null"
     );
     assert_ne!(report["coverage"]["with_line"], 0);
@@ -116,10 +87,9 @@ fn each_place_comes_with_why_it_was_passed_over() {
 #[test]
 fn files_that_are_sought_late_show_too() {
     let sandbox = Sandbox::new();
-    for (source, role) in [
-        ("formats/split/clang5", "split DWARF"),
-        ("formats/dwz/gnu", "dwz supplement"),
-    ] {
+    for (source, role) in
+        [("formats/split/clang5", "split DWARF"), ("formats/dwz/gnu", "dwz supplement")]
+    {
         sandbox.copy(source, "alone");
         let text = sandbox.quicksym("inspect alone").succeeds();
         assert!(text.contains(role), "{text}");
@@ -128,14 +98,9 @@ fn files_that_are_sought_late_show_too() {
 
 #[test]
 fn a_bad_binary_costs_only_its_own_report() {
-    let output = quicksym("inspect --json absent")
-        .arg(fixture("elf/gcc-dwarf5"))
-        .output();
-    let reports: Vec<Value> = output
-        .stdout
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect();
+    let output = quicksym("inspect --json absent").arg(fixture("elf/gcc-dwarf5")).output();
+    let reports: Vec<Value> =
+        output.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(reports[0]["error"].is_string() && output.stderr.contains("'absent'"));
     assert_eq!(reports[1]["backend"], "dwarf");
     assert_eq!(output.status.code(), Some(1));
@@ -164,10 +129,7 @@ fn a_crystal_program_is_symbolized_and_gets_its_own_cure() {
         .succeeds();
     let binary = sandbox.path("mixer");
     let report = inspect(&binary);
-    assert_eq!(
-        (&report["compiler"], &report["backend"]),
-        (&json!("Crystal"), &json!("dwarf"))
-    );
+    assert_eq!((&report["compiler"], &report["backend"]), (&json!("Crystal"), &json!("dwarf")));
     assert!(report["frame_pointers"]["share"].as_f64().unwrap() < 0.05);
     assert_eq!(report["frame_pointers"]["cure"], "--frame-pointers=always");
 
@@ -175,11 +137,7 @@ fn a_crystal_program_is_symbolized_and_gets_its_own_cure() {
     let start = address_of(&binary, name);
     let run = sandbox.quicksym("llvm-symbolizer -e mixer");
     let replies = run.stdin(address_list(start..start + 24)).succeeds();
-    assert_eq!(
-        replies.lines().filter(|line| *line == name).count(),
-        24,
-        "{replies}"
-    );
+    assert_eq!(replies.lines().filter(|line| *line == name).count(), 24, "{replies}");
     let line = line_of("inspect/mixer.cr", "mix");
     assert!(replies.contains(&format!("mixer.cr:{line}:")), "{replies}");
 }

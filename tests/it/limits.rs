@@ -46,8 +46,7 @@ impl Program {
     }
 
     fn with_dwarf(self, abbreviations: &[u8], units: &[u8]) -> Self {
-        self.with(".debug_abbrev", abbreviations)
-            .with(".debug_info", units)
+        self.with(".debug_abbrev", abbreviations).with(".debug_info", units)
     }
 
     /// Asks for `main`, whose name the symbol table has in any case. Gives the messages.
@@ -64,12 +63,7 @@ impl Program {
 }
 
 fn abbreviation(code: u8, tag: u8, has_children: bool, attributes: &[&[u8]]) -> Vec<u8> {
-    [
-        &[code, tag, has_children.into()],
-        &*attributes.concat(),
-        &[0, 0],
-    ]
-    .concat()
+    [&[code, tag, has_children.into()], &*attributes.concat(), &[0, 0]].concat()
 }
 
 /// Of version 5, with the first table of abbreviations.
@@ -284,9 +278,7 @@ fn markup_that_declares_too_many_modules() {
     let module = |number| format!("{{{{{{module:{number}:m:elf:abcd}}}}}}\n");
     let sandbox = Sandbox::new();
     let run = sandbox.capped("llvm-symbolizer --filter-markup");
-    let output = run
-        .stdin((0..16_400).map(module).collect::<String>())
-        .output();
+    let output = run.stdin((0..16_400).map(module).collect::<String>()).output();
     assert!(output.status.success());
     assert_names(&output.stderr, "more than 16384 modules");
 }

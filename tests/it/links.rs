@@ -22,11 +22,7 @@ fn the_name_of_the_link_picks_the_tool() {
     for (name, version) in names {
         symlink(QUICKSYM, sandbox.path(name)).unwrap();
         assert!(
-            sandbox
-                .program(sandbox.path(name))
-                .arg("--version")
-                .succeeds()
-                .starts_with(version),
+            sandbox.program(sandbox.path(name)).arg("--version").succeeds().starts_with(version),
             "{name}"
         );
     }
@@ -54,16 +50,9 @@ fn links_replaces_nothing_of_another_program() {
     symlink(&file, sandbox.path("link/llvm-symbolizer")).unwrap();
     for directory in ["file", "link"] {
         assert!(
-            sandbox
-                .quicksym("links")
-                .arg(directory)
-                .fails(1)
-                .contains("llvm-symbolizer' exists")
+            sandbox.quicksym("links").arg(directory).fails(1).contains("llvm-symbolizer' exists")
         );
-        assert_eq!(
-            fs::read(sandbox.path(directory).join("llvm-symbolizer")).unwrap(),
-            b"theirs"
-        );
+        assert_eq!(fs::read(sandbox.path(directory).join("llvm-symbolizer")).unwrap(), b"theirs");
         assert_eq!(fs::read_dir(sandbox.path(directory)).unwrap().count(), 1);
     }
 }
@@ -72,47 +61,20 @@ fn links_replaces_nothing_of_another_program() {
 fn run_puts_quicksym_where_clients_look() {
     let script = r#"for tool in addr2line "$ASAN_SYMBOLIZER_PATH" "$TSAN_SYMBOLIZER_PATH" "$UBSAN_SYMBOLIZER_PATH"
         do "$tool" --version; done"#;
-    assert_eq!(
-        quicksym("run -- sh -c")
-            .arg(script)
-            .succeeds()
-            .matches("(quicksym ")
-            .count(),
-        4
-    );
-    let without_cache = quicksym("run sh -c")
-        .arg(script)
-        .env("QUICKSYM_CACHE_DIR", "/dev/null/cache");
+    assert_eq!(quicksym("run -- sh -c").arg(script).succeeds().matches("(quicksym ").count(), 4);
+    let without_cache =
+        quicksym("run sh -c").arg(script).env("QUICKSYM_CACHE_DIR", "/dev/null/cache");
     let sandbox = Sandbox::new();
     assert_eq!(
-        without_cache
-            .env("TMPDIR", sandbox.path(""))
-            .succeeds()
-            .matches("(quicksym ")
-            .count(),
+        without_cache.env("TMPDIR", sandbox.path("")).succeeds().matches("(quicksym ").count(),
         4
     );
 }
 
 #[test]
 fn run_passes_on_streams_status_and_signals() {
-    assert_eq!(
-        quicksym("run -- cat").stdin("through").succeeds(),
-        "through"
-    );
-    assert_eq!(
-        quicksym("run -- sh -c")
-            .arg("echo oops >&2; exit 42")
-            .fails(42),
-        "oops\n"
-    );
-    assert_eq!(
-        quicksym("run -- sh -c")
-            .arg("kill -TERM $$")
-            .output()
-            .status
-            .signal(),
-        Some(15)
-    );
+    assert_eq!(quicksym("run -- cat").stdin("through").succeeds(), "through");
+    assert_eq!(quicksym("run -- sh -c").arg("echo oops >&2; exit 42").fails(42), "oops\n");
+    assert_eq!(quicksym("run -- sh -c").arg("kill -TERM $$").output().status.signal(), Some(15));
     assert!(quicksym("run -- ./nosuch").fails(127).contains("./nosuch"));
 }

@@ -18,11 +18,7 @@ fn mappings(name: &str, bias: u64, listed: impl AsRef<Path>) -> String {
         let start = bias + segment.address() / PAGE * PAGE;
         let end = bias + (segment.address() + segment.size()).next_multiple_of(PAGE);
         let offset = segment.file_range().0 / PAGE * PAGE;
-        let execute = if segment.permissions().executable() {
-            'x'
-        } else {
-            '-'
-        };
+        let execute = if segment.permissions().executable() { 'x' } else { '-' };
         format!(
             "{start:x}-{end:x} r-{execute}p {offset:08x} fe:01 7   {}\n",
             listed.as_ref().display()
@@ -33,10 +29,7 @@ fn mappings(name: &str, bias: u64, listed: impl AsRef<Path>) -> String {
 
 fn reply(name: &str, symbol: &str) -> String {
     let address = address_of(fixture(name), symbol);
-    let reply = quicksym("-e")
-        .arg(fixture(name))
-        .stdin(address_list([address]))
-        .succeeds();
+    let reply = quicksym("-e").arg(fixture(name)).stdin(address_list([address])).succeeds();
     assert!(reply.contains(symbol) && reply.contains(".c:"), "{reply}");
     reply
 }
@@ -44,42 +37,21 @@ fn reply(name: &str, symbol: &str) -> String {
 #[test]
 fn each_address_goes_to_its_own_file_whatever_the_layout() {
     // Position-independent with GNU ld's and with lld's segments, and at a fixed address.
-    let files = [
-        ("elf/gcc-dwarf5", BASE),
-        ("elf/clang-dwarf5", 2 * BASE),
-        ("elf/i386", 0),
-    ];
+    let files = [("elf/gcc-dwarf5", BASE), ("elf/clang-dwarf5", 2 * BASE), ("elf/i386", 0)];
     let sandbox = Sandbox::new();
-    sandbox.write(
-        "maps",
-        files
-            .map(|(name, bias)| mappings(name, bias, fixture(name)))
-            .concat(),
-    );
+    sandbox.write("maps", files.map(|(name, bias)| mappings(name, bias, fixture(name))).concat());
     let addresses = files.map(|(name, bias)| bias + address_of(fixture(name), "framed"));
-    let replies = sandbox
-        .quicksym("--maps maps")
-        .stdin(address_list(addresses))
-        .succeeds();
-    assert_eq!(
-        replies,
-        files.map(|(name, _)| reply(name, "framed")).concat()
-    );
+    let replies = sandbox.quicksym("--maps maps").stdin(address_list(addresses)).succeeds();
+    assert_eq!(replies, files.map(|(name, _)| reply(name, "framed")).concat());
 }
 
 #[test]
 fn a_page_that_lld_maps_twice_is_code_only_once() {
     let (sandbox, name) = (Sandbox::new(), "elf/clang-dwarf5");
     sandbox.write("maps", mappings(name, BASE, fixture(name)));
-    let (main, table) = (
-        address_of(fixture(name), "main"),
-        address_of(fixture(name), "table"),
-    );
+    let (main, table) = (address_of(fixture(name), "main"), address_of(fixture(name), "table"));
     let requests = format!("{:#x}\nDATA {:#x}\n", BASE + main % PAGE, BASE + table);
-    let replies = sandbox
-        .quicksym("llvm-symbolizer --maps maps")
-        .stdin(requests)
-        .succeeds();
+    let replies = sandbox.quicksym("llvm-symbolizer --maps maps").stdin(requests).succeeds();
     assert!(replies.starts_with("??\n??:0:0\n\ntable\n"), "{replies}");
 }
 
@@ -89,17 +61,9 @@ fn every_personality_echoes_the_run_time_address_and_misses_outside_the_files() 
     let maps = sandbox.write("maps", mappings(name, BASE, fixture(name)));
     let main = BASE + address_of(fixture(name), "main");
     for tool in ["addr2line", "llvm-addr2line", "llvm-symbolizer"] {
-        let run = sandbox
-            .quicksym(tool)
-            .args(["-a", "-f"])
-            .env("QUICKSYM_MAPS", &maps);
-        let replies = run
-            .stdin(address_list([main, 0x1234, u64::MAX]) + "main\n")
-            .succeeds();
-        assert!(
-            replies.contains(&format!("{main:x}\nmain\n/src/program.c:")),
-            "{replies}"
-        );
+        let run = sandbox.quicksym(tool).args(["-a", "-f"]).env("QUICKSYM_MAPS", &maps);
+        let replies = run.stdin(address_list([main, 0x1234, u64::MAX]) + "main\n").succeeds();
+        assert!(replies.contains(&format!("{main:x}\nmain\n/src/program.c:")), "{replies}");
         assert!(replies.contains("1234\n??\n??:0"), "{replies}");
         assert_eq!(replies.matches("??:0").count(), 3, "{replies}");
     }
@@ -109,24 +73,16 @@ fn every_personality_echoes_the_run_time_address_and_misses_outside_the_files() 
 fn a_deleted_file_is_not_mistaken_for_its_successor_but_can_be_supplied() {
     let (sandbox, name) = (Sandbox::new(), "elf/gcc-dwarf5");
     let successor = sandbox.copy("elf/clang-dwarf5", "app");
-    sandbox.write(
-        "maps",
-        mappings(name, BASE, format!("{} (deleted)", successor.display())),
-    );
+    sandbox.write("maps", mappings(name, BASE, format!("{} (deleted)", successor.display())));
     let request = address_list([BASE + address_of(fixture(name), "framed")]);
-    let output = sandbox
-        .quicksym("--maps maps")
-        .stdin(request.clone())
-        .output();
+    let output = sandbox.quicksym("--maps maps").stdin(request.clone()).output();
     assert!(
         output.stdout.starts_with("??") && output.stderr.contains("app (deleted)"),
         "{output:?}"
     );
 
     for (source, copy) in [(name, "old/app"), ("elf/linked.debug", "old/app.debug")] {
-        let run = sandbox
-            .quicksym("--maps maps -e")
-            .arg(sandbox.copy(source, copy));
+        let run = sandbox.quicksym("--maps maps -e").arg(sandbox.copy(source, copy));
         assert_eq!(run.stdin(request.clone()).succeeds(), reply(name, "framed"));
     }
     let stranger = sandbox.quicksym("--maps maps -e").arg(fixture(name));
@@ -148,17 +104,9 @@ fn unreadable_mappings_are_an_error() {
     let sandbox = Sandbox::new();
     sandbox.write("notes", "no mappings here\n");
     assert!(
-        sandbox
-            .quicksym("--maps notes 0x1")
-            .fails(1)
-            .contains("'notes': it lists no mappings")
+        sandbox.quicksym("--maps notes 0x1").fails(1).contains("'notes': it lists no mappings")
     );
-    assert!(
-        sandbox
-            .quicksym("addr2line --pid 0 0x1")
-            .fails(1)
-            .contains("/proc/0/maps")
-    );
+    assert!(sandbox.quicksym("addr2line --pid 0 0x1").fails(1).contains("/proc/0/maps"));
 }
 
 #[cfg(target_os = "linux")]
@@ -183,13 +131,8 @@ mod running {
     #[ignore = "needs gcc"]
     fn a_deleted_program_and_a_library_that_it_loads_later_are_found() {
         let sandbox = Sandbox::new();
-        for (source, flags) in [
-            ("host.c", "-ohost"),
-            ("plugin.c", "-oplugin.so -shared -fPIC"),
-        ] {
-            let gcc = sandbox
-                .program(outside_tool("gcc"))
-                .arg(fixture("process").join(source));
+        for (source, flags) in [("host.c", "-ohost"), ("plugin.c", "-oplugin.so -shared -fPIC")] {
+            let gcc = sandbox.program(outside_tool("gcc")).arg(fixture("process").join(source));
             gcc.arg("-g").args(flags.split(' ')).succeeds();
         }
         let mut host = sandbox.program(sandbox.path("host")).converse();
@@ -197,16 +140,11 @@ mod running {
         fs::remove_file(sandbox.path("host")).unwrap();
         sandbox.copy("elf/gcc-dwarf5", "host");
 
-        let run = sandbox
-            .quicksym("llvm-symbolizer --pid")
-            .arg(host.process_id().to_string());
+        let run = sandbox.quicksym("llvm-symbolizer --pid").arg(host.process_id().to_string());
         let mut symbolizer = run.converse();
         assert_eq!(symbolizer.ask(&format!("{}\n", own[0]), 3)[0], "main");
         assert_eq!(symbolizer.ask(&format!("DATA {}\n", own[1]), 4)[0], "zeros");
         let loaded = host.ask("\n", 1);
-        assert_eq!(
-            symbolizer.ask(&format!("{}\n", loaded[0]), 3)[0],
-            "plugged_in"
-        );
+        assert_eq!(symbolizer.ask(&format!("{}\n", loaded[0]), 3)[0], "plugged_in");
     }
 }

@@ -20,10 +20,7 @@ struct Case {
 
 fn parse(text: &str) -> Vec<Case> {
     let mut cases: Vec<Case> = Vec::new();
-    for line in text
-        .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with('#'))
-    {
+    for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         let (kind, rest) = (&line[..1], line.get(2..).unwrap_or_default());
         if kind == "$" {
             cases.push(Case::default());
@@ -58,13 +55,9 @@ fn replay(case: &Case) -> Outcome {
 
 #[test]
 fn every_case_gives_what_the_real_tool_gave() {
-    let files = fs::read_dir(fixture("cases"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
+    let files = fs::read_dir(fixture("cases")).unwrap().map(|entry| entry.unwrap().path());
     let files = files.filter(|path| path.extension() == Some("case".as_ref()));
-    let cases: Vec<_> = files
-        .flat_map(|path| parse(&fs::read_to_string(path).unwrap()))
-        .collect();
+    let cases: Vec<_> = files.flat_map(|path| parse(&fs::read_to_string(path).unwrap())).collect();
     assert!(!cases.is_empty());
 
     let mut faults = String::new();

@@ -15,11 +15,7 @@ fn in_fixtures(words: &str) -> Run {
 #[test]
 fn each_reply_arrives_while_stdin_is_open() {
     let (address, reply) = main_function();
-    for tool in [
-        "addr2line -fps",
-        "llvm-addr2line -fps",
-        "--output-style=GNU -ps",
-    ] {
+    for tool in ["addr2line -fps", "llvm-addr2line -fps", "--output-style=GNU -ps"] {
         let mut tool = in_fixtures(tool).args(["-e", "gcc-dwarf5"]).converse();
         for _ in 0..3 {
             assert_eq!(tool.ask(&format!("{address}\n"), 1), [reply.trim_end()]);
@@ -44,19 +40,8 @@ fn a_list_as_people_save_it_gives_the_same_replies() {
         clean.to_uppercase(),
         clean.trim_end().to_owned(),
     ];
-    for tool in [
-        "addr2line -afi",
-        "llvm-addr2line -afi",
-        "llvm-symbolizer",
-        JSON,
-        "",
-    ] {
-        let ask = |list: &str| {
-            in_fixtures(tool)
-                .args(["-e", "gcc-dwarf5"])
-                .stdin(list)
-                .succeeds()
-        };
+    for tool in ["addr2line -afi", "llvm-addr2line -afi", "llvm-symbolizer", JSON, ""] {
+        let ask = |list: &str| in_fixtures(tool).args(["-e", "gcc-dwarf5"]).stdin(list).succeeds();
         let expected = ask(&clean);
         for list in &saved {
             assert_eq!(ask(list), expected, "{tool}");
@@ -90,23 +75,15 @@ fn a_line_past_the_limit_gets_one_miss_and_a_message() {
 fn more_requests_than_a_batch_holds_stay_in_order() {
     let once = address_list(section_range(fixture("elf/gcc-dwarf5"), ".text"));
     let repeats = 140_000 / once.lines().count();
-    let ask = |list: String| {
-        in_fixtures("addr2line -as -e gcc-dwarf5")
-            .stdin(list)
-            .succeeds()
-    };
+    let ask = |list: String| in_fixtures("addr2line -as -e gcc-dwarf5").stdin(list).succeeds();
     assert!(ask(once.repeat(repeats)) == ask(once).repeat(repeats));
 }
 
 #[test]
 fn more_modules_than_a_batch_holds_stay_in_order() {
     let (address, reply) = main_function();
-    let request = |depth: usize| {
-        format!(
-            "{}gcc-dwarf5 {address}\nmissing 0\n",
-            "./".repeat(depth % 100)
-        )
-    };
+    let request =
+        |depth: usize| format!("{}gcc-dwarf5 {address}\nmissing 0\n", "./".repeat(depth % 100));
     let output = in_fixtures("llvm-addr2line -fps")
         .stdin((0..300).map(request).collect::<String>())
         .output();
@@ -118,9 +95,7 @@ fn more_modules_than_a_batch_holds_stay_in_order() {
 fn replies_far_larger_than_expected_stay_whole() {
     let name = "long".repeat(512);
     let replies = in_fixtures("addr2line -f -e labels").env("QUICKSYM_CACHE_SIZE", "1000000");
-    let replies = replies
-        .stdin(format!("{name}\nfoo\n").repeat(1000))
-        .succeeds();
+    let replies = replies.stdin(format!("{name}\nfoo\n").repeat(1000)).succeeds();
     assert!(replies.lines().step_by(2).eq([&name, "foo"].repeat(1000)));
 }
 
@@ -132,13 +107,10 @@ fn lock_step_costs_one_read_and_one_write_and_a_batch_few() {
     let counters = format!("/proc/{}/io", tool.process_id());
     let calls = || {
         let text = std::fs::read_to_string(&counters).unwrap();
-        let counts = text.lines().filter_map(|line| {
-            line.strip_prefix("syscr: ")
-                .or(line.strip_prefix("syscw: "))
-        });
-        counts
-            .map(|count| count.parse::<u64>().unwrap())
-            .sum::<u64>()
+        let counts = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("syscr: ").or(line.strip_prefix("syscw: ")));
+        counts.map(|count| count.parse::<u64>().unwrap()).sum::<u64>()
     };
     tool.ask(&request, 1);
     let warm = calls();
@@ -146,11 +118,7 @@ fn lock_step_costs_one_read_and_one_write_and_a_batch_few() {
         tool.ask(&request, 1);
     }
     let after_lock_step = calls();
-    assert!(
-        (1990..2050).contains(&(after_lock_step - warm)),
-        "{}",
-        after_lock_step - warm
-    );
+    assert!((1990..2050).contains(&(after_lock_step - warm)), "{}", after_lock_step - warm);
     tool.ask(&request.repeat(1000), 1000);
     assert!(calls() - after_lock_step < 50);
 }

@@ -18,18 +18,12 @@ pub const QUICKSYM: &str = env!("CARGO_BIN_EXE_quicksym");
 pub const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Settings of the developer's that would change an answer or reach the network.
-const FOREIGN_VARIABLES: [&str; 4] = [
-    "QUICKSYM_",
-    "DEBUGINFOD_",
-    "LLVM_SYMBOLIZER_",
-    "LLVM_ADDR2LINE_",
-];
+const FOREIGN_VARIABLES: [&str; 4] =
+    ["QUICKSYM_", "DEBUGINFOD_", "LLVM_SYMBOLIZER_", "LLVM_ADDR2LINE_"];
 
 /// The absolute path of a file under `testdata`.
 pub fn fixture(path: &str) -> PathBuf {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("testdata")
-        .join(path);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(path);
     assert!(path.exists(), "no fixture {}", path.display());
     path
 }
@@ -110,11 +104,7 @@ impl Sandbox {
             .current_dir(self.0.path())
             .env("QUICKSYM_CACHE_DIR", self.path("cache"))
             .env("DEBUGINFOD_CACHE_PATH", self.path("debuginfod"));
-        Run {
-            command,
-            stdin: Vec::new(),
-            _sandbox: None,
-        }
+        Run { command, stdin: Vec::new(), _sandbox: None }
     }
 }
 
@@ -133,10 +123,7 @@ pub fn original(words: &str) -> Run {
 pub fn program(program: impl AsRef<OsStr>) -> Run {
     let sandbox = Sandbox::new();
     let run = sandbox.program(program);
-    Run {
-        _sandbox: Some(sandbox),
-        ..run
-    }
+    Run { _sandbox: Some(sandbox), ..run }
 }
 
 /// A program that is about to run.
@@ -221,16 +208,11 @@ impl Run {
     pub fn converse(mut self) -> Conversation {
         let command = self.command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut child = command.spawn().unwrap();
-        let mut replies = BufReader::new(child.stdout.take().unwrap())
-            .lines()
-            .map_while(Result::ok);
+        let mut replies =
+            BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
         let (sender, lines) = mpsc::channel();
         thread::spawn(move || replies.try_for_each(|line| sender.send(line)));
-        Conversation {
-            child,
-            lines,
-            _sandbox: self._sandbox,
-        }
+        Conversation { child, lines, _sandbox: self._sandbox }
     }
 }
 
@@ -238,15 +220,8 @@ impl Conversation {
     /// Sends `text` as it is, and waits for `count` lines with stdin still open.
     #[track_caller]
     pub fn ask(&mut self, text: &str, count: usize) -> Vec<String> {
-        self.child
-            .stdin
-            .as_mut()
-            .unwrap()
-            .write_all(text.as_bytes())
-            .unwrap();
-        (0..count)
-            .map(|_| self.lines.recv_timeout(DEADLINE).expect("a reply"))
-            .collect()
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+        (0..count).map(|_| self.lines.recv_timeout(DEADLINE).expect("a reply")).collect()
     }
 
     pub fn process_id(&self) -> u32 {
@@ -265,38 +240,25 @@ impl Drop for Conversation {
 pub fn address_of(binary: impl AsRef<Path>, name: &str) -> u64 {
     let bytes = fs::read(binary).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    file.symbol_by_name(name)
-        .unwrap_or_else(|| panic!("no symbol {name}"))
-        .address()
+    file.symbol_by_name(name).unwrap_or_else(|| panic!("no symbol {name}")).address()
 }
 
 /// The addresses of a section, read without quicksym.
 pub fn section_range(binary: impl AsRef<Path>, name: &str) -> Range<u64> {
     let bytes = fs::read(binary).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    let section = file
-        .section_by_name(name)
-        .unwrap_or_else(|| panic!("no section {name}"));
+    let section = file.section_by_name(name).unwrap_or_else(|| panic!("no section {name}"));
     section.address()..section.address() + section.size()
 }
 
 /// The number of the line that is marked `@marker` in a source file under `testdata`.
 pub fn line_of(source: &str, marker: &str) -> usize {
     let text = fs::read_to_string(fixture(source)).unwrap();
-    let is_marked = |line: &str| {
-        line.split(' ')
-            .any(|word| word.strip_prefix('@') == Some(marker))
-    };
-    1 + text
-        .lines()
-        .position(is_marked)
-        .unwrap_or_else(|| panic!("no @{marker} in {source}"))
+    let is_marked = |line: &str| line.split(' ').any(|word| word.strip_prefix('@') == Some(marker));
+    1 + text.lines().position(is_marked).unwrap_or_else(|| panic!("no @{marker} in {source}"))
 }
 
 /// One request a line.
 pub fn address_list(addresses: impl IntoIterator<Item = u64>) -> String {
-    addresses
-        .into_iter()
-        .map(|address| format!("{address:#x}\n"))
-        .collect()
+    addresses.into_iter().map(|address| format!("{address:#x}\n")).collect()
 }

@@ -62,13 +62,8 @@ impl Abbreviations {
                 break;
             }
         }
-        cursor
-            .check()
-            .map_err(|cause| cause.within("abbreviations"))?;
-        if !table
-            .list
-            .is_sorted_by_key(|abbreviation| abbreviation.code)
-        {
+        cursor.check().map_err(|cause| cause.within("abbreviations"))?;
+        if !table.list.is_sorted_by_key(|abbreviation| abbreviation.code) {
             table.list.sort_by_key(|abbreviation| abbreviation.code);
         }
         Ok(table)
@@ -87,23 +82,11 @@ impl Abbreviations {
                     "an entry has more than the limit of {ENTRY_ATTRIBUTES} attributes"
                 )));
             }
-            let constant = if form == dw::DW_FORM_implicit_const {
-                cursor.sleb()
-            } else {
-                0
-            };
-            let specification = Specification {
-                name,
-                form,
-                fixed_after: 0,
-                constant,
-            };
+            let constant = if form == dw::DW_FORM_implicit_const { cursor.sleb() } else { 0 };
+            let specification = Specification { name, form, fixed_after: 0, constant };
             self.attributes.push(specification);
             has_code |= matches!(name, dw::DW_AT_low_pc | dw::DW_AT_ranges);
-            match (
-                form_size(form, encoding),
-                self.variable[first_variable..].last_mut(),
-            ) {
+            match (form_size(form, encoding), self.variable[first_variable..].last_mut()) {
                 (Some(size), Some(previous)) => previous.fixed_after += u32::from(size),
                 (Some(size), None) => fixed_size += u32::from(size),
                 (None, _) => self.variable.push(specification),

@@ -26,9 +26,6 @@ impl CodeMap {
 
     /// Of several units that claim address 0, the one with the greatest rank is the most likely.
     pub(super) fn rank_at_zero(&self, range: &Range<u64>) -> impl Ord + use<> {
-        (
-            range.end >= self.size_at_zero.unwrap_or(0),
-            std::cmp::Reverse(range.end),
-        )
+        (range.end >= self.size_at_zero.unwrap_or(0), std::cmp::Reverse(range.end))
     }
 }

@@ -75,11 +75,7 @@ pub(super) enum Code {
 impl Code {
     /// `DW_AT_low_pc`.
     pub fn start(self) -> Option<u64> {
-        if let Self::Span { start, .. } = self {
-            Some(start)
-        } else {
-            None
-        }
+        if let Self::Span { start, .. } = self { Some(start) } else { None }
     }
 
     pub fn span(self) -> Option<Range<u64>> {
@@ -158,10 +154,7 @@ impl Context {
                 Value::Number(size) | Value::Implicit(size) => size,
                 end => self.address(end)?.saturating_sub(start),
             };
-            Some(Code::Span {
-                start,
-                size: *size.to_le_bytes().first_chunk()?,
-            })
+            Some(Code::Span { start, size: *size.to_le_bytes().first_chunk()? })
         };
         let list = || match attributes.ranges? {
             Value::ListIndex(index) => {
@@ -177,18 +170,13 @@ impl Context {
             }
             offset => offset.number()?.checked_add(self.ranges_bias),
         };
-        span()
-            .or_else(|| list().map(Code::List))
-            .unwrap_or_default()
+        span().or_else(|| list().map(Code::List)).unwrap_or_default()
     }
 
     /// Visits the ranges that are not empty.
     pub fn for_each_range(&self, code: Code, mut visit: impl FnMut(Range<u64>)) -> Result<()> {
         let Code::List(offset) = code else {
-            code.span()
-                .into_iter()
-                .filter(|span| !span.is_empty())
-                .for_each(visit);
+            code.span().into_iter().filter(|span| !span.is_empty()).for_each(visit);
             return Ok(());
         };
         self.sections.allowance.check()?;
@@ -198,17 +186,10 @@ impl Context {
             5.. => RangeLists::new(empty.into(), self.sections.reader(Id::RngLists).into()),
         };
         let addresses = DebugAddr::from(self.linked.reader(Id::Addr));
-        let (offset, addresses_base) = (
-            RangeListsOffset(offset as usize),
-            DebugAddrBase(self.addresses_base as usize),
-        );
-        let mut ranges = lists.ranges(
-            offset,
-            self.encoding,
-            self.base_address,
-            &addresses,
-            addresses_base,
-        )?;
+        let (offset, addresses_base) =
+            (RangeListsOffset(offset as usize), DebugAddrBase(self.addresses_base as usize));
+        let mut ranges =
+            lists.ranges(offset, self.encoding, self.base_address, &addresses, addresses_base)?;
         let mut count = 0;
         let mut read = || {
             while let Some(entry) = ranges.next_raw()? {
@@ -228,8 +209,7 @@ impl Context {
         let before = self.ranges_read.fetch_add(count, Relaxed);
         if before % RANGE_LOT + count >= RANGE_LOT {
             let size = (before + count) * RANGE_COST;
-            self.sections
-                .note_shared(self.unit_offset, Shared::Ranges, size);
+            self.sections.note_shared(self.unit_offset, Shared::Ranges, size);
         }
     }
 }

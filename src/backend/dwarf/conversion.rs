@@ -73,14 +73,10 @@ impl Units {
         let mut position = position.lock();
         let Position { number, offset } = *position;
         position.offset = end;
-        let bytes = self.sections.or_warn_at(
-            offset,
-            (offset < end).then(|| self.sections.read(Id::Info, offset))?,
-        )?;
-        *position = Position {
-            number: number + 1,
-            offset: offset + bytes.len() as u64,
-        };
+        let bytes = self
+            .sections
+            .or_warn_at(offset, (offset < end).then(|| self.sections.read(Id::Info, offset))?)?;
+        *position = Position { number: number + 1, offset: offset + bytes.len() as u64 };
         Some((number, offset, bytes))
     }
 
@@ -96,27 +92,16 @@ impl Units {
     ) -> Batch {
         // Padding between units reads as units of no length.
         let unit = (bytes.len() > 4).then(|| {
-            self.sections
-                .or_warn_at(offset, Unit::parse(&self.sections, offset, bytes, 0))
+            self.sections.or_warn_at(offset, Unit::parse(&self.sections, offset, bytes, 0))
         });
         let Some(unit) = unit.flatten().filter(Unit::is_compilation) else {
             return Batch::default();
         };
         let split = self.split.find(&unit);
-        let digest = Digest::new(
-            &unit,
-            split.as_ref(),
-            &self.referenced,
-            &self.code,
-            is_wanted,
-        );
+        let digest = Digest::new(&unit, split.as_ref(), &self.referenced, &self.code, is_wanted);
         let holder = Arc::new(Referenced::new(split.unwrap_or(unit), None));
         let units = digest.functions.declarations.units().clone();
-        let root = Entry {
-            units,
-            offset: holder.unit.root.offset,
-            holder,
-        };
+        let root = Entry { units, offset: holder.unit.root.offset, holder };
         records::describe(&root, &digest, &self.code, detail, aliases, is_wanted)
     }
 }

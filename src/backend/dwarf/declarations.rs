@@ -43,11 +43,7 @@ impl<'a> Naming<'a> {
                 _ = self.linkage_name.get_or_insert(value)
             }
             dw::DW_AT_decl_file => {
-                let mark = if matches!(value, Value::Implicit(_)) {
-                    IMPLICIT_FILE
-                } else {
-                    0
-                };
+                let mark = if matches!(value, Value::Implicit(_)) { IMPLICIT_FILE } else { 0 };
                 self.file.get_or_insert(value.small_number() | mark);
             }
             dw::DW_AT_decl_line => _ = self.line.get_or_insert(value.small_number()),
@@ -78,9 +74,8 @@ impl<'a> Naming<'a> {
             };
             self.next = None;
             let mut entries = unit.entries_at(offset);
-            let abbreviation = entries
-                .next()?
-                .ok_or_else(|| Cause::damaged("a reference leads to no entry"))?;
+            let abbreviation =
+                entries.next()?.ok_or_else(|| Cause::damaged("a reference leads to no entry"))?;
             entries.read_attributes(abbreviation, |name, value| self.offer(name, value));
             entries.check()?;
         }
@@ -90,9 +85,7 @@ impl<'a> Naming<'a> {
 }
 
 fn endless_chain() -> Cause {
-    Cause::Limit(format!(
-        "a chain of references is longer than the limit of {REFERENCE_CHAIN}"
-    ))
+    Cause::Limit(format!("a chain of references is longer than the limit of {REFERENCE_CHAIN}"))
 }
 
 struct Declaration {
@@ -121,15 +114,11 @@ impl Foreign {
             let Some((cache, referenced, offset)) = units.follow(0, reference)? else {
                 return Ok(foreign);
             };
-            let mut naming = Naming {
-                next: Some(Reference::Unit(offset)),
-                ..Naming::default()
-            };
+            let mut naming = Naming { next: Some(Reference::Unit(offset)), ..Naming::default() };
             naming.follow(&referenced.unit)?;
-            for (kept, value) in [
-                (&mut foreign.name, naming.name),
-                (&mut foreign.linkage_name, naming.linkage_name),
-            ] {
+            for (kept, value) in
+                [(&mut foreign.name, naming.name), (&mut foreign.linkage_name, naming.linkage_name)]
+            {
                 if let Some(value) = value.filter(|_| kept.is_empty()) {
                     *kept = referenced.unit.context.string(value).into();
                 }
@@ -191,25 +180,19 @@ impl Declarations {
             }
         }
         let origin = naming.next;
-        unit.context
-            .sections
-            .or_warn_at(unit.offset, naming.follow(unit));
+        unit.context.sections.or_warn_at(unit.offset, naming.follow(unit));
         if self.has_scopes && naming.linkage_name.is_none() && naming.next.is_none() {
             self.origins.extend(origin.map(|origin| (number, origin)));
         }
         let mut text = |value: Option<_>| {
-            value
-                .map(|value| self.strings.add(unit.context.resolve(value)))
-                .unwrap_or_default()
+            value.map(|value| self.strings.add(unit.context.resolve(value))).unwrap_or_default()
         };
         self.list.push(Declaration {
             name: text(naming.name),
             linkage_name: text(naming.linkage_name),
             file: naming.file.unwrap_or(u32::MAX),
             line: naming.line.unwrap_or(0),
-            rest: naming
-                .next
-                .map(|reference| Box::new((reference, OnceLock::new()))),
+            rest: naming.next.map(|reference| Box::new((reference, OnceLock::new()))),
         });
         number
     }
@@ -231,9 +214,7 @@ impl Declarations {
     /// An entry in the chain of a function that has scopes and no linkage name.
     pub fn origin(&self, number: u32) -> Option<Reference> {
         let foreign = self.list[number as usize].rest.as_ref().map(|rest| rest.0);
-        let position = self
-            .origins
-            .binary_search_by_key(&number, |&(number, _)| number);
+        let position = self.origins.binary_search_by_key(&number, |&(number, _)| number);
         foreign.or(position.ok().map(|position| self.origins[position].1))
     }
 
@@ -247,11 +228,7 @@ impl Declarations {
         let linkage_name = self.strings.get(declaration.linkage_name);
         Function {
             linkage_name,
-            name: if linkage_name.is_empty() {
-                self.strings.get(declaration.name)
-            } else {
-                &[]
-            },
+            name: if linkage_name.is_empty() { self.strings.get(declaration.name) } else { &[] },
             links_by_name: self.links_by_name,
             declaration_file: SourceFile::default(),
             declaration_line: declaration.line,
@@ -294,11 +271,7 @@ impl Declarations {
             }
             if declaration.file == u32::MAX && (shows_implicit || !foreign.is_file_implicit) {
                 let [compilation_directory, directory, name] = &foreign.file;
-                function.declaration_file = SourceFile {
-                    compilation_directory,
-                    directory,
-                    name,
-                };
+                function.declaration_file = SourceFile { compilation_directory, directory, name };
             }
             if declaration.line == 0 {
                 function.declaration_line = foreign.line;
@@ -310,11 +283,7 @@ impl Declarations {
     pub fn memory(&self) -> usize {
         /// A guess at a `Foreign` and its strings, which are read later.
         const FOREIGN_SIZE: usize = 320;
-        let foreign = self
-            .list
-            .iter()
-            .filter(|declaration| declaration.rest.is_some())
-            .count();
+        let foreign = self.list.iter().filter(|declaration| declaration.rest.is_some()).count();
         size_of_val(&*self.list)
             + size_of_val(&*self.origins)
             + self.strings.memory()

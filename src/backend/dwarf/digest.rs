@@ -39,10 +39,8 @@ impl Digest {
     ) -> Self {
         let keep = |range: &Range<u64>| code.may_be_live(range) && is_wanted(range);
         let full = split.unwrap_or(unit);
-        let units = split.map_or_else(
-            || units.clone(),
-            |split| UnitCache::new(split.context.sections.clone()),
-        );
+        let units = split
+            .map_or_else(|| units.clone(), |split| UnitCache::new(split.context.sections.clone()));
         let mut impostors = HashSet::default();
         let functions = Functions::read(full, Declarations::new(full, units), &mut |range| {
             if code.is_impostor(range) {
@@ -57,10 +55,7 @@ impl Digest {
         let (mut lines, result) = Lines::new(program, |range| {
             keep(range) && !(range.start == 0 && impostors.contains(range))
         });
-        sections.or_warn_at(
-            unit.offset,
-            result.map_err(|cause| cause.within("line table")),
-        );
+        sections.or_warn_at(unit.offset, result.map_err(|cause| cause.within("line table")));
 
         if lines.overlaps {
             lines.prefer(own_sequences(full, &functions, &lines, &files));
@@ -69,13 +64,7 @@ impl Digest {
         let charge = sections
             .budget
             .charge(size_of::<Self>() + files.memory() + lines.memory() + functions.memory());
-        Self {
-            context: full.context.clone(),
-            files,
-            lines,
-            functions,
-            charge,
-        }
+        Self { context: full.context.clone(), files, lines, functions, charge }
     }
 
     pub fn innermost<'a>(&self, function: &'a Subprogram) -> &'a SpanMap {
@@ -94,9 +83,7 @@ impl Digest {
         }
         for sequence in &self.lines.sequences {
             self.lines
-                .for_each_row(sequence, sequence.range.clone(), |row| {
-                    boundaries.push(row.address)
-                });
+                .for_each_row(sequence, sequence.range.clone(), |row| boundaries.push(row.address));
             boundaries.push(sequence.range.end);
         }
         boundaries

@@ -48,11 +48,7 @@ pub(super) enum Value<'a> {
 
 impl Value<'_> {
     pub fn number(self) -> Option<u64> {
-        if let Self::Number(number) | Self::Implicit(number) = self {
-            Some(number)
-        } else {
-            None
-        }
+        if let Self::Number(number) | Self::Implicit(number) = self { Some(number) } else { None }
     }
 
     /// A line, column or file number.
@@ -63,19 +59,11 @@ impl Value<'_> {
     /// A `DW_AT_decl_file`. LLVM finds no file for one that GCC has put in the abbreviation, and
     /// its JSON replies are compared whole, so that one is left unknown here too.
     pub fn declaration_file(self) -> u32 {
-        if let Self::Number(number) = self {
-            number as u32
-        } else {
-            u32::MAX
-        }
+        if let Self::Number(number) = self { number as u32 } else { u32::MAX }
     }
 
     pub fn reference(self) -> Option<Reference> {
-        if let Self::Reference(reference) = self {
-            Some(reference)
-        } else {
-            None
-        }
+        if let Self::Reference(reference) = self { Some(reference) } else { None }
     }
 }
 
@@ -89,11 +77,7 @@ pub(super) struct Entries<'a> {
 
 impl<'a> Entries<'a> {
     pub fn new(cursor: Cursor<'a>, abbreviations: &'a Abbreviations, encoding: Encoding) -> Self {
-        Self {
-            cursor,
-            abbreviations,
-            encoding,
-        }
+        Self { cursor, abbreviations, encoding }
     }
 
     /// From the start of the unit.
@@ -117,11 +101,9 @@ impl<'a> Entries<'a> {
     pub fn next(&mut self) -> Result<Option<&'a Abbreviation>> {
         match self.cursor.uleb() {
             0 => Ok(None),
-            code => self
-                .abbreviations
-                .find(code)
-                .map(Some)
-                .ok_or_else(|| unknown_abbreviation(code)),
+            code => {
+                self.abbreviations.find(code).map(Some).ok_or_else(|| unknown_abbreviation(code))
+            }
         }
     }
 
@@ -140,8 +122,7 @@ impl<'a> Entries<'a> {
                     0
                 }
             };
-            self.cursor
-                .skip(size.saturating_add(attribute.fixed_after.into()));
+            self.cursor.skip(size.saturating_add(attribute.fixed_after.into()));
         }
     }
 
@@ -154,9 +135,7 @@ impl<'a> Entries<'a> {
             return false;
         }
         let distance = u64::from(self.cursor.last_u32()).checked_sub(self.offset());
-        distance
-            .map(|distance| self.cursor.skip(distance))
-            .is_some()
+        distance.map(|distance| self.cursor.skip(distance)).is_some()
     }
 
     #[inline(always)]
@@ -270,7 +249,5 @@ fn read_rare<'a>(cursor: &mut Cursor<'a>, mut form: DwForm, encoding: Encoding) 
 
 #[cold]
 fn unknown_abbreviation(code: u64) -> Cause {
-    Cause::damaged(format_args!(
-        "an entry uses abbreviation {code}, which is not defined"
-    ))
+    Cause::damaged(format_args!("an entry uses abbreviation {code}, which is not defined"))
 }

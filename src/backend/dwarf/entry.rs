@@ -27,10 +27,7 @@ impl Entry {
 
     /// Another entry of the same unit.
     pub fn at(&self, offset: u64) -> Self {
-        Self {
-            offset,
-            ..self.clone()
-        }
+        Self { offset, ..self.clone() }
     }
 
     pub fn tag(&self) -> Option<DwTag> {
@@ -64,15 +61,9 @@ impl Entry {
         match reference {
             Reference::Unit(offset) => Some(self.at(offset)),
             reference => {
-                let (units, holder, offset) = self
-                    .context()
-                    .sections
-                    .or_warn(self.units.follow(0, reference))??;
-                Some(Self {
-                    units,
-                    holder,
-                    offset,
-                })
+                let (units, holder, offset) =
+                    self.context().sections.or_warn(self.units.follow(0, reference))??;
+                Some(Self { units, holder, offset })
             }
         }
     }
@@ -90,17 +81,9 @@ impl Entry {
     }
 
     pub fn name(&self) -> Vec<u8> {
-        let name = |entry: Self| {
-            Some(
-                entry
-                    .context()
-                    .string(entry.attribute(dw::DW_AT_name)?)
-                    .to_vec(),
-            )
-        };
-        self.having(dw::DW_AT_name)
-            .and_then(name)
-            .unwrap_or_default()
+        let name =
+            |entry: Self| Some(entry.context().string(entry.attribute(dw::DW_AT_name)?).to_vec());
+        self.having(dw::DW_AT_name).and_then(name).unwrap_or_default()
     }
 
     /// The file and line of the declaration. `file_number` reads `DW_AT_decl_file`.
@@ -110,36 +93,28 @@ impl Entry {
             entry
                 .holder
                 .files()
-                .get(
-                    entry
-                        .attribute(dw::DW_AT_decl_file)
-                        .map_or(u32::MAX, file_number),
-                )
+                .get(entry.attribute(dw::DW_AT_decl_file).map_or(u32::MAX, file_number))
                 .to_vec(PathStyle::Full)
         });
-        let line = self
-            .having(dw::DW_AT_decl_line)
-            .map(|entry| number(&entry, dw::DW_AT_decl_line));
+        let line =
+            self.having(dw::DW_AT_decl_line).map(|entry| number(&entry, dw::DW_AT_decl_line));
         (file.unwrap_or_default(), line.unwrap_or(0))
     }
 
     pub fn covers(&self, address: u64) -> bool {
         let (mut code, mut is_covered) = (CodeAttributes::default(), false);
         self.for_each_attribute(|name, value| code.offer(name, value));
-        let ranges = self
-            .context()
-            .for_each_range(self.context().code(&code), |range| {
-                is_covered |= range.contains(&address)
-            });
+        let ranges = self.context().for_each_range(self.context().code(&code), |range| {
+            is_covered |= range.contains(&address)
+        });
         ranges.is_ok() && is_covered
     }
 
     /// Every entry below this one, in order.
     pub fn descendants(&self) -> impl Iterator<Item = Descendant> {
         let mut entries = self.holder.unit.entries_at(self.offset);
-        let mut depth = step(&mut entries)
-            .flatten()
-            .map_or(0, |(_, has_children)| usize::from(has_children));
+        let mut depth =
+            step(&mut entries).flatten().map_or(0, |(_, has_children)| usize::from(has_children));
         std::iter::from_fn(move || {
             while depth > 0 {
                 let offset = entries.offset();
@@ -161,27 +136,22 @@ impl Entry {
         let (mut kind, mut count) = (self.having(dw::DW_AT_type)?.follow(dw::DW_AT_type)?, 1u64);
         for _ in 0..REFERENCE_CHAIN {
             let inner = || kind.follow(dw::DW_AT_type);
-            let size = kind
-                .number(dw::DW_AT_byte_size)
-                .or_else(|| match kind.tag()? {
-                    dw::DW_TAG_ptr_to_member_type
-                        if inner()?.tag()? == dw::DW_TAG_subroutine_type =>
-                    {
-                        Some(2 * pointer_size)
-                    }
-                    dw::DW_TAG_ptr_to_member_type
-                    | dw::DW_TAG_pointer_type
-                    | dw::DW_TAG_reference_type
-                    | dw::DW_TAG_rvalue_reference_type => Some(pointer_size),
-                    _ => None,
-                });
+            let size = kind.number(dw::DW_AT_byte_size).or_else(|| match kind.tag()? {
+                dw::DW_TAG_ptr_to_member_type if inner()?.tag()? == dw::DW_TAG_subroutine_type => {
+                    Some(2 * pointer_size)
+                }
+                dw::DW_TAG_ptr_to_member_type
+                | dw::DW_TAG_pointer_type
+                | dw::DW_TAG_reference_type
+                | dw::DW_TAG_rvalue_reference_type => Some(pointer_size),
+                _ => None,
+            });
             if let Some(size) = size {
                 return size.checked_mul(count);
             }
             if kind.tag()? == dw::DW_TAG_array_type {
-                let mut dimensions = kind
-                    .descendants()
-                    .filter(|child| child.tag == dw::DW_TAG_subrange_type);
+                let mut dimensions =
+                    kind.descendants().filter(|child| child.tag == dw::DW_TAG_subrange_type);
                 count = dimensions.try_fold(count, |count, child| {
                     count.checked_mul(kind.at(child.offset).length())
                 })?;
@@ -194,16 +164,9 @@ impl Entry {
     /// The length of an array's dimension. One that is only known at run time counts as 1, as in LLVM.
     fn length(&self) -> u64 {
         let lower = self.number(dw::DW_AT_lower_bound).unwrap_or(0);
-        let from_bounds = || {
-            Some(
-                self.number(dw::DW_AT_upper_bound)?
-                    .wrapping_sub(lower)
-                    .wrapping_add(1),
-            )
-        };
-        self.number(dw::DW_AT_count)
-            .or_else(from_bounds)
-            .unwrap_or(1)
+        let from_bounds =
+            || Some(self.number(dw::DW_AT_upper_bound)?.wrapping_sub(lower).wrapping_add(1));
+        self.number(dw::DW_AT_count).or_else(from_bounds).unwrap_or(1)
     }
 }
 

@@ -38,36 +38,25 @@ pub(super) fn read_line_table(unit: &Unit) -> (Files, LineProgram) {
             }
             files.parse(unit, &bytes)
         });
-        sections.or_warn_at(
-            unit.offset,
-            program.map_err(|cause| cause.within("line table")),
-        )
+        sections.or_warn_at(unit.offset, program.map_err(|cause| cause.within("line table")))
     });
     (files, program.unwrap_or_default())
 }
 
 impl Files {
     fn parse(&mut self, unit: &Unit, bytes: &Bytes) -> Result<LineProgram> {
-        let (endian, address_size) = (
-            unit.context.sections.endian(),
-            unit.context.encoding.address_size,
-        );
+        let (endian, address_size) =
+            (unit.context.sections.endian(), unit.context.encoding.address_size);
         let program =
             DebugLine::new(bytes, endian).program(DebugLineOffset(0), address_size, None, None)?;
         self.add_names(unit, program.header());
-        Ok(LineProgram::new(
-            program.header(),
-            bytes,
-            unit.root.line_program.unwrap_or(0),
-            endian,
-        ))
+        Ok(LineProgram::new(program.header(), bytes, unit.root.line_program.unwrap_or(0), endian))
     }
 
     fn add_names(&mut self, unit: &Unit, header: &LineProgramHeader<Reader<'_>>) {
         let directory = unit.root_attribute(&[dw::DW_AT_comp_dir]);
-        self.compilation_directory = directory
-            .map(|value| self.strings.add(value))
-            .unwrap_or_default();
+        self.compilation_directory =
+            directory.map(|value| self.strings.add(value)).unwrap_or_default();
         // Before version 5, both lists count from 1.
         self.files.reserve_exact(header.file_names().len() + 1);
         if header.version() < 5 {
@@ -75,8 +64,7 @@ impl Files {
             self.files.push(Default::default());
         }
         let mut add = |name| self.strings.add(unit.context.resolve(to_value(name)));
-        self.directories
-            .extend(header.include_directories().iter().map(|&name| add(name)));
+        self.directories.extend(header.include_directories().iter().map(|&name| add(name)));
         self.files.extend(
             header
                 .file_names()
@@ -89,20 +77,13 @@ impl Files {
         let Some(&(name, directory_number)) = self.files.get(number as usize) else {
             return SourceFile::default();
         };
-        let directory = self.strings.get(
-            self.directories
-                .get(directory_number as usize)
-                .copied()
-                .unwrap_or_default(),
-        );
+        let directory = self
+            .strings
+            .get(self.directories.get(directory_number as usize).copied().unwrap_or_default());
         let name = self.strings.get(name);
         match directory_number {
             _ if name.is_empty() => SourceFile::default(),
-            0 => SourceFile {
-                compilation_directory: directory,
-                directory: &[],
-                name,
-            },
+            0 => SourceFile { compilation_directory: directory, directory: &[], name },
             _ => SourceFile {
                 compilation_directory: self.strings.get(self.compilation_directory),
                 directory,

@@ -64,17 +64,12 @@ impl<'a> Finder<'a> {
         if address >= self.function_end {
             let (span, position) = digest.functions.spans.find_stretch(address);
             self.function_end = span.end;
-            self.function = position
-                .map(|position| &digest.functions.list[position])
-                .map(|subprogram| {
+            self.function =
+                position.map(|position| &digest.functions.list[position]).map(|subprogram| {
                     let function = Some(self.declaration(subprogram.declaration));
                     (
                         subprogram,
-                        Frame {
-                            function,
-                            start: subprogram.code.start(),
-                            ..Frame::default()
-                        },
+                        Frame { function, start: subprogram.code.start(), ..Frame::default() },
                     )
                 });
         }
@@ -103,10 +98,7 @@ impl<'a> Finder<'a> {
             );
             next = (inline.parent as usize).checked_sub(1);
         }
-        self.frames.push(Frame {
-            location,
-            ..outermost
-        });
+        self.frames.push(Frame { location, ..outermost });
     }
 
     #[inline]
@@ -131,11 +123,6 @@ impl<'a> Finder<'a> {
             Some((last, file)) if last == number => file,
             _ => self.file.insert((number, self.digest.files.get(number))).1,
         };
-        Location {
-            file,
-            line,
-            column,
-            discriminator,
-        }
+        Location { file, line, column, discriminator }
     }
 }

@@ -31,13 +31,7 @@ const WORK_PER_PROGRAM_BYTE: usize = 16;
 pub(super) type Place<'a> = (&'a [u8], u32);
 
 pub(super) fn place(file: SourceFile<'_>, line: u32) -> Place<'_> {
-    (
-        file.name
-            .rsplit(|&byte| byte == b'/')
-            .next()
-            .unwrap_or_default(),
-        line,
-    )
+    (file.name.rsplit(|&byte| byte == b'/').next().unwrap_or_default(), line)
 }
 
 /// The sequences that cover one range.
@@ -69,14 +63,7 @@ impl<'a> Matcher<'a> {
             *reach = end;
         }
         let work_left = lines.memory().saturating_mul(WORK_PER_PROGRAM_BYTE);
-        Self {
-            unit,
-            lines,
-            files,
-            by_start,
-            rivals: HashMap::default(),
-            work_left,
-        }
+        Self { unit, lines, files, by_start, rivals: HashMap::default(), work_left }
     }
 
     /// The position of the sequence that holds the lines of `function` in `range`.
@@ -106,17 +93,12 @@ impl<'a> Matcher<'a> {
             // In the list, an inline's first child comes right after it.
             let inlines = &function.inlines;
             let has_children = |position: usize| {
-                inlines
-                    .get(position + 1)
-                    .is_some_and(|next| next.parent as usize == position + 1)
+                inlines.get(position + 1).is_some_and(|next| next.parent as usize == position + 1)
             };
             let leaves = (0..inlines.len()).filter(|&position| !has_children(position));
-            let leaves: Vec<_> = leaves
-                .map(|position| declared(inlines[position].declaration))
-                .collect();
-            rivals
-                .find_nearest(declared(function.declaration), &leaves)
-                .or(Some(*first))
+            let leaves: Vec<_> =
+                leaves.map(|position| declared(inlines[position].declaration)).collect();
+            rivals.find_nearest(declared(function.declaration), &leaves).or(Some(*first))
         })
     }
 
@@ -137,11 +119,8 @@ impl<'a> Matcher<'a> {
             .by_start
             .partition_point(|&(index, _)| sequences[index].range.start <= range.start)];
         let mut rivals = Rivals::default();
-        for &(index, _) in before
-            .iter()
-            .rev()
-            .take_while(|(_, reach)| *reach > range.start)
-            .take(self.work_left)
+        for &(index, _) in
+            before.iter().rev().take_while(|(_, reach)| *reach > range.start).take(self.work_left)
         {
             self.work_left -= 1;
             if sequences[index].range.contains(&range.start) {
@@ -154,19 +133,16 @@ impl<'a> Matcher<'a> {
         rivals.sequences.sort_unstable();
         for (position, (index, places)) in rivals.sequences.iter_mut().enumerate() {
             if self.work_left > 0 {
-                self.lines
-                    .for_each_row(&sequences[*index], range.clone(), |row| {
-                        if row.address >= range.start {
-                            places.push(place(self.files.get(row.file), row.line));
-                        }
-                    });
+                self.lines.for_each_row(&sequences[*index], range.clone(), |row| {
+                    if row.address >= range.start {
+                        places.push(place(self.files.get(row.file), row.line));
+                    }
+                });
             }
             self.work_left = self.work_left.saturating_sub(places.len());
             places.sort_unstable();
             places.dedup();
-            rivals
-                .places
-                .extend(places.iter().map(|&place| (place, position)));
+            rivals.places.extend(places.iter().map(|&place| (place, position)));
         }
         rivals.places.sort_unstable();
         rivals
@@ -180,24 +156,14 @@ impl Rivals<'_> {
     fn find_nearest(&self, own: Place<'_>, leaves: &[Place<'_>]) -> Option<usize> {
         let nearest_to = |declared: Place<'_>| {
             let after = &self.places[self.places.partition_point(|&(place, _)| place < declared)..];
-            let nearest = after
-                .first()
-                .map(|&(place, _)| place)
-                .filter(|(file, _)| *file == declared.0);
-            after
-                .iter()
-                .take_while(move |&&(place, _)| Some(place) == nearest)
-                .take(TIES_COMPARED)
+            let nearest =
+                after.first().map(|&(place, _)| place).filter(|(file, _)| *file == declared.0);
+            after.iter().take_while(move |&&(place, _)| Some(place) == nearest).take(TIES_COMPARED)
         };
-        let likely = nearest_to(own).chain(
-            leaves
-                .iter()
-                .flat_map(|&leaf| nearest_to(leaf))
-                .take(TIES_COMPARED),
-        );
-        let best = likely
-            .map(|&(_, position)| &self.sequences[position])
-            .min_by_key(|(index, places)| {
+        let likely = nearest_to(own)
+            .chain(leaves.iter().flat_map(|&leaf| nearest_to(leaf)).take(TIES_COMPARED));
+        let best =
+            likely.map(|&(_, position)| &self.sequences[position]).min_by_key(|(index, places)| {
                 let distance = |declared: Place<'_>| match places
                     .get(places.partition_point(|&place| place < declared))
                 {
@@ -226,10 +192,7 @@ pub(super) fn own_sequences(
     let with_sequence = |(range, function): (Range<u64>, usize)| {
         let sequence =
             matcher.find_sequence(&functions.list[function], &functions.declarations, &range)?;
-        Some((
-            range.start..range.end.min(lines.sequences[sequence].range.end),
-            sequence as u32,
-        ))
+        Some((range.start..range.end.min(lines.sequences[sequence].range.end), sequence as u32))
     };
     functions.spans.spans().filter_map(with_sequence).collect()
 }

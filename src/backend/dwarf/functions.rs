@@ -47,9 +47,7 @@ impl Subprogram {
             for (inline, index) in self.inlines.iter().zip(0..) {
                 let ranges =
                     context.for_each_range(inline.code, |range| spans.push((range, index)));
-                context
-                    .sections
-                    .or_warn(ranges.map_err(|cause| cause.within("range list")));
+                context.sections.or_warn(ranges.map_err(|cause| cause.within("range list")));
             }
             let map = SpanMap::new(spans);
             on_build(map.memory());
@@ -82,23 +80,11 @@ impl Functions {
             inlines: Vec::new(),
         };
         let result = walk.run();
-        let Walk {
-            mut list,
-            mut declarations,
-            mut spans,
-            open,
-            ..
-        } = walk;
-        if unit
-            .context
-            .sections
-            .or_warn_at(unit.offset, result)
-            .is_none()
-        {
+        let Walk { mut list, mut declarations, mut spans, open, .. } = walk;
+        if unit.context.sections.or_warn_at(unit.offset, result).is_none() {
             // Without all its inlines, a function would put its own name to their lines.
             let is_unfinished = |index| {
-                open.iter()
-                    .any(|open| matches!(open.scope, Some(scope) if scope.function == index))
+                open.iter().any(|open| matches!(open.scope, Some(scope) if scope.function == index))
             };
             spans.retain(|&(_, index)| !is_unfinished(index));
         }
@@ -113,11 +99,7 @@ impl Functions {
         } else {
             spans.sort_unstable_by_key(|(range, index)| (range.start, Reverse(*index)));
         }
-        Self {
-            list,
-            declarations,
-            spans: SpanMap::new(spans),
-        }
+        Self { list, declarations, spans: SpanMap::new(spans) }
     }
 
     pub fn find(&self, address: u64) -> Option<&Subprogram> {
@@ -125,11 +107,7 @@ impl Functions {
     }
 
     pub fn memory(&self) -> usize {
-        let inlines: usize = self
-            .list
-            .iter()
-            .map(|function| size_of_val(&*function.inlines))
-            .sum();
+        let inlines: usize = self.list.iter().map(|function| size_of_val(&*function.inlines)).sum();
         size_of_val(&*self.list) + inlines + self.declarations.memory() + self.spans.memory()
     }
 }
@@ -215,10 +193,7 @@ impl<'a> Walk<'a> {
         offset: u64,
         depth: usize,
     ) -> Result<Option<usize>> {
-        let scope = match (
-            abbreviation.tag,
-            self.open.last().and_then(|open| open.scope),
-        ) {
+        let scope = match (abbreviation.tag, self.open.last().and_then(|open| open.scope)) {
             (dw::DW_TAG_subprogram, _) if abbreviation.has_code => {
                 self.add_function(entries, abbreviation, offset)
             }
@@ -253,20 +228,16 @@ impl<'a> Walk<'a> {
             code.offer(name, value);
         });
         let context = &self.unit.context;
-        let (code, function, known_spans) = (
-            context.code(&code),
-            self.list.len() as u32,
-            self.spans.len(),
-        );
+        let (code, function, known_spans) =
+            (context.code(&code), self.list.len() as u32, self.spans.len());
         let ranges = context.for_each_range(code, |range| {
             if (self.keep)(&range) {
                 self.spans.push((range, function));
             }
         });
-        context.sections.or_warn_at(
-            self.unit.offset,
-            ranges.map_err(|cause| cause.within("range list")),
-        );
+        context
+            .sections
+            .or_warn_at(self.unit.offset, ranges.map_err(|cause| cause.within("range list")));
         if self.spans.len() == known_spans {
             return None;
         }
@@ -278,11 +249,7 @@ impl<'a> Walk<'a> {
             inlines: Box::default(),
             innermost: OnceLock::new(),
         });
-        Some(Scope {
-            function,
-            first_inline: self.inlines.len(),
-            position: 0,
-        })
+        Some(Scope { function, first_inline: self.inlines.len(), position: 0 })
     }
 
     fn add_inline(
@@ -292,10 +259,7 @@ impl<'a> Walk<'a> {
         parent: Scope,
     ) -> Scope {
         let (mut naming, mut code) = (Naming::default(), CodeAttributes::default());
-        let mut inline = Inline {
-            parent: parent.position,
-            ..Inline::default()
-        };
+        let mut inline = Inline { parent: parent.position, ..Inline::default() };
         entries.read_attributes(abbreviation, |name, value| match name {
             dw::DW_AT_call_file => inline.call_file = value.small_number(),
             dw::DW_AT_call_line => inline.call_line = value.small_number(),
@@ -309,20 +273,12 @@ impl<'a> Walk<'a> {
         inline.code = self.unit.context.code(&code);
         inline.declaration = self.declarations.add(self.unit, naming);
         self.inlines.push(inline);
-        Scope {
-            position: (self.inlines.len() - parent.first_inline) as u32,
-            ..parent
-        }
+        Scope { position: (self.inlines.len() - parent.first_inline) as u32, ..parent }
     }
 
     /// Ends the innermost open scope. Returns the depth of the next.
     fn close(&mut self) -> Option<usize> {
-        if let Some(Scope {
-            function,
-            first_inline,
-            position: 0,
-        }) = self.open.pop()?.scope
-        {
+        if let Some(Scope { function, first_inline, position: 0 }) = self.open.pop()?.scope {
             self.list[function as usize].inlines = self.inlines.drain(first_inline..).collect();
         }
         self.open.last().map(|open| open.depth)

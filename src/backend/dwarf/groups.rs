@@ -30,14 +30,11 @@ pub(super) struct Folds {
 
 impl Folds {
     pub fn may_exist(&self, units: &Units) -> bool {
-        *self
-            .may_exist
-            .get_or_init(|| may_be_folded(&units.sections.binary))
+        *self.may_exist.get_or_init(|| may_be_folded(&units.sections.binary))
     }
 
     fn shared(&self, units: &Units) -> &SharedCode {
-        self.shared
-            .get_or_init(|| SharedCode::read(&units.sections, &units.code))
+        self.shared.get_or_init(|| SharedCode::read(&units.sections, &units.code))
     }
 
     pub fn exist_at(&self, units: &Units, address: u64, aliases: Aliases<'_>) -> bool {
@@ -63,9 +60,8 @@ impl Folds {
     fn units_sharing(&self, units: &Units, address: u64) -> Vec<u64> {
         let by_program = self.units_by_program.get_or_init(|| list_programs(units));
         let claims = self.shared(units).claims_at(address);
-        let mut offsets: Vec<_> = claims
-            .filter_map(|claim| by_program.get(&claim.program).copied())
-            .collect();
+        let mut offsets: Vec<_> =
+            claims.filter_map(|claim| by_program.get(&claim.program).copied()).collect();
         offsets.sort_unstable();
         offsets.dedup();
         offsets
@@ -78,10 +74,8 @@ fn list_programs(units: &Units) -> HashMap<u64, u64> {
     while offset < end
         && let Ok((size, unit)) = Unit::read_root(&units.sections, offset)
     {
-        if let Some(program) = unit
-            .ok()
-            .filter(Unit::is_compilation)
-            .and_then(|unit| unit.root.line_program)
+        if let Some(program) =
+            unit.ok().filter(Unit::is_compilation).and_then(|unit| unit.root.line_program)
         {
             programs.insert(program, offset);
         }
@@ -117,16 +111,12 @@ impl Dwarf {
             vec![self.units_at(address).next()?.offset]
         };
 
-        let encoding = Encoding {
-            version: Version::One,
-            endian: units.sections.endian(),
-        };
+        let encoding = Encoding { version: Version::One, endian: units.sections.endian() };
         let mut writer = Writer::new(encoding, None, &[]).ok()?;
         let mut group = Vec::new();
         for offset in offsets {
-            let Some(bytes) = units
-                .sections
-                .or_warn_at(offset, units.sections.read(Id::Info, offset))
+            let Some(bytes) =
+                units.sections.or_warn_at(offset, units.sections.read(Id::Info, offset))
             else {
                 continue;
             };
@@ -144,18 +134,12 @@ impl Dwarf {
             }
         }
         // As in a look-up, a function that lies inside another hides it.
-        let (start, size) = group
-            .iter()
-            .map(|record| (record.start, record.size))
-            .max()?;
+        let (start, size) = group.iter().map(|record| (record.start, record.size)).max()?;
         group.retain(|record| (record.start, record.size) == (start, size));
         let stored = writer.store(&gsym::merge(group, &writer.tables)?);
         writer.push(stored);
         let mut bytes = Vec::new();
         writer.write(&mut bytes).ok()?;
-        Some((
-            start..start + u64::from(size),
-            Reader::parse(bytes.into()).ok()?,
-        ))
+        Some((start..start + u64::from(size), Reader::parse(bytes.into()).ok()?))
     }
 }

@@ -23,13 +23,7 @@ pub(super) struct Row {
 
 impl Row {
     /// The state at the start of a sequence.
-    pub const INITIAL: Self = Self {
-        address: 0,
-        file: 1,
-        line: 1,
-        column: 0,
-        discriminator: 0,
-    };
+    pub const INITIAL: Self = Self { address: 0, file: 1, line: 1, column: 0, discriminator: 0 };
 }
 
 #[derive(Default)]
@@ -78,9 +72,8 @@ impl LineProgram {
         // Exact for numbers below 256, and much faster than dividing for each row.
         let reciprocal = (1 << 16) / self.line_range.max(1) + 1;
         let advance = |row: &mut Row, instructions: u64| {
-            row.address = row
-                .address
-                .wrapping_add(instructions.wrapping_mul(self.instruction_length));
+            row.address =
+                row.address.wrapping_add(instructions.wrapping_mul(self.instruction_length));
         };
         row.discriminator = 0;
         while !cursor.is_done() {

@@ -50,10 +50,8 @@ impl Lines {
             // Addresses must not go back within a sequence. Where they do, start another.
             if is_end || row.address < last_address {
                 let end = row.address.max(last_address);
-                let range = checkpoints
-                    .get(first)
-                    .map_or(end, |checkpoint| checkpoint.row.address)
-                    ..end;
+                let range =
+                    checkpoints.get(first).map_or(end, |checkpoint| checkpoint.row.address)..end;
                 if !range.is_empty() && keep(&range) {
                     let checkpoints = first..checkpoints.len();
                     first = checkpoints.end;
@@ -81,40 +79,23 @@ impl Lines {
 
         // A later start wins, so that nothing long hides what lies inside it. Of sequences for the
         // same code, the first wins: it belongs to the function that a linker keeps when it folds.
-        let mut spans: Vec<_> = sequences
-            .iter()
-            .map(|sequence| sequence.range.clone())
-            .zip(0..)
-            .collect();
+        let mut spans: Vec<_> =
+            sequences.iter().map(|sequence| sequence.range.clone()).zip(0..).collect();
         spans.sort_unstable_by_key(|(range, index)| (range.start, Reverse(*index)));
         let overlaps = spans.windows(2).any(|pair| pair[1].0.start < pair[0].0.end);
-        (
-            Self {
-                program,
-                checkpoints,
-                sequences,
-                overlaps,
-                spans: SpanMap::new(spans),
-            },
-            result,
-        )
+        (Self { program, checkpoints, sequences, overlaps, spans: SpanMap::new(spans) }, result)
     }
 
     /// Makes each sequence of `chosen`, given by its position, the one that is found in its range.
     pub fn prefer(&mut self, chosen: Vec<(Range<u64>, u32)>) {
-        let known = self
-            .spans
-            .spans()
-            .map(|(range, index)| (range, index as u32));
+        let known = self.spans.spans().map(|(range, index)| (range, index as u32));
         self.spans = SpanMap::new(known.chain(chosen));
     }
 
     /// The position of the sequence that starts at `offset` in the section.
     pub fn sequence_at(&self, offset: u64) -> Option<usize> {
         let offset = offset.checked_sub(self.program.start)?;
-        self.sequences
-            .binary_search_by_key(&offset, |sequence| sequence.offset as u64)
-            .ok()
+        self.sequences.binary_search_by_key(&offset, |sequence| sequence.offset as u64).ok()
     }
 
     /// For a function whose first bytes have no line.
@@ -133,18 +114,15 @@ impl Lines {
     /// The last row with a line, at or before `address` in its sequence.
     pub fn find_row_with_line(&self, address: u64) -> Option<Row> {
         let sequence = &self.sequences[self.spans.find(address)?];
-        self.checkpoints_up_to(sequence, address)
-            .iter()
-            .rev()
-            .find_map(|checkpoint| {
-                let (mut found, mut left) = (None, ROWS_PER_CHECKPOINT);
-                self.try_visit_rows(sequence, checkpoint, address, |row| {
-                    found = Some(*row).filter(|row| row.line != 0).or(found);
-                    left -= 1;
-                    left > 0
-                });
-                found
-            })
+        self.checkpoints_up_to(sequence, address).iter().rev().find_map(|checkpoint| {
+            let (mut found, mut left) = (None, ROWS_PER_CHECKPOINT);
+            self.try_visit_rows(sequence, checkpoint, address, |row| {
+                found = Some(*row).filter(|row| row.line != 0).or(found);
+                left -= 1;
+                left > 0
+            });
+            found
+        })
     }
 
     /// Visits, in order, the rows of `sequence` that are in force somewhere in `range`, and a few
@@ -191,11 +169,7 @@ impl Lines {
             let _ = self.program.run(from.offset, from.row, |row, _, offset| {
                 let goes_on =
                     offset <= sequence.end_offset && row.address <= last_address && visit(row);
-                if goes_on {
-                    ControlFlow::Continue(())
-                } else {
-                    ControlFlow::Break(())
-                }
+                if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
             });
         }
     }
@@ -221,13 +195,7 @@ pub(super) struct RowFinder<'a> {
 
 impl<'a> RowFinder<'a> {
     pub fn new(lines: &'a Lines) -> Self {
-        Self {
-            lines,
-            sequence: None,
-            sequence_end: 0,
-            row: None,
-            next: None,
-        }
+        Self { lines, sequence: None, sequence_end: 0, row: None, next: None }
     }
 
     /// The last row at or before `address`, which must not be below the last one.

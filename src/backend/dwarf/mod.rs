@@ -104,12 +104,8 @@ impl Dwarf {
         warnings: Warnings,
     ) -> Self {
         let split = SplitUnits::new(companions.clone());
-        let sections = Arc::new(Sections::new(
-            binary,
-            move || companions.find_supplement(),
-            budget,
-            warnings,
-        ));
+        let sections =
+            Arc::new(Sections::new(binary, move || companions.find_supplement(), budget, warnings));
         let units = Units {
             referenced: UnitCache::new(sections.clone()),
             sections,
@@ -154,12 +150,8 @@ impl Dwarf {
     fn units_at(&self, address: u64) -> impl Iterator<Item = &Arc<UnitSlot>> {
         let listed = self.units.listed().find(address);
         let scanned = std::iter::once_with(move || {
-            let scanned = self
-                .units
-                .code
-                .sections
-                .is_code(address)
-                .then(|| self.scanned().find(address))?;
+            let scanned =
+                self.units.code.sections.is_code(address).then(|| self.scanned().find(address))?;
             scanned.filter(|scanned| listed.is_none_or(|listed| listed.offset != scanned.offset))
         });
         listed.into_iter().chain(scanned.flatten())
@@ -236,9 +228,7 @@ impl Units {
 
     /// The root entry of the unit at `offset`, or of the split unit that it stands for.
     fn root(&self, offset: u64) -> Option<Entry> {
-        let unit = self
-            .sections
-            .or_warn_at(offset, Unit::read(&self.sections, offset))?;
+        let unit = self.sections.or_warn_at(offset, Unit::read(&self.sections, offset))?;
         let (units, holder) = match self.split.find(&unit) {
             Some(split) => (
                 UnitCache::new(split.context.sections.clone()),
@@ -246,18 +236,13 @@ impl Units {
             ),
             None => (self.referenced.clone(), Referenced::new(unit, None)),
         };
-        Some(Entry {
-            units,
-            offset: holder.unit.root.offset,
-            holder: Arc::new(holder),
-        })
+        Some(Entry { units, offset: holder.unit.root.offset, holder: Arc::new(holder) })
     }
 
     fn digest(&self, slot: &UnitSlot) -> Arc<Option<Digest>> {
         slot.digest.get_or_load(&self.sections.budget, || {
-            let unit = self
-                .sections
-                .or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
+            let unit =
+                self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
             slot.note_root(&unit);
             let is_wanted = |range: &_| !self.listed().gives_to_another(range, slot.offset);
             Some(Digest::new(
@@ -279,10 +264,7 @@ impl Backend for Dwarf {
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         for slot in self.units_at(address) {
             let digest = self.digest(slot);
-            let mut finder = digest
-                .as_ref()
-                .as_ref()
-                .map(|digest| Finder::new(digest, query));
+            let mut finder = digest.as_ref().as_ref().map(|digest| Finder::new(digest, query));
             if let Some(frames @ [_, ..]) = finder.as_mut().map(|finder| finder.find(address)) {
                 return visit(frames);
             }
@@ -327,31 +309,20 @@ impl Backend for Dwarf {
         let slot = match part.checked_sub(listed.units.len()) {
             None => &listed.units[part],
             Some(index) if index == scanned.units.len() => {
-                return listed
-                    .spans
-                    .boundaries()
-                    .chain(scanned.spans.boundaries())
-                    .collect();
+                return listed.spans.boundaries().chain(scanned.spans.boundaries()).collect();
             }
             Some(index) if listed.unit_at(scanned.units[index].offset).is_some() => {
                 return Vec::new();
             }
             Some(index) => &scanned.units[index],
         };
-        self.digest(slot)
-            .as_ref()
-            .as_ref()
-            .map(Digest::boundaries)
-            .unwrap_or_default()
+        self.digest(slot).as_ref().as_ref().map(Digest::boundaries).unwrap_or_default()
     }
 
     fn describe_global(&self, address: u64, global: &mut Global) {
         let units = &*self.units;
-        if let Some(section) = units
-            .code
-            .sections
-            .find(address)
-            .filter(|section| section.kind != SectionKind::Code)
+        if let Some(section) =
+            units.code.sections.find(address).filter(|section| section.kind != SectionKind::Code)
         {
             let root = |offset| units.root(offset);
             let globals = self.globals.get_or_init(|| {
@@ -363,18 +334,10 @@ impl Backend for Dwarf {
 
     fn find_locals(&self, address: u64) -> Vec<Local> {
         let function = self.units_at(address).find_map(|slot| {
-            let offset = self
-                .digest(slot)
-                .as_ref()
-                .as_ref()?
-                .functions
-                .find(address)?
-                .offset;
+            let offset = self.digest(slot).as_ref().as_ref()?.functions.find(address)?.offset;
             Some(self.units.root(slot.offset)?.at(offset))
         });
-        function
-            .map(|function| variables::find_locals(&function, address))
-            .unwrap_or_default()
+        function.map(|function| variables::find_locals(&function, address)).unwrap_or_default()
     }
 
     fn may_be_folded(&self) -> bool {
@@ -392,17 +355,12 @@ impl Backend for Dwarf {
     fn group_of(&self, address: u64) -> (u64, u64) {
         let map = self.map();
         let (span, unit) = map.spans.find_stretch(address);
-        (
-            unit.map_or(u64::MAX, |unit| map.units[unit].offset),
-            span.end,
-        )
+        (unit.map_or(u64::MAX, |unit| map.units[unit].offset), span.end)
     }
 
     fn expect_groups(&self, groups: &[u64]) {
         if self.units.sections.is_sequential() {
-            let slots = groups
-                .iter()
-                .filter_map(|&offset| self.map().unit_at(offset).cloned());
+            let slots = groups.iter().filter_map(|&offset| self.map().unit_at(offset).cloned());
             self.start_reading_ahead(slots.collect(), 2);
         }
     }

@@ -55,12 +55,8 @@ impl ReadAhead {
     /// Waits until every unit up to `offset` has been taken up, so that reading that one does not
     /// rush the stream past them.
     pub fn wait_for(&self, offset: u64) {
-        let is_behind = |state: &mut State| {
-            state
-                .waiting
-                .last()
-                .is_some_and(|next| next.offset <= offset)
-        };
+        let is_behind =
+            |state: &mut State| state.waiting.last().is_some_and(|next| next.offset <= offset);
         self.progress.wait_while(&mut self.state.lock(), is_behind);
     }
 }

@@ -21,11 +21,7 @@ impl Referenced {
     pub fn new(unit: Unit, skeleton: Option<&Unit>) -> Self {
         let files =
             skeleton.map_or_else(OnceLock::new, |skeleton| read_line_table(skeleton).0.into());
-        Self {
-            charge: unit.context.sections.budget.charge(unit.memory()),
-            unit,
-            files,
-        }
+        Self { charge: unit.context.sections.budget.charge(unit.memory()), unit, files }
     }
 
     pub fn files(&self) -> &Files {
@@ -49,11 +45,7 @@ pub(super) struct UnitCache {
 
 impl UnitCache {
     pub fn new(sections: Arc<Sections>) -> Arc<Self> {
-        Arc::new(Self {
-            sections,
-            units: OnceLock::new(),
-            supplement: OnceLock::new(),
-        })
+        Arc::new(Self { sections, units: OnceLock::new(), supplement: OnceLock::new() })
     }
 
     /// Where a reference from the unit at `from` leads: the units of its file, its unit, and its
@@ -81,18 +73,14 @@ impl UnitCache {
 
     /// Where each unit starts.
     pub fn offsets(&self) -> impl Iterator<Item = u64> {
-        self.units
-            .get_or_init(|| self.list_units())
-            .iter()
-            .map(|&(offset, _)| offset)
+        self.units.get_or_init(|| self.list_units()).iter().map(|&(offset, _)| offset)
     }
 
     fn unit_containing(&self, offset: u64) -> Result<Arc<Referenced>> {
         let units = self.units.get_or_init(|| self.list_units());
         let before = &units[..units.partition_point(|&(start, _)| start <= offset)];
-        let (start, slot) = before
-            .last()
-            .ok_or_else(|| Cause::damaged("a reference leads to no unit"))?;
+        let (start, slot) =
+            before.last().ok_or_else(|| Cause::damaged("a reference leads to no unit"))?;
         slot.get_or_try_load(&self.sections.budget, || {
             Unit::read(&self.sections, *start).map(|unit| Referenced::new(unit, None))
         })
@@ -102,9 +90,8 @@ impl UnitCache {
         let end = self.sections.data(Id::Info).map_or(0, |info| info.size());
         let (mut units, mut offset) = (Vec::new(), 0);
         while offset < end
-            && let Some((size, _)) = self
-                .sections
-                .or_warn_at(offset, self.sections.read_unit_start(offset, 0))
+            && let Some((size, _)) =
+                self.sections.or_warn_at(offset, self.sections.read_unit_start(offset, 0))
         {
             // Padding between units reads as units of no length.
             if size > 4 {

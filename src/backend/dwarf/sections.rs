@@ -88,12 +88,7 @@ impl Sections {
     pub fn companion(&self, binary: Binary, is_split: bool) -> Arc<Self> {
         Arc::new(Self {
             is_split,
-            ..Self::new(
-                binary.into(),
-                || None,
-                self.budget.clone(),
-                self.warnings.clone(),
-            )
+            ..Self::new(binary.into(), || None, self.budget.clone(), self.warnings.clone())
         })
     }
 
@@ -109,19 +104,13 @@ impl Sections {
 
     pub fn data(&self, id: Id) -> Result<&SectionData> {
         let data = self.data[id as usize].get_or_init(|| {
-            let suffix = if self.is_split && id != Id::CuIndex {
-                ".dwo"
-            } else {
-                ""
-            };
+            let suffix = if self.is_split && id != Id::CuIndex { ".dwo" } else { "" };
             let name = format!("{}{suffix}", NAMES[id as usize]);
             let index = self
                 .binary
                 .sections_named(&name)
                 .find(|&index| id != Id::Info || !self.holds_type_unit(index));
-            self.binary
-                .section_data(index, &self.budget)
-                .map_err(|cause| cause.within(name))
+            self.binary.section_data(index, &self.budget).map_err(|cause| cause.within(name))
         });
         data.as_ref().map_err(Cause::clone)
     }
@@ -129,9 +118,7 @@ impl Sections {
     /// Before linking, each type unit has a `.debug_info` of its own, beside the one for code.
     fn holds_type_unit(&self, index: usize) -> bool {
         let name = &self.binary.sections[index].name;
-        let is_last = !self.binary.sections[index + 1..]
-            .iter()
-            .any(|other| other.name == name);
+        let is_last = !self.binary.sections[index + 1..].iter().any(|other| other.name == name);
         let unit_type = || {
             let unit = read_contribution(
                 &self.binary.section_data(Some(index), &self.budget).ok()?,
@@ -139,13 +126,7 @@ impl Sections {
                 self.endian(),
             )
             .ok()?;
-            Some(
-                gimli::DebugInfo::new(&unit, self.endian())
-                    .units()
-                    .next()
-                    .ok()??
-                    .type_(),
-            )
+            Some(gimli::DebugInfo::new(&unit, self.endian()).units().next().ok()??.type_())
         };
         !is_last
             && matches!(
@@ -157,10 +138,9 @@ impl Sections {
     #[inline]
     pub fn bytes(&self, id: Id) -> &[u8] {
         self.whole[id as usize].get_or_init(|| {
-            let whole = self.data(id).and_then(|data| {
-                data.whole()
-                    .map_err(|cause| cause.within(NAMES[id as usize]))
-            });
+            let whole = self
+                .data(id)
+                .and_then(|data| data.whole().map_err(|cause| cause.within(NAMES[id as usize])));
             self.or_warn(whole.cloned()).unwrap_or_default()
         })
     }
@@ -207,9 +187,7 @@ impl Sections {
 
     /// Reports a failure as damage to this file.
     pub fn or_warn<T>(&self, result: Result<T>) -> Option<T> {
-        result
-            .map_err(|cause| self.warnings.report(cause.at(&self.binary.path)))
-            .ok()
+        result.map_err(|cause| self.warnings.report(cause.at(&self.binary.path))).ok()
     }
 
     /// Likewise, for the unit at `offset`.

@@ -19,16 +19,12 @@ use crate::memory::Charge;
 /// Whether the linker, as far as the file names it, is one that can fold. GNU ld cannot.
 pub(super) fn may_be_folded(binary: &Binary) -> bool {
     let names_folder = |comment: &[u8]| {
-        ["LLD", "mold"]
-            .iter()
-            .any(|name| memchr::memmem::find(comment, name.as_bytes()).is_some())
+        ["LLD", "mold"].iter().any(|name| memchr::memmem::find(comment, name.as_bytes()).is_some())
     };
     !binary.is_relocatable
         && (binary.format != Format::Elf
             || binary.find_section(".note.gnu.gold-version").is_some()
-            || binary
-                .find_stored(".comment")
-                .is_none_or(|comment| names_folder(comment.bytes())))
+            || binary.find_stored(".comment").is_none_or(|comment| names_folder(comment.bytes())))
 }
 
 #[derive(Clone)]
@@ -57,28 +53,19 @@ impl SharedCode {
         let (mut claims, mut reach) = (Vec::new(), 0);
         for (index, claim) in all.iter().enumerate() {
             if claim.range.start < reach
-                || all
-                    .get(index + 1)
-                    .is_some_and(|next| next.range.start < claim.range.end)
+                || all.get(index + 1).is_some_and(|next| next.range.start < claim.range.end)
             {
                 reach = reach.max(claim.range.end);
-                claims.push(Claim {
-                    reach,
-                    ..claim.clone()
-                });
+                claims.push(Claim { reach, ..claim.clone() });
             }
         }
-        Self {
-            _charge: sections.budget.charge(size_of_val(&*claims)),
-            claims,
-        }
+        Self { _charge: sections.budget.charge(size_of_val(&*claims)), claims }
     }
 
     /// The sequences that cover `address`, if they overlap others.
     pub fn claims_at(&self, address: u64) -> impl Iterator<Item = &Claim> {
-        let before = &self.claims[..self
-            .claims
-            .partition_point(|claim| claim.range.start <= address)];
+        let before =
+            &self.claims[..self.claims.partition_point(|claim| claim.range.start <= address)];
         before
             .iter()
             .rev()
@@ -98,15 +85,12 @@ fn read_claims(sections: &Sections, code: &CodeMap, claims: &mut Vec<Claim>) -> 
             let program = LineProgram::new(program.header(), &bytes, offset, sections.endian());
             let (lines, _) =
                 Lines::new(program, |range| range.start != 0 && code.may_be_live(range));
-            claims.extend(lines.sequences.iter().map(|sequence| {
-                Claim {
-                    range: sequence.range.clone(),
-                    reach: 0,
-                    program: offset,
-                    first_line: lines
-                        .find_row(sequence, sequence.range.start)
-                        .map_or(0, |row| row.line),
-                }
+            claims.extend(lines.sequences.iter().map(|sequence| Claim {
+                range: sequence.range.clone(),
+                reach: 0,
+                program: offset,
+                first_line:
+                    lines.find_row(sequence, sequence.range.start).map_or(0, |row| row.line),
             }));
         }
         offset += bytes.len() as u64;

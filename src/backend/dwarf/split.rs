@@ -44,10 +44,7 @@ struct Shares {
 
 impl SplitUnits {
     pub fn new(companions: Arc<dyn Companions>) -> Self {
-        Self {
-            companions,
-            package: OnceLock::new(),
-        }
+        Self { companions, package: OnceLock::new() }
     }
 
     /// `None` if `skeleton` is an ordinary unit, or its other half is nowhere to be found.
@@ -63,11 +60,10 @@ impl SplitUnits {
         if found.is_none() {
             let directory = skeleton.root_string(&[dw::DW_AT_comp_dir]);
             let name = skeleton.root_string(&[dw::DW_AT_dwo_name, dw::DW_AT_GNU_dwo_name]);
-            self.companions
-                .find_split_file(directory, name, &mut |binary| {
-                    found = Some(find_in_file(&linked.companion(binary, true), id)?);
-                    Ok(())
-                });
+            self.companions.find_split_file(directory, name, &mut |binary| {
+                found = Some(find_in_file(&linked.companion(binary, true), id)?);
+                Ok(())
+            });
         }
         found.map(|(unit, shares)| join(unit, &shares, skeleton))
     }
@@ -90,12 +86,7 @@ fn find_in_package(package: &Arc<Sections>, id: u64) -> Result<Option<(Unit, Sha
         };
         *start = share.offset.into();
     }
-    let unit = Unit::parse(
-        package,
-        offset,
-        package.read(Id::Info, offset)?,
-        shares.abbreviations,
-    )?;
+    let unit = Unit::parse(package, offset, package.read(Id::Info, offset)?, shares.abbreviations)?;
     if unit.root.split_id != Some(id) {
         return Err(Cause::damaged("the package's index leads to another unit"));
     }

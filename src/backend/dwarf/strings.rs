@@ -30,10 +30,7 @@ pub(super) struct Strings {
 
 impl Strings {
     pub fn new(sections: Arc<Sections>) -> Self {
-        Self {
-            sections,
-            pool: Vec::new(),
-        }
+        Self { sections, pool: Vec::new() }
     }
 
     /// A `StringIndex` must have been resolved by the unit's context.
@@ -75,9 +72,9 @@ pub(super) fn find(sections: &Sections, table: StringTable, offset: u64) -> &[u8
     let bytes = match table {
         StringTable::Strings => sections.bytes(Id::Str),
         StringTable::LineStrings => sections.bytes(Id::LineStr),
-        StringTable::Supplement => sections
-            .supplement()
-            .map_or(&[][..], |supplement| supplement.bytes(Id::Str)),
+        StringTable::Supplement => {
+            sections.supplement().map_or(&[][..], |supplement| supplement.bytes(Id::Str))
+        }
     };
     string_at(bytes, usize::try_from(offset).unwrap_or(usize::MAX))
 }

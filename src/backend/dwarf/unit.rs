@@ -53,14 +53,7 @@ impl Unit {
         abbreviations_base: u64,
     ) -> Result<Self> {
         counters::add(Counter::UnitsParsed, 1);
-        Self::parse_start(
-            sections,
-            offset,
-            bytes.len() as u64,
-            bytes,
-            abbreviations_base,
-            false,
-        )
+        Self::parse_start(sections, offset, bytes.len() as u64, bytes, abbreviations_base, false)
     }
 
     /// The unit's size, and a unit of which only the root can be read.
@@ -69,14 +62,7 @@ impl Unit {
         let (size, start) = sections.read_unit_start(offset, ROOT_SIZE)?;
         let is_cut = size > start.len() as u64;
         let unit = Self::parse_start(sections, offset, size, start, 0, true);
-        Ok((
-            size,
-            if unit.is_err() && is_cut {
-                Self::read(sections, offset)
-            } else {
-                unit
-            },
-        ))
+        Ok((size, if unit.is_err() && is_cut { Self::read(sections, offset) } else { unit }))
     }
 
     fn parse_start(
@@ -91,10 +77,8 @@ impl Unit {
         let header = Header::parse(Reader::new(&bytes, sections.endian()))?;
         let root_code =
             root_only.then(|| Cursor::new(&bytes, header.size, sections.endian()).uleb());
-        let mut table = sections.cursor(
-            Id::Abbrev,
-            abbreviations_base.saturating_add(header.abbreviations),
-        );
+        let mut table =
+            sections.cursor(Id::Abbrev, abbreviations_base.saturating_add(header.abbreviations));
         let start = table.position();
         let abbreviations = Abbreviations::parse(&mut table, header.encoding, root_code);
         let table_size = table.position().saturating_sub(start);
@@ -104,11 +88,7 @@ impl Unit {
             size,
             abbreviations: abbreviations?,
             context: Context::new(sections.clone(), offset, header.encoding),
-            root: Root {
-                offset: header.size,
-                split_id: header.split_id,
-                ..Root::default()
-            },
+            root: Root { offset: header.size, split_id: header.split_id, ..Root::default() },
             bytes,
         };
         unit.parse_root()?;
@@ -116,11 +96,7 @@ impl Unit {
     }
 
     fn parse_root(&mut self) -> Result<()> {
-        let cursor = Cursor::new(
-            &self.bytes,
-            self.root.offset,
-            self.context.sections.endian(),
-        );
+        let cursor = Cursor::new(&self.bytes, self.root.offset, self.context.sections.endian());
         let mut entries = Entries::new(cursor, &self.abbreviations, self.context.encoding);
         let Some(abbreviation) = entries.next()? else {
             return Ok(());
@@ -143,10 +119,7 @@ impl Unit {
         });
         entries.check()?;
         root.tag = Some(abbreviation.tag);
-        context.base_address = code
-            .low_pc
-            .and_then(|low_pc| context.address(low_pc))
-            .unwrap_or(0);
+        context.base_address = code.low_pc.and_then(|low_pc| context.address(low_pc)).unwrap_or(0);
         root.code = context.code(&code);
         Ok(())
     }
@@ -172,16 +145,12 @@ impl Unit {
     }
 
     pub fn root_string(&self, names: &[gimli::DwAt]) -> &[u8] {
-        self.root_attribute(names)
-            .map_or(&[], |value| self.context.string(value))
+        self.root_attribute(names).map_or(&[], |value| self.context.string(value))
     }
 
     /// Whether the unit describes code of its own, unlike type units and the partial units of dwz.
     pub fn is_compilation(&self) -> bool {
-        matches!(
-            self.root.tag,
-            Some(dw::DW_TAG_compile_unit | dw::DW_TAG_skeleton_unit)
-        )
+        matches!(self.root.tag, Some(dw::DW_TAG_compile_unit | dw::DW_TAG_skeleton_unit))
     }
 
     pub fn memory(&self) -> usize {
@@ -221,17 +190,11 @@ impl Header {
                 (abbreviations, address_size)
             }
             _ => {
-                return Err(Cause::damaged(format_args!(
-                    "unknown DWARF version {version}"
-                )));
+                return Err(Cause::damaged(format_args!("unknown DWARF version {version}")));
             }
         };
         Ok(Self {
-            encoding: gimli::Encoding {
-                format,
-                version,
-                address_size,
-            },
+            encoding: gimli::Encoding { format, version, address_size },
             abbreviations: abbreviations as u64,
             split_id,
             size: (available - input.len()) as u64,

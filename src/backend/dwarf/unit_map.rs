@@ -36,20 +36,13 @@ struct Extent {
 
 impl UnitSlot {
     fn new(offset: u64) -> Arc<Self> {
-        Arc::new(Self {
-            offset,
-            digest: Arc::default(),
-            extent: OnceLock::new(),
-        })
+        Arc::new(Self { offset, digest: Arc::default(), extent: OnceLock::new() })
     }
 
     /// Notes what the root of `unit` says about its code.
     pub fn note_root(&self, unit: &Unit) {
         if unit.root.code != Code::None && unit.context.sections.is_sequential() {
-            self.extent.get_or_init(|| Extent {
-                size: unit.size,
-                ranges: ranges_of(unit),
-            });
+            self.extent.get_or_init(|| Extent { size: unit.size, ranges: ranges_of(unit) });
         }
     }
 }
@@ -60,17 +53,12 @@ fn ranges_of(unit: &Unit) -> Vec<Range<u64>> {
         return Vec::new();
     } else if unit.root.code == Code::None {
         let (lines, _) = Lines::new(read_line_table(unit).1, |_| true);
-        return lines
-            .sequences
-            .into_iter()
-            .map(|sequence| sequence.range)
-            .collect();
+        return lines.sequences.into_iter().map(|sequence| sequence.range).collect();
     }
     let mut ranges = Vec::new();
     unit.context.sections.or_warn_at(
         unit.offset,
-        unit.context
-            .for_each_range(unit.root.code, |range| ranges.push(range)),
+        unit.context.for_each_range(unit.root.code, |range| ranges.push(range)),
     );
     ranges
 }
@@ -92,9 +80,7 @@ impl UnitMap {
 
     /// Shares its slots with `listed`.
     pub fn from_roots(sections: &Arc<Sections>, code: &CodeMap, listed: &Self) -> Self {
-        let end = sections
-            .or_warn(sections.data(Id::Info))
-            .map_or(0, |info| info.size());
+        let end = sections.or_warn(sections.data(Id::Info)).map_or(0, |info| info.size());
         let (mut claims, mut offset) = (Vec::new(), 0);
         while offset < end {
             let mut claim = |ranges: &[Range<u64>]| {
@@ -122,10 +108,7 @@ impl UnitMap {
             }
         }
         Self::new(claims, sections, code, |offset| {
-            listed
-                .unit_at(offset)
-                .cloned()
-                .unwrap_or_else(|| UnitSlot::new(offset))
+            listed.unit_at(offset).cloned().unwrap_or_else(|| UnitSlot::new(offset))
         })
     }
 
@@ -143,25 +126,16 @@ impl UnitMap {
         let mut units = Vec::new();
         let mut spans = Vec::with_capacity(claims.len());
         let count = claims.chunk_by(|a, b| a.1 == b.1).count();
-        for (claims, index) in claims
-            .chunk_by(|a, b| a.1 == b.1)
-            .zip((0..count as u32).rev())
-        {
+        for (claims, index) in claims.chunk_by(|a, b| a.1 == b.1).zip((0..count as u32).rev()) {
             units.push(slot(claims[0].1));
             spans.extend(claims.iter().map(|(range, _)| (range.clone(), index)));
         }
         units.reverse();
-        let mut at_zero: Vec<_> = spans
-            .extract_if(.., |(range, _)| range.start == 0)
-            .collect();
+        let mut at_zero: Vec<_> = spans.extract_if(.., |(range, _)| range.start == 0).collect();
         at_zero.sort_by_key(|(range, _)| code.rank_at_zero(range));
         let spans = SpanMap::new(at_zero.into_iter().chain(spans));
         let size = spans.memory() + units.len() * 2 * size_of::<UnitSlot>();
-        Self {
-            units,
-            spans,
-            _charge: sections.budget.charge(size),
-        }
+        Self { units, spans, _charge: sections.budget.charge(size) }
     }
 
     pub fn find(&self, address: u64) -> Option<&Arc<UnitSlot>> {
@@ -169,12 +143,7 @@ impl UnitMap {
     }
 
     pub fn unit_at(&self, offset: u64) -> Option<&Arc<UnitSlot>> {
-        Some(
-            &self.units[self
-                .units
-                .binary_search_by_key(&offset, |slot| slot.offset)
-                .ok()?],
-        )
+        Some(&self.units[self.units.binary_search_by_key(&offset, |slot| slot.offset).ok()?])
     }
 
     /// Whether all of `range` belongs to a unit other than the one at `offset`.

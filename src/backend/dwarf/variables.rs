@@ -40,11 +40,7 @@ impl Globals {
                     .filter(|entry| entry.tag == dw::DW_TAG_variable)
                     .map(|entry| entry.offset);
                 places.extend(entries.filter_map(|entry| {
-                    Some(Place {
-                        address: fixed_address(&root.at(entry))?,
-                        unit,
-                        entry,
-                    })
+                    Some(Place { address: fixed_address(&root.at(entry))?, unit, entry })
                 }));
             },
         );
@@ -62,9 +58,7 @@ impl Globals {
         root: impl Fn(u64) -> Option<Entry>,
         global: &mut Global,
     ) {
-        let before = &self.0[..self
-            .0
-            .partition_point(|place| place.address <= *range.end())];
+        let before = &self.0[..self.0.partition_point(|place| place.address <= *range.end())];
         let Some(place) = before.last().filter(|place| range.contains(&place.address)) else {
             return;
         };
@@ -102,13 +96,9 @@ fn fixed_address(variable: &Entry) -> Option<u64> {
 /// As in LLVM: the variables of the innermost function or inlined call at `address`, with those of
 /// all that is inlined into it.
 pub(super) fn find_locals(function: &Entry, address: u64) -> Vec<Local> {
-    let calls = function
-        .descendants()
-        .filter(|entry| entry.tag == dw::DW_TAG_inlined_subroutine);
-    let scope = calls
-        .map(|call| function.at(call.offset))
-        .filter(|call| call.covers(address))
-        .last();
+    let calls = function.descendants().filter(|entry| entry.tag == dw::DW_TAG_inlined_subroutine);
+    let scope =
+        calls.map(|call| function.at(call.offset)).filter(|call| call.covers(address)).last();
     let scope = scope.as_ref().unwrap_or(function);
 
     // The functions around the current entry, each with its depth.
@@ -132,9 +122,9 @@ fn describe(variable: &Entry, owner: &Entry) -> Local {
     // Here, unlike elsewhere, LLVM reads the file's number in every form.
     let (declaration_file, declaration_line) = variable.declaration(|file| file.small_number());
     let base_register = match owner.attribute(dw::DW_AT_frame_base) {
-        Some(Value::Block(&[operation, ..])) => operation
-            .checked_sub(dw::DW_OP_reg0.0)
-            .filter(|&register| register < 32),
+        Some(Value::Block(&[operation, ..])) => {
+            operation.checked_sub(dw::DW_OP_reg0.0).filter(|&register| register < 32)
+        }
         _ => None,
     };
     let offset_in = |expression: &[u8]| frame_offset(expression, base_register);
@@ -172,11 +162,8 @@ fn find_in_locations(
     location: Value<'_>,
     test: impl Fn(&[u8]) -> Option<i64>,
 ) -> Option<i64> {
-    let (sections, encoding, base) = (
-        &context.sections,
-        context.encoding,
-        context.location_lists_base,
-    );
+    let (sections, encoding, base) =
+        (&context.sections, context.encoding, context.location_lists_base);
     let is_split = !std::sync::Arc::ptr_eq(sections, &context.linked);
     let offset = match location {
         Value::Block(expression) => return test(expression),
@@ -184,27 +171,16 @@ fn find_in_locations(
             let size = encoding.format.word_size();
             base.checked_add(
                 sections
-                    .cursor(
-                        Id::LocLists,
-                        base.checked_add(index.checked_mul(size.into())?)?,
-                    )
+                    .cursor(Id::LocLists, base.checked_add(index.checked_mul(size.into())?)?)
                     .uint(size),
             )?
         }
         // Before version 5, the base of a split unit is its share of a package.
-        offset => offset
-            .number()?
-            .checked_add(if is_split && encoding.version < 5 {
-                base
-            } else {
-                0
-            })?,
+        offset => {
+            offset.number()?.checked_add(if is_split && encoding.version < 5 { base } else { 0 })?
+        }
     };
-    let section = sections.reader(if encoding.version < 5 {
-        Id::Loc
-    } else {
-        Id::LocLists
-    });
+    let section = sections.reader(if encoding.version < 5 { Id::Loc } else { Id::LocLists });
     let (lists, offset) = (
         LocationLists::new(section.into(), section.into()),
         LocationListsOffset(offset.try_into().ok()?),

@@ -36,24 +36,14 @@ impl Image {
     }
 
     pub fn of(binary: &Binary) -> Self {
-        let sections = (binary
-            .sections
-            .iter()
-            .filter(|section| section.kind == SectionKind::Data))
-        .filter_map(|section| {
-            Some((
-                section.address,
-                binary.stored(section).ok()?.bytes().clone(),
-            ))
-        })
-        .collect();
+        let sections = (binary.sections.iter().filter(|section| section.kind == SectionKind::Data))
+            .filter_map(|section| {
+                Some((section.address, binary.stored(section).ok()?.bytes().clone()))
+            })
+            .collect();
         Self {
             fix_up_base: (binary.format == Format::MachO).then_some(binary.base_address),
-            relocations: binary
-                .find_stored(".rela.dyn")
-                .unwrap_or_default()
-                .bytes()
-                .clone(),
+            relocations: binary.find_stored(".rela.dyn").unwrap_or_default().bytes().clone(),
             ..Self::new(sections, binary.endian, binary.address_size)
         }
     }
@@ -68,10 +58,7 @@ impl Image {
 
     /// The element `index` of an array of 32-bit numbers.
     pub fn u32(&self, array: u64, index: u64) -> Option<u32> {
-        Some(
-            self.endian
-                .read_u32(self.bytes(element(array, index, 4)?)?.get(..4)?),
-        )
+        Some(self.endian.read_u32(self.bytes(element(array, index, 4)?)?.get(..4)?))
     }
 
     /// The element `index` of an array of numbers as wide as a pointer.
@@ -82,18 +69,12 @@ impl Image {
 
     /// The element `index` of an array of pointers.
     pub fn pointer(&self, array: u64, index: u64) -> Option<u64> {
-        Some(self.resolve(
-            element(array, index, self.pointer_size)?,
-            self.word(array, index)?,
-        ))
+        Some(self.resolve(element(array, index, self.pointer_size)?, self.word(array, index)?))
     }
 
     /// The addresses at which a pointer to `target` is stored, in the section at `start`.
     pub fn pointers_to(&self, target: u64, start: u64) -> impl Iterator<Item = u64> {
-        let words = self
-            .bytes(start)
-            .unwrap_or_default()
-            .chunks_exact(self.pointer_size as usize);
+        let words = self.bytes(start).unwrap_or_default().chunks_exact(self.pointer_size as usize);
         words.enumerate().filter_map(move |(index, word)| {
             let address = element(start, index as u64, self.pointer_size)?;
             (self.resolve(address, self.decode(word)) == target).then_some(address)
@@ -101,11 +82,7 @@ impl Image {
     }
 
     fn decode(&self, word: &[u8]) -> u64 {
-        if word.len() == 8 {
-            self.endian.read_u64(word)
-        } else {
-            self.endian.read_u32(word).into()
-        }
+        if word.len() == 8 { self.endian.read_u64(word) } else { self.endian.read_u32(word).into() }
     }
 
     fn resolve(&self, address: u64, stored: u64) -> u64 {

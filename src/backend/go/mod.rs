@@ -21,13 +21,8 @@ use table::{Record, Table, VERSIONS, Version};
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", "__gopclntab"];
 
 /// Most likely first.
-const MODULE_SECTIONS: [&str; 5] = [
-    ".go.module",
-    "__go_module",
-    ".noptrdata",
-    "__noptrdata",
-    ".data",
-];
+const MODULE_SECTIONS: [&str; 5] =
+    [".go.module", "__go_module", ".noptrdata", "__noptrdata", ".data"];
 
 const FUNCTIONS_PER_PART: u64 = 512;
 
@@ -55,27 +50,22 @@ impl Go {
                 .find_map(|address| parse(address).ok())
                 .ok_or_else(|| Cause::damaged("not found")),
         };
-        Some(
-            table
-                .map_err(|cause| cause.within("Go's function table"))
-                .and_then(|mut table| {
-                    // Before Go 1.13, which also brought the build information, inlined calls had other layouts.
-                    if table.version() == Version::Go1_2 && !has_build_info {
-                        table.function_data = None;
-                    }
-                    let is_code = |entry| {
-                        binary.sections.iter().any(|section| {
-                            section.kind == SectionKind::Code && section.contains(entry)
-                        })
-                    };
-                    match table.entry(&image, 0).is_some_and(is_code) {
-                        true => Ok(Self { image, table }),
-                        false => Err(Cause::damaged(
-                            "Go's function table does not describe this code",
-                        )),
-                    }
-                }),
-        )
+        Some(table.map_err(|cause| cause.within("Go's function table")).and_then(|mut table| {
+            // Before Go 1.13, which also brought the build information, inlined calls had other layouts.
+            if table.version() == Version::Go1_2 && !has_build_info {
+                table.function_data = None;
+            }
+            let is_code = |entry| {
+                binary
+                    .sections
+                    .iter()
+                    .any(|section| section.kind == SectionKind::Code && section.contains(entry))
+            };
+            match table.entry(&image, 0).is_some_and(is_code) {
+                true => Ok(Self { image, table }),
+                false => Err(Cause::damaged("Go's function table does not describe this code")),
+            }
+        }))
     }
 
     fn find_record(&self, address: u64) -> Option<Record> {
@@ -89,9 +79,7 @@ impl Go {
                 high = middle;
             }
         }
-        let index = low
-            .checked_sub(1)
-            .filter(|&index| index < self.table.function_count)?;
+        let index = low.checked_sub(1).filter(|&index| index < self.table.function_count)?;
         self.table
             .record(&self.image, index)
             .filter(|record| Some(record.entry) == self.table.entry(&self.image, index))
@@ -99,12 +87,7 @@ impl Go {
 
     /// The value of a run-length table, `offset` bytes into the function.
     fn value(&self, runs: u32, offset: u64) -> Option<u32> {
-        self.table
-            .runs(&self.image, runs)
-            .find(|&(end, _)| offset < end)?
-            .1
-            .try_into()
-            .ok()
+        self.table.runs(&self.image, runs).find(|&(end, _)| offset < end)?.1.try_into().ok()
     }
 
     /// `None` in padding and in C code that lies between Go functions.
@@ -119,20 +102,12 @@ impl Go {
             linkage_name: b"",
             name: self.table.name(&self.image, name),
             links_by_name: true,
-            declaration_file: if start_line == 0 {
-                SourceFile::default()
-            } else {
-                file
-            },
+            declaration_file: if start_line == 0 { SourceFile::default() } else { file },
             declaration_line: start_line,
         };
         Some(Frame {
             function: Some(function),
-            location: Location {
-                file,
-                line,
-                ..Location::default()
-            },
+            location: Location { file, line, ..Location::default() },
             ..Frame::default()
         })
     }
@@ -152,10 +127,7 @@ impl Go {
             (offset, callee) = (call.caller.into(), index);
         }
         let outermost = self.frame(&record, offset, record.name, record.start_line)?;
-        frames.push(Frame {
-            start: Some(record.entry),
-            ..outermost
-        });
+        frames.push(Frame { start: Some(record.entry), ..outermost });
         Some(frames)
     }
 }
@@ -179,10 +151,8 @@ impl Backend for Go {
         let first = part as u64 * FUNCTIONS_PER_PART;
         let mut boundaries = Vec::new();
         for index in first..self.table.function_count.min(first + FUNCTIONS_PER_PART) {
-            let Some((record, end)) = self
-                .table
-                .record(&self.image, index)
-                .zip(self.table.entry(&self.image, index + 1))
+            let Some((record, end)) =
+                self.table.record(&self.image, index).zip(self.table.entry(&self.image, index + 1))
             else {
                 continue;
             };

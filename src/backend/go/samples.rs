@@ -58,27 +58,15 @@ pub(super) fn build(
     endian: RunTimeEndian,
     pointer_size: usize,
 ) -> Vec<u8> {
-    let mut out = Writer {
-        bytes: Vec::new(),
-        endian,
-        pointer_size,
-    };
+    let mut out = Writer { bytes: Vec::new(), endian, pointer_size };
     // The first version counts every offset from the start of the table.
     let within = |part, offset| {
-        if version == Version::Go1_2 {
-            part + offset
-        } else {
-            offset
-        }
+        if version == Version::Go1_2 { part + offset } else { offset }
     };
     let parts = [NAMES, UNIT_FILES, FILE_NAMES, RUNS, FUNCTIONS];
-    out.numbers(4, &[magic.into()])
-        .bytes(&[0, 0, 4, pointer_size as u8])
-        .words(&[1]);
+    out.numbers(4, &[magic.into()]).bytes(&[0, 0, 4, pointer_size as u8]).words(&[1]);
     match version {
-        Version::Go1_2 => out
-            .words(&[TEXT, RECORD, TEXT + 32])
-            .numbers(4, &[UNIT_FILES]),
+        Version::Go1_2 => out.words(&[TEXT, RECORD, TEXT + 32]).numbers(4, &[UNIT_FILES]),
         Version::Go1_16 => out.words(&[2]).words(&parts).at(FUNCTIONS).words(&[
             TEXT,
             RECORD - FUNCTIONS,
@@ -98,18 +86,7 @@ pub(super) fn build(
         out.at(RECORD).words(&[TEXT])
     };
     // Name, arguments, deferred return, stack table, file table, line table, number of extra tables.
-    out.numbers(
-        4,
-        &[
-            within(NAMES, 0),
-            0,
-            0,
-            0,
-            within(RUNS, 1),
-            within(RUNS, 8),
-            3,
-        ],
-    );
+    out.numbers(4, &[within(NAMES, 0), 0, 0, 0, within(RUNS, 1), within(RUNS, 8), 3]);
     let first_file_and_start_line: &[u64] = match version {
         Version::Go1_2 => &[],
         Version::Go1_20 => &[0, 9],
@@ -126,8 +103,7 @@ pub(super) fn build(
     };
 
     out.at(NAMES).bytes(b"main.f\0main.g\0");
-    out.at(UNIT_FILES)
-        .numbers(4, &[3, within(FILE_NAMES, 0), within(FILE_NAMES, 5)]);
+    out.at(UNIT_FILES).numbers(4, &[3, within(FILE_NAMES, 0), within(FILE_NAMES, 5)]);
     out.at(FILE_NAMES).bytes(b"a.go\0b.go\0");
     out.at(RUNS + 1).bytes(&[4, 2, 2, 1, 1, 1, 0]); // Files 1, 2, 1.
     out.bytes(&[22, 2, 13, 1, 16, 1, 0]); // Lines 10, 3, 11.
@@ -139,10 +115,11 @@ pub(super) fn build(
         _ => out.at(CALLS).numbers(4, &[0, 1, 11, within(NAMES, 7), 12]),
     };
 
-    out.at(MODULE - TABLE)
-        .words(&[0, TABLE, TABLE + NAMES])
-        .words(&[0; 18])
-        .words(&[TEXT, TEXT + 32, TEXT]);
+    out.at(MODULE - TABLE).words(&[0, TABLE, TABLE + NAMES]).words(&[0; 18]).words(&[
+        TEXT,
+        TEXT + 32,
+        TEXT,
+    ]);
     out.words(&vec![0; if version == Version::Go1_20 { 17 } else { 15 }])
         .words(&[TABLE + CALLS - 8]);
     out.bytes

@@ -96,26 +96,14 @@ impl Table {
     fn parse_header(image: &Image, address: u64) -> Option<Self> {
         let magic = image.u32(address, 0)?;
         let version = VERSIONS.iter().find(|(known, _)| *known == magic)?.1;
-        let [
-            _,
-            _,
-            _,
-            _,
-            0,
-            0,
-            quantum @ (1 | 2 | 4),
-            pointer_size @ (4 | 8),
-            ..,
-        ] = *image.bytes(address)?
+        let [_, _, _, _, 0, 0, quantum @ (1 | 2 | 4), pointer_size @ (4 | 8), ..] =
+            *image.bytes(address)?
         else {
             return None;
         };
-        let words = address
-            .checked_add(8)
-            .filter(|_| u64::from(pointer_size) == image.pointer_size)?;
-        let function_count = image
-            .word(words, 0)
-            .filter(|&count| count <= u32::MAX.into())?;
+        let words =
+            address.checked_add(8).filter(|_| u64::from(pointer_size) == image.pointer_size)?;
+        let function_count = image.word(words, 0).filter(|&count| count <= u32::MAX.into())?;
         let part = |index: u64| match version {
             Version::Go1_2 => Some(address),
             Version::Go1_16 => address.checked_add(image.word(words, 2 + index)?),
@@ -131,11 +119,7 @@ impl Table {
             runs: part(3)?,
             functions: part(4)?,
             records: part(4)?,
-            text: if version >= Version::Go1_18 {
-                image.pointer(words, 2)?
-            } else {
-                0
-            },
+            text: if version >= Version::Go1_18 { image.pointer(words, 2)? } else { 0 },
             function_data: (version < Version::Go1_18).then_some(0),
         };
         if version == Version::Go1_2 {
@@ -149,9 +133,7 @@ impl Table {
 
     /// With cgo, C code comes first in `.text`, so the section's address will not do for `text`.
     fn read_module(&mut self, image: &Image, address: u64, sections: &[u64]) -> Result<()> {
-        let mut places = sections
-            .iter()
-            .flat_map(|&section| image.pointers_to(address, section));
+        let mut places = sections.iter().flat_map(|&section| image.pointers_to(address, section));
         let Some(module) =
             places.find(|&place| image.pointer(place, MODULE_NAMES) == Some(self.names))
         else {
@@ -167,19 +149,16 @@ impl Table {
             _ if self.text != 0 => field(MODULE_FUNCTION_DATA_1_20),
             // Go 1.26 dropped `text` from the header and moved the data into the table, after the
             // records. No earlier field points there, which holds as releases insert fields.
-            _ => (MODULE_FUNCTION_DATA_1_20..MODULE_FUNCTION_DATA_1_20 + 8)
-                .filter_map(field)
-                .find(|&data| {
+            _ => (MODULE_FUNCTION_DATA_1_20..MODULE_FUNCTION_DATA_1_20 + 8).filter_map(field).find(
+                |&data| {
                     let rest = image.bytes(self.records).unwrap_or_default();
-                    data.checked_sub(self.records)
-                        .is_some_and(|offset| offset < rest.len() as u64)
-                }),
+                    data.checked_sub(self.records).is_some_and(|offset| offset < rest.len() as u64)
+                },
+            ),
         };
         self.text = field(MODULE_TEXT).unwrap_or(self.text);
         if self.entry(image, self.function_count) != field(MODULE_END_OF_CODE) {
-            return Err(Cause::Unsuitable(
-                "the linker has moved parts of the code apart".into(),
-            ));
+            return Err(Cause::Unsuitable("the linker has moved parts of the code apart".into()));
         }
         Ok(())
     }
@@ -204,10 +183,7 @@ impl Table {
     pub fn record(&self, image: &Image, index: u64) -> Option<Record> {
         let (offset, entry_size) = match self.version >= Version::Go1_18 {
             true => (image.u32(self.functions, 2 * index + 1)?.into(), 4),
-            false => (
-                image.word(self.functions, 2 * index + 1)?,
-                image.pointer_size,
-            ),
+            false => (image.word(self.functions, 2 * index + 1)?, image.pointer_size),
         };
         let start = self.records.checked_add(offset)?;
         let fields = start.checked_add(entry_size)?;
@@ -221,32 +197,17 @@ impl Table {
         // run-length tables follow, and then those references.
         let table_count = u64::from(field(6)?);
         let data_count = u64::from(*image.bytes(fields)?.get(4 * field_count as usize - 1)?);
-        let inlined_calls = self.inlined_calls(
-            image,
-            element(fields, field_count + table_count, 4)?,
-            data_count,
-        );
+        let inlined_calls =
+            self.inlined_calls(image, element(fields, field_count + table_count, 4)?, data_count);
         let has_inlines = inlined_calls.is_some() && table_count > INLINE_INDEX_TABLE;
         Some(Record {
             entry: self.read_entry(image, start, 0)?,
             name: field(0)?,
             files: field(4)?,
             lines: field(5)?,
-            first_file: if self.version >= Version::Go1_16 {
-                field(7)?
-            } else {
-                0
-            },
-            start_line: if self.version >= Version::Go1_20 {
-                field(8)?
-            } else {
-                0
-            },
-            inline_indexes: if has_inlines {
-                field(field_count + INLINE_INDEX_TABLE)?
-            } else {
-                0
-            },
+            first_file: if self.version >= Version::Go1_16 { field(7)? } else { 0 },
+            start_line: if self.version >= Version::Go1_20 { field(8)? } else { 0 },
+            inline_indexes: if has_inlines { field(field_count + INLINE_INDEX_TABLE)? } else { 0 },
             inlined_calls,
         })
     }
@@ -257,36 +218,22 @@ impl Table {
         let base = self.function_data?;
         if self.version >= Version::Go1_18 {
             base.checked_add(
-                image
-                    .u32(references, index)
-                    .filter(|&offset| offset != u32::MAX)?
-                    .into(),
+                image.u32(references, index).filter(|&offset| offset != u32::MAX)?.into(),
             )
         } else {
             image
-                .pointer(
-                    references.checked_next_multiple_of(image.pointer_size)?,
-                    index,
-                )
+                .pointer(references.checked_next_multiple_of(image.pointer_size)?, index)
                 .filter(|&calls| calls != 0)
         }
     }
 
     pub fn inlined_call(&self, image: &Image, record: &Record, index: u32) -> Option<InlinedCall> {
-        let (size, name) = if self.version >= Version::Go1_20 {
-            (16, 1)
-        } else {
-            (20, 3)
-        };
+        let (size, name) = if self.version >= Version::Go1_20 { (16, 1) } else { (20, 3) };
         let call = element(record.inlined_calls?, index.into(), size)?;
         Some(InlinedCall {
             name: image.u32(call, name)?,
             caller: image.u32(call, name + 1)?,
-            start_line: if self.version >= Version::Go1_20 {
-                image.u32(call, 3)?
-            } else {
-                0
-            },
+            start_line: if self.version >= Version::Go1_20 { image.u32(call, 3)? } else { 0 },
         })
     }
 
@@ -295,10 +242,8 @@ impl Table {
     }
 
     pub fn file<'a>(&self, image: &'a Image, record: &Record, number: u32) -> Option<&'a [u8]> {
-        let offset = image.u32(
-            self.unit_files,
-            u64::from(record.first_file) + u64::from(number),
-        )?;
+        let offset =
+            image.u32(self.unit_files, u64::from(record.first_file) + u64::from(number))?;
         Some(string_at(image.bytes(self.file_names)?, offset as usize))
     }
 
@@ -311,10 +256,8 @@ impl Table {
         let mut bytes = EndianSlice::new(bytes.unwrap_or_default(), LittleEndian);
         let (mut end, mut value, quantum) = (0u64, -1i32, self.quantum);
         std::iter::from_fn(move || {
-            let change = bytes
-                .read_uleb128()
-                .ok()
-                .filter(|&change| change != 0 || end == 0)? as u32;
+            let change =
+                bytes.read_uleb128().ok().filter(|&change| change != 0 || end == 0)? as u32;
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
             end = element(end, bytes.read_uleb128().ok()?, quantum)?;
             Some((end, value))

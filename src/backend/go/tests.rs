@@ -8,18 +8,9 @@ use super::*;
 fn describe(go: &Go, address: u64) -> Vec<String> {
     let describe = |frame: &Frame<'_>| {
         let (name, location) = (frame.function.unwrap().name, frame.location);
-        format!(
-            "{} {}:{}",
-            name.escape_ascii(),
-            location.file.name.escape_ascii(),
-            location.line
-        )
+        format!("{} {}:{}", name.escape_ascii(), location.file.name.escape_ascii(), location.line)
     };
-    go.frames(address)
-        .unwrap_or_default()
-        .iter()
-        .map(describe)
-        .collect()
+    go.frames(address).unwrap_or_default().iter().map(describe).collect()
 }
 
 #[test]
@@ -28,19 +19,12 @@ fn every_version_gives_lines_and_inlined_calls() {
         for (endian, size) in [(RunTimeEndian::Little, 8), (RunTimeEndian::Big, 4)] {
             let go = parse(build(magic, version, endian, size), endian, size).unwrap();
             assert_eq!(describe(&go, TEXT + 7), ["main.f a.go:10"], "{version:?}");
-            assert_eq!(
-                describe(&go, TEXT + 8),
-                ["main.g b.go:3", "main.f a.go:11"],
-                "{version:?}"
-            );
+            assert_eq!(describe(&go, TEXT + 8), ["main.g b.go:3", "main.f a.go:11"], "{version:?}");
             assert_eq!(describe(&go, TEXT + 15), ["main.f a.go:11"], "{version:?}");
             for outside in [TEXT - 1, TEXT + 16, TEXT + 32, u64::MAX] {
                 assert!(go.frames(outside).is_none(), "{version:?}");
             }
-            assert_eq!(
-                go.boundaries(0),
-                [0, 8, 12, 16, 32].map(|offset| TEXT + offset)
-            );
+            assert_eq!(go.boundaries(0), [0, 8, 12, 16, 32].map(|offset| TEXT + offset));
         }
     }
 }

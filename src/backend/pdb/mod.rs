@@ -56,11 +56,7 @@ impl Pdb {
             let (header, directory) = (file.pdb_information()?, file.debug_information()?);
             // Tools that add to a PDB raise the age in its header, but not this one.
             let age = directory.age().unwrap_or(header.age);
-            Ok((
-                file,
-                directory,
-                [&header.guid.to_bytes_le()[..], &age.to_le_bytes()].concat(),
-            ))
+            Ok((file, directory, [&header.guid.to_bytes_le()[..], &age.to_le_bytes()].concat()))
         })?;
         if identity != program.build_id {
             return Err(Cause::Unsuitable(format!(
@@ -128,20 +124,15 @@ impl Pdb {
                     .for_each(|start| list.push(name, start.start, None));
             }
         }
-        let module_starts = self
-            .contributions
-            .boundaries()
-            .flat_map(|start| self.place(start..start + 1));
-        list.other_starts
-            .extend(module_starts.map(|start| start.start));
+        let module_starts =
+            self.contributions.boundaries().flat_map(|start| self.place(start..start + 1));
+        list.other_starts.extend(module_starts.map(|start| start.start));
         list
     }
 
     /// Damage is reported, and costs only what was being read.
     fn read<T>(&self, read: impl FnOnce() -> pdb::Result<T>) -> Option<T> {
-        guarded(read)
-            .map_err(|cause| self.warnings.report(cause.at(&self.path)))
-            .ok()
+        guarded(read).map_err(|cause| self.warnings.report(cause.at(&self.path))).ok()
     }
 
     /// Where a range of internal addresses is in the program.
@@ -170,11 +161,7 @@ impl Pdb {
 
     fn function<'a>(&'a self, procedure: &'a module::Procedure) -> Function<'a> {
         let linkage_name = self.globals.linkage_name(procedure.entry, &procedure.name);
-        Function {
-            linkage_name,
-            name: &procedure.name,
-            ..Function::default()
-        }
+        Function { linkage_name, name: &procedure.name, ..Function::default() }
     }
 
     fn inlined_function(&self, id: pdb::IdIndex) -> Function<'_> {
@@ -185,31 +172,17 @@ impl Pdb {
             });
             names.unwrap_or_default()
         });
-        Function {
-            name: names.get(&id).map_or(&[], |name| name),
-            ..Function::default()
-        }
+        Function { name: names.get(&id).map_or(&[], |name| name), ..Function::default() }
     }
 
     fn frame<'a>(&'a self, function: Option<Function<'a>>, row: Option<Row>) -> Frame<'a> {
         let location = row.map(|row| {
-            let name = self
-                .strings
-                .as_ref()
-                .and_then(|strings| self.read(|| strings.get(row.file)));
+            let name =
+                self.strings.as_ref().and_then(|strings| self.read(|| strings.get(row.file)));
             let file = SourceFile::from_path(name.map_or(&[], |name| name.as_bytes()));
-            Location {
-                file,
-                line: row.line,
-                column: row.column,
-                discriminator: 0,
-            }
+            Location { file, line: row.line, column: row.column, discriminator: 0 }
         });
-        Frame {
-            function,
-            location: location.unwrap_or_default(),
-            ..Frame::default()
-        }
+        Frame { function, location: location.unwrap_or_default(), ..Frame::default() }
     }
 
     /// The internal address, and its module.
@@ -239,10 +212,7 @@ impl Backend for Pdb {
         });
         let mut frames: SmallVec<[_; 4]> = (calls.map(|call| &module.inlines[call]))
             .map(|call| {
-                self.frame(
-                    Some(self.inlined_function(call.function)),
-                    call.lines.find(address),
-                )
+                self.frame(Some(self.inlined_function(call.function)), call.lines.find(address))
             })
             .collect();
         frames.push(self.frame(procedure.map(|procedure| self.function(procedure)), row));
@@ -267,10 +237,6 @@ impl Backend for Pdb {
     }
 
     fn group_of(&self, address: u64) -> (u64, u64) {
-        (
-            self.locate(address)
-                .map_or(u64::MAX, |(_, module)| module as u64),
-            address,
-        )
+        (self.locate(address).map_or(u64::MAX, |(_, module)| module as u64), address)
     }
 }

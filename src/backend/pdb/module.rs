@@ -44,9 +44,7 @@ impl Lines {
     ) -> pdb::Result<(Self, Vec<Range<u64>>)> {
         let (mut rows, mut ranges) = (Vec::new(), Vec::new());
         while let Some(line) = lines.next()? {
-            let Some(range) = line
-                .length
-                .and_then(|length| range_of(line.offset, length, map))
+            let Some(range) = line.length.and_then(|length| range_of(line.offset, length, map))
             else {
                 continue;
             };
@@ -54,21 +52,11 @@ impl Lines {
             ranges.push(range.start..range.end + u64::from(is_kept));
             rows.push(Row {
                 file: program.get_file_info(line.file_index)?.name,
-                line: if STEPPING_MARKERS.contains(&line.line_start) {
-                    0
-                } else {
-                    line.line_start
-                },
+                line: if STEPPING_MARKERS.contains(&line.line_start) { 0 } else { line.line_start },
                 column: line.column_start.unwrap_or(0),
             });
         }
-        Ok((
-            Self {
-                spans: first_wins(&ranges),
-                rows,
-            },
-            ranges,
-        ))
+        Ok((Self { spans: first_wins(&ranges), rows }, ranges))
     }
 
     pub fn find(&self, address: u64) -> Option<Row> {
@@ -104,41 +92,26 @@ pub(super) struct Module {
 impl Module {
     pub fn parse(info: &ModuleInfo<'_>, map: &AddressMap<'_>) -> pdb::Result<Self> {
         let program = info.line_program()?;
-        let inlinees: HashMap<_, _> = info
-            .inlinees()?
-            .map(|inlinee| Ok((inlinee.index(), inlinee)))
-            .collect()?;
+        let inlinees: HashMap<_, _> =
+            info.inlinees()?.map(|inlinee| Ok((inlinee.index(), inlinee))).collect()?;
         let (mut inlines, mut spans) = (Vec::new(), Vec::new());
         // The calls around the current record, each with the record that ends it.
         let mut open: Vec<(SymbolIndex, usize)> = Vec::new();
         let procedures = read_procedures(info, map, |procedure, index, site| {
             open.truncate(open.partition_point(|&(end, _)| end > index));
-            let Some(inlinee) = inlinees
-                .get(&site.inlinee)
-                .filter(|_| open.len() < INLINE_DEPTH)
+            let Some(inlinee) = inlinees.get(&site.inlinee).filter(|_| open.len() < INLINE_DEPTH)
             else {
                 return Ok(());
             };
             let (lines, ranges) =
                 Lines::parse(inlinee.lines(procedure, site), &program, map, |_| false)?;
-            spans.extend(
-                ranges
-                    .into_iter()
-                    .map(|range| (range, inlines.len() as u32)),
-            );
+            spans.extend(ranges.into_iter().map(|range| (range, inlines.len() as u32)));
             let parent = open.last().map(|&(_, parent)| parent);
             open.push((site.end, inlines.len()));
-            inlines.push(Inline {
-                function: site.inlinee,
-                parent,
-                lines,
-            });
+            inlines.push(Inline { function: site.inlinee, parent, lines });
             Ok(())
         })?;
-        let ranges: Vec<_> = procedures
-            .iter()
-            .map(|procedure| procedure.code.clone())
-            .collect();
+        let ranges: Vec<_> = procedures.iter().map(|procedure| procedure.code.clone()).collect();
         // Of several rows at one address, LLVM gives the first for that address alone. A row at
         // the end of a function is not about the next one.
         let ends: HashSet<_> = ranges.iter().map(|range| range.end).collect();
@@ -159,27 +132,14 @@ impl Module {
     }
 
     pub fn boundaries(&self) -> impl Iterator<Item = u64> {
-        let lines = self
-            .inlines
-            .iter()
-            .map(|inline| &inline.lines)
-            .chain([&self.lines]);
-        self.procedure_spans
-            .boundaries()
-            .chain(lines.flat_map(|lines| lines.spans.boundaries()))
+        let lines = self.inlines.iter().map(|inline| &inline.lines).chain([&self.lines]);
+        self.procedure_spans.boundaries().chain(lines.flat_map(|lines| lines.spans.boundaries()))
     }
 
     pub fn memory(&self) -> usize {
-        let names: usize = self
-            .procedures
-            .iter()
-            .map(|procedure| procedure.name.len())
-            .sum();
-        let inlines: usize = self
-            .inlines
-            .iter()
-            .map(|inline| size_of::<Inline>() + inline.lines.memory())
-            .sum();
+        let names: usize = self.procedures.iter().map(|procedure| procedure.name.len()).sum();
+        let inlines: usize =
+            self.inlines.iter().map(|inline| size_of::<Inline>() + inline.lines.memory()).sum();
         let spans = self.procedure_spans.memory() + self.innermost.memory();
         size_of_val(&*self.procedures) + names + inlines + spans + self.lines.memory()
     }
@@ -204,18 +164,12 @@ pub(super) fn read_procedures(
             continue;
         }
         let (start, size, parent, name) = match symbol.parse() {
-            Ok(SymbolData::Procedure(procedure)) => (
-                procedure.offset,
-                procedure.len,
-                procedure.offset,
-                Some(procedure.name),
-            ),
-            Ok(SymbolData::Thunk(thunk)) => (
-                thunk.offset,
-                thunk.len.into(),
-                thunk.offset,
-                Some(thunk.name),
-            ),
+            Ok(SymbolData::Procedure(procedure)) => {
+                (procedure.offset, procedure.len, procedure.offset, Some(procedure.name))
+            }
+            Ok(SymbolData::Thunk(thunk)) => {
+                (thunk.offset, thunk.len.into(), thunk.offset, Some(thunk.name))
+            }
             Ok(SymbolData::SeparatedCode(code)) => (
                 code.offset,
                 code.len,
@@ -229,18 +183,12 @@ pub(super) fn read_procedures(
             _ => continue,
         };
         current = None;
-        if let (Some(code), Some(entry), Some(name)) = (
-            range_of(start, size, map),
-            parent.to_internal_rva(map),
-            name,
-        ) && by_start.insert(start, name).is_none()
+        if let (Some(code), Some(entry), Some(name)) =
+            (range_of(start, size, map), parent.to_internal_rva(map), name)
+            && by_start.insert(start, name).is_none()
         {
             current = Some(start);
-            procedures.push(Procedure {
-                code,
-                entry: entry.0,
-                name: name.as_bytes().into(),
-            });
+            procedures.push(Procedure { code, entry: entry.0, name: name.as_bytes().into() });
         }
     }
     Ok(procedures)

@@ -35,11 +35,7 @@ impl Globals {
                 }
                 _ => continue,
             };
-            list.extend(
-                offset
-                    .to_internal_rva(map)
-                    .map(|address| (address.0, name.into())),
-            );
+            list.extend(offset.to_internal_rva(map).map(|address| (address.0, name.into())));
         }
         globals.public.sort_by_key(|&(address, _)| address);
         Ok(globals)
@@ -56,16 +52,10 @@ impl Globals {
         let unqualified = name.rsplit(|&byte| byte == b':').next().unwrap_or(name);
         let spells_it = |alias: &&[u8]| {
             *alias == name
-                || alias
-                    .strip_prefix(b"?")
-                    .and_then(|rest| rest.split(|&byte| byte == b'@').next())
+                || alias.strip_prefix(b"?").and_then(|rest| rest.split(|&byte| byte == b'@').next())
                     == Some(unqualified)
         };
-        aliases
-            .clone()
-            .find(spells_it)
-            .or_else(|| aliases.clone().next())
-            .unwrap_or_default()
+        aliases.clone().find(spells_it).or_else(|| aliases.clone().next()).unwrap_or_default()
     }
 }
 
@@ -93,9 +83,7 @@ pub(super) fn inline_names(
                 }
             }
             Ok(IdData::MemberFunction(function)) => {
-                let class = type_finder
-                    .find(function.parent)
-                    .and_then(|class| class.parse());
+                let class = type_finder.find(function.parent).and_then(|class| class.parse());
                 (class.ok().and_then(|class| class.name()), function.name)
             }
             _ => continue,

@@ -32,9 +32,7 @@ impl<'a> pdb::Source<'a> for Source {
         &mut self,
         slices: &[SourceSlice],
     ) -> io::Result<Box<dyn SourceView<'a> + Send + Sync>> {
-        let size = slices
-            .iter()
-            .fold(0u64, |size, slice| size.saturating_add(slice.size as u64));
+        let size = slices.iter().fold(0u64, |size, slice| size.saturating_add(slice.size as u64));
         if size > self.0.len() {
             return Err(io::Error::other("a stream is larger than the file"));
         }

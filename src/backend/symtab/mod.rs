@@ -58,9 +58,7 @@ impl SymbolTable {
 
     /// Whether it is more than a list of exports.
     pub fn is_full(&self) -> bool {
-        self.sources
-            .iter()
-            .any(|(binary, _)| binary.container.has_full_symbols())
+        self.sources.iter().any(|(binary, _)| binary.container.has_full_symbols())
     }
 
     /// Every symbol, in address order.
@@ -98,12 +96,10 @@ impl SymbolTable {
 
     fn for_each(&self, mut visit: impl FnMut(RawSymbol, u8)) {
         for ((binary, _), source) in self.sources.iter().zip(0..) {
-            if let Err(cause) = binary
-                .container
-                .for_each_symbol(binary, &mut |symbol| visit(symbol, source))
+            if let Err(cause) =
+                binary.container.for_each_symbol(binary, &mut |symbol| visit(symbol, source))
             {
-                self.warnings
-                    .report(cause.within("symbol table").at(&binary.path));
+                self.warnings.report(cause.within("symbol table").at(&binary.path));
             }
         }
     }
@@ -158,16 +154,11 @@ impl SymbolTable {
             return (None, 0);
         };
         let is_complete = self.sorted.get().is_some();
-        let (entry, end) = self.with_entries(address, |entries| {
-            sorted::find(entries, address, section.address, rule)
-        });
+        let (entry, end) = self
+            .with_entries(address, |entries| sorted::find(entries, address, section.address, rule));
         (
             entry.map(|entry| self.symbol(&entry)),
-            if is_complete {
-                end.min(section.address.saturating_add(section.size))
-            } else {
-                0
-            },
+            if is_complete { end.min(section.address.saturating_add(section.size)) } else { 0 },
         )
     }
 
@@ -175,18 +166,13 @@ impl SymbolTable {
     pub fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
         let entries = self.entries();
         let symbol = |index: usize| self.symbol(&entries[index]);
-        self.names
-            .get_or_init(|| NameIndex::new(entries.len(), symbol))
-            .find(name, symbol)
+        self.names.get_or_init(|| NameIndex::new(entries.len(), symbol)).find(name, symbol)
     }
 
     /// Every symbol that starts at `address`, in table order.
     pub fn find_aliases(&self, address: u64) -> Vec<Symbol<'_>> {
         self.with_entries(address, |entries| {
-            sorted::starting_at(entries, address)
-                .iter()
-                .map(|entry| self.symbol(entry))
-                .collect()
+            sorted::starting_at(entries, address).iter().map(|entry| self.symbol(entry)).collect()
         })
     }
 

@@ -24,22 +24,8 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(super) fn new(symbol: RawSymbol, source: u8, position: usize) -> Self {
-        let RawSymbol {
-            address,
-            size,
-            name,
-            file,
-            kind,
-        } = symbol;
-        Self {
-            address,
-            size,
-            name,
-            file,
-            enclosing: position as u32,
-            kind,
-            source,
-        }
+        let RawSymbol { address, size, name, file, kind } = symbol;
+        Self { address, size, name, file, enclosing: position as u32, kind, source }
     }
 }
 
@@ -66,23 +52,13 @@ pub(super) fn sort(mut entries: Vec<Entry>) -> Vec<Entry> {
 
 /// The last of `entries`, with those before it that start at the same address.
 fn last_aliases(entries: &[Entry]) -> &[Entry] {
-    entries
-        .chunk_by(|a, b| a.address == b.address)
-        .next_back()
-        .unwrap_or_default()
+    entries.chunk_by(|a, b| a.address == b.address).next_back().unwrap_or_default()
 }
 
 pub(super) fn starting_at(entries: &[Entry], address: u64) -> &[Entry] {
     let aliases =
         last_aliases(&entries[..entries.partition_point(|entry| entry.address <= address)]);
-    if aliases
-        .first()
-        .is_some_and(|entry| entry.address == address)
-    {
-        aliases
-    } else {
-        &[]
-    }
+    if aliases.first().is_some_and(|entry| entry.address == address) { aliases } else { &[] }
 }
 
 /// The symbol for `address`, which lies in the section that starts at `section_start`, and an
@@ -98,32 +74,23 @@ pub(super) fn find(
     let next = after.first().map_or(u64::MAX, |entry| entry.address);
     let mut outer = before;
     while let Some(last) = outer.last() {
-        let covering = last_aliases(outer)
-            .iter()
-            .filter(|entry| address - entry.address < entry.size);
+        let covering =
+            last_aliases(outer).iter().filter(|entry| address - entry.address < entry.size);
         let best = match rule {
             SymbolRule::Covering => covering.max_by_key(|entry| entry.size),
             SymbolRule::Preceding => covering.min_by_key(|entry| (Reverse(entry.kind), entry.size)),
         };
         if let Some(best) = best {
-            return (
-                Some(*best),
-                next.min(best.address.saturating_add(best.size)),
-            );
+            return (Some(*best), next.min(best.address.saturating_add(best.size)));
         }
-        outer = if last.enclosing == 0 {
-            &[]
-        } else {
-            &outer[..outer.len() - last.enclosing as usize]
-        };
+        outer =
+            if last.enclosing == 0 { &[] } else { &outer[..outer.len() - last.enclosing as usize] };
     }
-    let nearest = last_aliases(before)
-        .iter()
-        .filter(|entry| entry.address >= section_start);
+    let nearest = last_aliases(before).iter().filter(|entry| entry.address >= section_start);
     let best = match rule {
-        SymbolRule::Covering => nearest
-            .max_by_key(|entry| entry.size)
-            .filter(|entry| entry.size == 0),
+        SymbolRule::Covering => {
+            nearest.max_by_key(|entry| entry.size).filter(|entry| entry.size == 0)
+        }
         SymbolRule::Preceding => nearest
             .filter(|entry| entry.kind != SymbolKind::Data)
             .min_by_key(|entry| (Reverse(entry.size), Reverse(entry.kind))),
@@ -136,9 +103,8 @@ pub(crate) struct NameIndex(Vec<(u32, u32)>);
 
 impl NameIndex {
     pub fn new<'a>(count: usize, symbol: impl Fn(usize) -> Symbol<'a>) -> Self {
-        let mut pairs: Vec<_> = (0..count)
-            .map(|index| (hash(symbol(index).name), index as u32))
-            .collect();
+        let mut pairs: Vec<_> =
+            (0..count).map(|index| (hash(symbol(index).name), index as u32)).collect();
         pairs.sort_unstable();
         Self(pairs)
     }

@@ -20,19 +20,12 @@ pub(super) struct Ends<'a> {
 
 impl<'a> Ends<'a> {
     pub fn new(contents: &'a Contents) -> Result<Self> {
-        let size = if contents.has_file() {
-            END_SIZE.min(contents.len())
-        } else {
-            0
-        };
+        let size = if contents.has_file() { END_SIZE.min(contents.len()) } else { 0 };
         let mut copies = [0, contents.len() - size].map(|offset| (offset, vec![0; size as usize]));
         for (offset, copy) in &mut copies {
             contents.copy_to(*offset, copy)?;
         }
-        Ok(Self {
-            copies,
-            mapped: contents.bytes(),
-        })
+        Ok(Self { copies, mapped: contents.bytes() })
     }
 
     fn read<'b>(

@@ -80,9 +80,8 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
         let bytes = |index| stored(index).unwrap_or_default().bytes().clone();
         container.symbols = stored(index.0).unwrap_or_default();
         container.symbol_names = bytes(table.link(endian).0);
-        container.symbol_sections = of_type(elf::SHT_SYMTAB_SHNDX)
-            .map(|(index, _)| bytes(index.0))
-            .unwrap_or_default();
+        container.symbol_sections =
+            of_type(elf::SHT_SYMTAB_SHNDX).map(|(index, _)| bytes(index.0)).unwrap_or_default();
     }
     // A linked file may keep its relocations (vmlinux does), but they have been applied.
     if is_relocatable {
@@ -109,12 +108,7 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
         },
         address_size: if header.is_type_64() { 8 } else { 4 },
         base_address: segments.first().map_or(0, |segment| segment.address),
-        build_id: file
-            .build_id()
-            .ok()
-            .flatten()
-            .map(Bytes::copy_from_slice)
-            .unwrap_or_default(),
+        build_id: file.build_id().ok().flatten().map(Bytes::copy_from_slice).unwrap_or_default(),
         is_relocatable,
         sections,
         segments,
@@ -140,10 +134,7 @@ fn parse_section<'a, C: Class>(
     let mut compression = None;
     if flags.contains(elf::SHF_COMPRESSED) || name.starts_with(b".zdebug_") {
         // If the header is unreadable, an impossible size makes the first read say so.
-        compression = Some((
-            Compression::Zlib,
-            stored_size.saturating_add(1).saturating_mul(2048),
-        ));
+        compression = Some((Compression::Zlib, stored_size.saturating_add(1).saturating_mul(2048)));
         if let Ok(range) = section.compressed_file_range() {
             (offset, stored_size) = (range.offset, range.compressed_size);
             compression = match range.format {
@@ -198,13 +189,8 @@ impl<C: Class> Container for Elf<C> {
     }
 
     fn relocations(&self, binary: &Binary, section: usize) -> Result<Option<Box<dyn Relocations>>> {
-        let table = self
-            .relocation_sections
-            .iter()
-            .find(|table| table.target == section);
-        table
-            .map(|table| self.open_relocations(binary, table))
-            .transpose()
+        let table = self.relocation_sections.iter().find(|table| table.target == section);
+        table.map(|table| self.open_relocations(binary, table)).transpose()
     }
 }
 

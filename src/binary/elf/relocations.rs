@@ -129,17 +129,15 @@ impl<C: Class> Elf<C> {
             class: PhantomData,
         };
         let mut spans = Vec::new();
-        table
-            .entries
-            .for_each_piece(table.block_size() * BLOCKS_PER_READ, |_, piece| {
-                for block in piece.chunks(table.block_size()) {
-                    let (mut first, mut last) = (u64::MAX, 0);
-                    table.for_each_entry(block, |entry| {
-                        (first, last) = (first.min(entry.r_offset), last.max(entry.r_offset))
-                    });
-                    spans.push(first..=last);
-                }
-            })?;
+        table.entries.for_each_piece(table.block_size() * BLOCKS_PER_READ, |_, piece| {
+            for block in piece.chunks(table.block_size()) {
+                let (mut first, mut last) = (u64::MAX, 0);
+                table.for_each_entry(block, |entry| {
+                    (first, last) = (first.min(entry.r_offset), last.max(entry.r_offset))
+                });
+                spans.push(first..=last);
+            }
+        })?;
         table.block_spans = spans;
         Ok(Box::new(table))
     }
@@ -149,12 +147,7 @@ impl<C: Class> Elf<C> {
         let relocations = CrelIterator::new(compact)?;
         let (has_addends, mut entries) = (relocations.is_rela(), Vec::new());
         for relocation in relocations {
-            let Crel {
-                r_offset,
-                r_sym,
-                r_type,
-                r_addend,
-            } = relocation?;
+            let Crel { r_offset, r_sym, r_type, r_addend } = relocation?;
             let info = u64::from(r_sym) << if C::is_type_64_sized() { 32 } else { 8 }
                 | u64::from(r_type.0);
             for &word in &[r_offset, info, r_addend as u64][..2 + usize::from(has_addends)] {
@@ -171,20 +164,13 @@ impl<C: Class> Elf<C> {
 impl<C: Class> Table<C> {
     fn block_size(&self) -> usize {
         ENTRIES_PER_BLOCK
-            * if self.has_addends {
-                size_of::<C::Rela>()
-            } else {
-                size_of::<C::Rel>()
-            }
+            * if self.has_addends { size_of::<C::Rela>() } else { size_of::<C::Rel>() }
     }
 
     fn for_each_entry(&self, bytes: &[u8], visit: impl FnMut(Crel)) {
         if self.has_addends {
             let convert = |entry| Crel::from_rela(entry, self.endian, self.is_mips64el);
-            entries::<C::Rela>(bytes)
-                .iter()
-                .map(convert)
-                .for_each(visit);
+            entries::<C::Rela>(bytes).iter().map(convert).for_each(visit);
         } else {
             entries::<C::Rel>(bytes)
                 .iter()
@@ -207,9 +193,7 @@ impl<C: Class> Table<C> {
         match field {
             Field::Bytes(4) => {
                 let place = place.first_chunk_mut()?;
-                *place = self
-                    .endian
-                    .write_u32(combine(self.endian.read_u32(*place).into()) as u32);
+                *place = self.endian.write_u32(combine(self.endian.read_u32(*place).into()) as u32);
             }
             Field::Bytes(8) => {
                 let place = place.first_chunk_mut()?;
@@ -217,20 +201,15 @@ impl<C: Class> Table<C> {
             }
             Field::Bytes(2) => {
                 let place = place.first_chunk_mut()?;
-                *place = self
-                    .endian
-                    .write_u16(combine(self.endian.read_u16(*place).into()) as u16);
+                *place = self.endian.write_u16(combine(self.endian.read_u16(*place).into()) as u16);
             }
             Field::Bytes(_) => place[0] = combine(place[0].into()) as u8,
             Field::SixBits => place[0] = place[0] & 0xc0 | combine(place[0].into()) as u8 & 0x3f,
             Field::Uleb128 => {
                 let last = place.iter().take(10).position(|byte| byte & 0x80 == 0)?;
                 let place = &mut place[..=last];
-                let mut new = combine(
-                    place
-                        .iter()
-                        .rfold(0, |old, byte| old << 7 | u64::from(byte & 0x7f)),
-                );
+                let mut new =
+                    combine(place.iter().rfold(0, |old, byte| old << 7 | u64::from(byte & 0x7f)));
                 for byte in place {
                     *byte = *byte & 0x80 | new as u8 & 0x7f;
                     new >>= 7;
@@ -266,16 +245,13 @@ impl<C: Class> Relocations for Table<C> {
                 // A field that the end of the piece cuts is one that the reader did not ask for.
                 let place = &mut piece[(entry.r_offset - offset) as usize..];
                 applied += usize::from(
-                    self.patch(place, kind, symbol.wrapping_add_signed(entry.r_addend))
-                        .is_some(),
+                    self.patch(place, kind, symbol.wrapping_add_signed(entry.r_addend)).is_some(),
                 );
             });
         }
         counters::add(Counter::RelocationsApplied, applied);
         if is_damaged {
-            Err(Cause::damaged(
-                "a relocation names a symbol that does not exist",
-            ))
+            Err(Cause::damaged("a relocation names a symbol that does not exist"))
         } else {
             Ok(())
         }

@@ -28,28 +28,14 @@ impl<C: Class> Elf<C> {
             let Some(section) = self.section_of(binary, index, symbol) else {
                 return;
             };
-            let address = self.code_address(
-                binary,
-                self.address_in(binary, section, symbol),
-                kind,
-                section,
-            );
+            let address =
+                self.code_address(binary, self.address_in(binary, section, symbol), kind, section);
             if section.kind != SectionKind::Unloaded && name != 0 {
-                let file = if symbol.st_bind() == elf::STB_LOCAL {
-                    file
-                } else {
-                    0
-                };
+                let file = if symbol.st_bind() == elf::STB_LOCAL { file } else { 0 };
                 let size = symbol.st_size(self.endian).into();
                 // `_end` and its like mark the end of their section, not the start of the next.
                 if size != 0 || section.contains(address) {
-                    visit(RawSymbol {
-                        address,
-                        size,
-                        name,
-                        file,
-                        kind,
-                    });
+                    visit(RawSymbol { address, size, name, file, kind });
                 }
             }
         })
@@ -68,13 +54,12 @@ impl<C: Class> Elf<C> {
     }
 
     fn for_each_entry(&self, mut visit: impl FnMut(usize, &C::Sym)) -> Result<()> {
-        self.symbols
-            .for_each_piece(SYMBOLS_PER_READ * size_of::<C::Sym>(), |offset, piece| {
-                let first = offset as usize / size_of::<C::Sym>();
-                for (index, symbol) in entries::<C::Sym>(piece).iter().enumerate() {
-                    visit(first + index, symbol);
-                }
-            })
+        self.symbols.for_each_piece(SYMBOLS_PER_READ * size_of::<C::Sym>(), |offset, piece| {
+            let first = offset as usize / size_of::<C::Sym>();
+            for (index, symbol) in entries::<C::Sym>(piece).iter().enumerate() {
+                visit(first + index, symbol);
+            }
+        })
     }
 
     /// `None` for undefined, absolute and common symbols.
@@ -85,9 +70,9 @@ impl<C: Class> Elf<C> {
         symbol: &C::Sym,
     ) -> Option<&'a Section> {
         let section = match symbol.st_shndx(self.endian) {
-            elf::SHN_XINDEX => entries::<U32<C::Endian>>(&self.symbol_sections)
-                .get(index)?
-                .get(self.endian),
+            elf::SHN_XINDEX => {
+                entries::<U32<C::Endian>>(&self.symbol_sections).get(index)?.get(self.endian)
+            }
             section if section == elf::SHN_UNDEF || section.0 >= 0xff00 => return None,
             section => section.0.into(),
         };
@@ -96,11 +81,7 @@ impl<C: Class> Elf<C> {
 
     fn address_in(&self, binary: &Binary, section: &Section, symbol: &C::Sym) -> u64 {
         let value: u64 = symbol.st_value(self.endian).into();
-        if binary.is_relocatable {
-            value.wrapping_add(section.address)
-        } else {
-            value
-        }
+        if binary.is_relocatable { value.wrapping_add(section.address) } else { value }
     }
 
     /// Undoes what some architectures make of a symbol's value.
@@ -123,9 +104,7 @@ impl<C: Class> Elf<C> {
                 let descriptor = binary
                     .stored(section)
                     .and_then(|all| all.slice(value.wrapping_sub(section.address), 8));
-                let word = descriptor
-                    .ok()
-                    .and_then(|word| word.bytes().first_chunk().copied());
+                let word = descriptor.ok().and_then(|word| word.bytes().first_chunk().copied());
                 word.map_or(value, |word| self.endian.read_u64(word))
             }
             _ => value,
@@ -135,13 +114,8 @@ impl<C: Class> Elf<C> {
     /// Mapping symbols (`$t`, `$x.1`, `$xrv64i`) tell code from data, and RISC-V and LoongArch keep
     /// the assembler's own labels for relaxation. Neither names anything.
     fn is_marker(&self, name: u32) -> bool {
-        let machines = [
-            elf::EM_ARM,
-            elf::EM_AARCH64,
-            elf::EM_RISCV,
-            elf::EM_CSKY,
-            elf::EM_LOONGARCH,
-        ];
+        let machines =
+            [elf::EM_ARM, elf::EM_AARCH64, elf::EM_RISCV, elf::EM_CSKY, elf::EM_LOONGARCH];
         machines.contains(&self.machine)
             && matches!(
                 string_at(&self.symbol_names, name as usize),

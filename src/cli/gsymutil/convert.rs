@@ -69,27 +69,20 @@ impl Flags {
         output: &mut Output,
     ) -> Result<(), Stop> {
         let parse = |flag, text: &Option<String>| {
-            text.as_deref()
-                .map_or(Ok(0), |text| number(program, flag, text))
+            text.as_deref().map_or(Ok(0), |text| number(program, flag, text))
         };
         let mut job = Job {
             flags: self,
             settings: Settings {
                 is_for_index: false,
-                version: if self.output_version == 1 {
-                    Version::One
-                } else {
-                    Version::Two
-                },
+                version: if self.output_version == 1 { Version::One } else { Version::Two },
                 detail: Detail {
                     merged_functions,
                     call_sites: self.dwarf_callsites,
                     ..Detail::default()
                 },
                 declared_calls: self.callsites_yaml_file.clone(),
-                threads: parse("num-threads", &self.num_threads)?
-                    .try_into()
-                    .unwrap_or(usize::MAX),
+                threads: parse("num-threads", &self.num_threads)?.try_into().unwrap_or(usize::MAX),
             },
             segment_size: parse("segment-size", &self.segment_size)?,
             counts: BTreeMap::new(),
@@ -109,11 +102,7 @@ impl Flags {
             } else {
                 target.clone()
             };
-            writeln!(
-                job.output,
-                "Output file ({architecture}): {}",
-                target.display()
-            )?;
+            writeln!(job.output, "Output file ({architecture}): {}", target.display())?;
             job.output.flush()?;
             job.convert(&sources, &target)?;
         }
@@ -152,19 +141,13 @@ impl Job<'_> {
             .map_err(|cause| failed(cause.at(written.last().map_or(target, PathBuf::as_path))))?;
         drop(writer);
         if self.flags.verify {
-            written
-                .iter()
-                .try_for_each(|path| self.verify(sources, path))?;
+            written.iter().try_for_each(|path| self.verify(sources, path))?;
         }
         Ok(())
     }
 
     fn write_summary(&mut self, writer: &Writer, summary: &Summary) -> io::Result<()> {
-        writeln!(
-            self.output,
-            "Loaded {} functions from DWARF.",
-            summary.from_debug_data
-        )?;
+        writeln!(self.output, "Loaded {} functions from DWARF.", summary.from_debug_data)?;
         if summary.merged > 0 {
             writeln!(
                 self.output,
@@ -172,19 +155,11 @@ impl Job<'_> {
                 summary.merged
             )?;
         }
-        writeln!(
-            self.output,
-            "Loaded {} functions from symbol table.",
-            summary.from_symbols
-        )?;
+        writeln!(self.output, "Loaded {} functions from symbol table.", summary.from_symbols)?;
         let name = |offset| writer.tables.string(offset).as_bstr();
         for notice in &summary.notices {
             match *notice {
-                Notice::SharedRange {
-                    start,
-                    dropped,
-                    kept,
-                } => self.warn(
+                Notice::SharedRange { start, dropped, kept } => self.warn(
                     "Duplicate address ranges with different debug info.",
                     format_args!(
                         "'{}' and '{}' share the code at {start:#x}; the first is left out",
@@ -194,38 +169,25 @@ impl Job<'_> {
                 )?,
                 Notice::Overlap { start, name: inner } => self.warn(
                     "Overlapping function ranges",
-                    format_args!(
-                        "'{}' at {start:#x} overlaps the function before it",
-                        name(inner)
-                    ),
+                    format_args!("'{}' at {start:#x} overlaps the function before it", name(inner)),
                 )?,
             }
         }
         let total = writer.records().len();
         let pruned = summary.from_debug_data + summary.from_symbols - summary.merged - total;
-        writeln!(
-            self.output,
-            "Pruned {pruned} functions, ended with {total} total"
-        )
+        writeln!(self.output, "Pruned {pruned} functions, ended with {total} total")
     }
 
     fn warn(&mut self, kind: &'static str, message: std::fmt::Arguments<'_>) -> io::Result<()> {
         *self.counts.entry(kind).or_default() += 1;
-        if self.flags.quiet {
-            Ok(())
-        } else {
-            writeln!(self.output, "warning: {message}")
-        }
+        if self.flags.quiet { Ok(()) } else { writeln!(self.output, "warning: {message}") }
     }
 
     fn verify(&mut self, sources: &Sources, path: &Path) -> Result<(), Stop> {
         writeln!(self.output, "Verifying GSYM file \"{}\":", path.display())?;
         let mut result = Ok(());
         convert::verify(sources.debug(), &super::open(path)?, |mismatch| {
-            *self
-                .counts
-                .entry("GSYM differs from the debug data")
-                .or_default() += 1;
+            *self.counts.entry("GSYM differs from the debug data").or_default() += 1;
             if result.is_ok() {
                 result = writeln!(self.output, "error: {mismatch}");
             }
@@ -257,11 +219,7 @@ impl Job<'_> {
 }
 
 fn failed(error: Error) -> Stop {
-    Stop::Fault(format!(
-        "DWARF conversion failed: {}: {}",
-        error.path.display(),
-        error.cause
-    ))
+    Stop::Fault(format!("DWARF conversion failed: {}: {}", error.path.display(), error.cause))
 }
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {

@@ -9,11 +9,7 @@ pub(super) fn write_file(reader: &Reader, out: &mut impl Write) -> io::Result<()
     write_header(reader, out)?;
     write_tables(reader, out)?;
     for index in 0..reader.record_count() {
-        write!(
-            out,
-            "FunctionInfo @ {:#010x}: ",
-            reader.record_offset(index)
-        )?;
+        write!(out, "FunctionInfo @ {:#010x}: ", reader.record_offset(index))?;
         match reader.record(index).and_then(|view| view.decode()) {
             Ok(record) => write_record(reader, &record, 0, out)?,
             Err(fault) => writeln!(out, "FunctionInfo:{fault}")?,
@@ -28,11 +24,7 @@ fn write_header(reader: &Reader, out: &mut impl Write) -> io::Result<()> {
     let width = if version == Version::One { 12 } else { 14 };
     writeln!(out, "Header:")?;
     let mut field = |name: &str, value: u64, size: usize| {
-        writeln!(
-            out,
-            "  {name:width$} = 0x{value:0digits$x}",
-            digits = 2 * size
-        )
+        writeln!(out, "  {name:width$} = 0x{value:0digits$x}", digits = 2 * size)
     };
     field("Magic", crate::gsym::MAGIC.into(), 4)?;
     field("Version", version as u64, 2)?;
@@ -47,12 +39,7 @@ fn write_header(reader: &Reader, out: &mut impl Write) -> io::Result<()> {
         field("StrtabOffset", header.strings.start as u64, 4)?;
         field("StrtabSize", header.strings.len() as u64, 4)?;
     }
-    writeln!(
-        out,
-        "  {:width$} = {}\n",
-        "UUID",
-        hex::encode(reader.uuid())
-    )
+    writeln!(out, "  {:width$} = {}\n", "UUID", hex::encode(reader.uuid()))
 }
 
 fn write_tables(reader: &Reader, out: &mut impl Write) -> io::Result<()> {
@@ -67,19 +54,13 @@ fn write_tables(reader: &Reader, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "[{index:4}] 0x{offset:0digits$x} ({address:#018x})")?;
     }
 
-    writeln!(
-        out,
-        "\nAddress Info Offsets:\nINDEX  Offset\n====== =========="
-    )?;
+    writeln!(out, "\nAddress Info Offsets:\nINDEX  Offset\n====== ==========")?;
     for index in 0..reader.record_count() {
         writeln!(out, "[{index:4}] {:#010x}", reader.record_offset(index))?;
     }
 
     writeln!(out, "\nFiles:\nINDEX  DIRECTORY  BASENAME   PATH")?;
-    writeln!(
-        out,
-        "====== ========== ========== =============================="
-    )?;
+    writeln!(out, "====== ========== ========== ==============================")?;
     let files = (0..=u32::MAX).map_while(|index| Some((index, reader.file_entry(index)?)));
     for (index, (directory, name)) in files {
         write!(out, "[{index:4}] {directory:#010x} {name:#010x} ")?;
@@ -156,9 +137,7 @@ fn write_inline(
 }
 
 fn write_call_site(reader: &Reader, site: &CallSite, out: &mut impl Write) -> io::Result<()> {
-    let set = CallSite::FLAGS
-        .iter()
-        .filter(|(_, bit)| site.flags & bit != 0);
+    let set = CallSite::FLAGS.iter().filter(|(_, bit)| site.flags & bit != 0);
     let flags = match site.flags {
         0 => "None".to_owned(),
         _ => set.map(|&(name, _)| name).collect::<Vec<_>>().join(" | "),

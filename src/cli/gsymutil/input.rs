@@ -19,31 +19,23 @@ pub(super) fn open(path: &Path, architectures: &[String]) -> Result<Vec<(String,
     let budget = Budget::new(options.budget().try_into().unwrap_or(usize::MAX));
     let mut slices = Sources::open_slices(path, &options, &budget)?;
     if slices.len() > 1 && !architectures.is_empty() {
-        slices.retain(|sources| {
-            architectures
-                .iter()
-                .any(|wanted| is_for(&sources.binary, wanted))
-        });
+        slices.retain(|sources| architectures.iter().any(|wanted| is_for(&sources.binary, wanted)));
     }
     match slices.first() {
         None => Err(Cause::Unsuitable("no matching architectures found".into()).at(path)),
         Some(first) if first.binary.format == Format::Gsym => {
             Err(Cause::Unsuitable("it is a GSYM file already".into()).at(path))
         }
-        Some(_) => Ok(slices
-            .into_iter()
-            .map(|sources| (triple_name(&sources.binary), sources))
-            .collect()),
+        Some(_) => {
+            Ok(slices.into_iter().map(|sources| (triple_name(&sources.binary), sources)).collect())
+        }
     }
 }
 
 /// `wanted` is a name, or the CPU type that follows a Mach-O file's magic number.
 fn is_for(binary: &Binary, wanted: &str) -> bool {
-    let cpu_type = binary
-        .contents
-        .bytes()
-        .get(4..8)
-        .map(|field| binary.endian.read_u32(field).into());
+    let cpu_type =
+        binary.contents.bytes().get(4..8).map(|field| binary.endian.read_u32(field).into());
     triple_name(binary) == macho::apple_spelling(wanted)
         || parse_number(wanted.as_bytes()) == cpu_type
 }
@@ -62,8 +54,5 @@ fn triple_name(binary: &Binary) -> String {
             (Architecture::PowerPc64, Little) => Some("powerpc64le"),
             _ => None,
         });
-    irregular.map_or_else(
-        || format!("{:?}", binary.architecture).to_lowercase(),
-        str::to_owned,
-    )
+    irregular.map_or_else(|| format!("{:?}", binary.architecture).to_lowercase(), str::to_owned)
 }

@@ -82,11 +82,7 @@ fn find_candidates(reader: &Reader, address: u64) -> Result<Vec<Candidate<'_>>, 
         candidates.push(Candidate {
             name: reader.string(member.name),
             frames,
-            callees: site
-                .patterns
-                .iter()
-                .map(|&pattern| reader.string(pattern))
-                .collect(),
+            callees: site.patterns.iter().map(|&pattern| reader.string(pattern)).collect(),
         });
     }
     Ok(candidates)
@@ -101,19 +97,11 @@ fn write_candidates(
     let is_shown = |candidate: &Candidate<'_>| {
         filters.is_none_or(|filters| filters.iter().any(|filter| filter.is_match(candidate.name)))
     };
-    let count = candidates
-        .iter()
-        .filter(|candidate| is_shown(candidate))
-        .count();
+    let count = candidates.iter().filter(|candidate| is_shown(candidate)).count();
     let plural = if count == 1 { "" } else { "s" };
-    writeln!(
-        out,
-        "Found {count} function{plural} at address {address:#018x}:"
-    )?;
-    for (index, candidate) in candidates
-        .iter()
-        .enumerate()
-        .filter(|(_, candidate)| is_shown(candidate))
+    writeln!(out, "Found {count} function{plural} at address {address:#018x}:")?;
+    for (index, candidate) in
+        candidates.iter().enumerate().filter(|(_, candidate)| is_shown(candidate))
     {
         write!(out, "   ")?;
         write_frames(&candidate.frames, address, out)?;
@@ -140,20 +128,12 @@ fn write_frames(frames: &[SourceFrame<'_>], address: u64, out: &mut impl Write) 
         out.write_all(frame.name)?;
         if address != frame.start {
             out.write_all(b" + ")?;
-            out.write_all(
-                number
-                    .format(address.wrapping_sub(frame.start) as u32)
-                    .as_bytes(),
-            )?;
+            out.write_all(number.format(address.wrapping_sub(frame.start) as u32).as_bytes())?;
         }
         if frame.file != FilePath::default() {
             out.write_all(b" @ ")?;
             write_path(frame.file, out)?;
-            out.write_all(if frame.file.name.is_empty() {
-                b"<invalid-file>:"
-            } else {
-                b":"
-            })?;
+            out.write_all(if frame.file.name.is_empty() { b"<invalid-file>:" } else { b":" })?;
             out.write_all(number.format(frame.line).as_bytes())?;
         }
     }

@@ -23,12 +23,7 @@ use crate::protocol::{Output, parse_number};
 
 /// Convert debug data to GSYM, look up addresses in GSYM files, or print such files whole.
 #[derive(clap::Parser)]
-#[command(
-    name = "llvm-gsymutil",
-    version,
-    disable_version_flag = true,
-    args_override_self = true
-)]
+#[command(name = "llvm-gsymutil", version, disable_version_flag = true, args_override_self = true)]
 pub(super) struct Gsymutil {
     /// GSYM files to search, or to print if no address is given
     #[arg(value_name = "GSYM")]
@@ -119,10 +114,7 @@ impl Run for Gsymutil {
 
 impl Gsymutil {
     fn dispatch(&self, program: &str, output: &mut Output) -> Result<(), Stop> {
-        let addresses = self
-            .addresses
-            .iter()
-            .map(|text| number(program, "address", text));
+        let addresses = self.addresses.iter().map(|text| number(program, "address", text));
         let addresses: Vec<u64> = addresses.collect::<Result<_, _>>()?;
         let style = self.style(program)?;
         if let Some(input) = &self.conversion.convert {
@@ -131,9 +123,7 @@ impl Gsymutil {
                     "no input files can be specified when using the --convert option",
                 ));
             }
-            return self
-                .conversion
-                .run(program, input, self.merged_functions, output);
+            return self.conversion.run(program, input, self.merged_functions, output);
         }
         if self.addresses_from_stdin {
             if !self.files.is_empty() || !addresses.is_empty() {
@@ -174,15 +164,9 @@ impl Gsymutil {
                             "{program}: warning: the filter '{pattern}' is invalid, and matches nothing"
                         );
                     };
-                    RegexBuilder::new(pattern)
-                        .unicode(false)
-                        .build()
-                        .inspect_err(warn)
-                        .ok()
+                    RegexBuilder::new(pattern).unicode(false).build().inspect_err(warn).ok()
                 };
-                Ok(Style::Merged {
-                    filters: Some(patterns.iter().filter_map(compile).collect()),
-                })
+                Ok(Style::Merged { filters: Some(patterns.iter().filter_map(compile).collect()) })
             }
         }
     }
@@ -198,7 +182,5 @@ fn number(program: &str, flag: &str, text: &str) -> Result<u64, Stop> {
 
 fn open(path: &Path) -> Result<Reader, Error> {
     let parse = |contents: Contents| Reader::parse(contents.bytes().clone());
-    Contents::open(path)
-        .and_then(parse)
-        .map_err(|cause| cause.at(path))
+    Contents::open(path).and_then(parse).map_err(|cause| cause.at(path))
 }

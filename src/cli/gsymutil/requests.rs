@@ -11,12 +11,7 @@ use crate::limits;
 use crate::protocol::{self, Line, Output, Responder, parse_number};
 
 pub(super) fn serve(program: &str, style: &Style, output: &mut Output) -> Result<(), Stop> {
-    let mut requests = Requests {
-        program,
-        style,
-        current: None,
-        stop: None,
-    };
+    let mut requests = Requests { program, style, current: None, stop: None };
     let result = protocol::serve(&mut requests, output);
     match requests.stop {
         Some(stop) => Err(stop),
@@ -51,18 +46,9 @@ impl Requests<'_> {
         let reader = match &self.current {
             Some((current, reader)) if current == path => reader,
             None if path.is_empty() => return Err(invalid()),
-            _ => {
-                &self
-                    .current
-                    .insert((path.to_vec(), super::open(&path.to_path_lossy())?))
-                    .1
-            }
+            _ => &self.current.insert((path.to_vec(), super::open(&path.to_path_lossy())?)).1,
         };
-        self.style.write(
-            reader,
-            parse_number(address).ok_or_else(invalid)?,
-            &mut output.buffer,
-        )?;
+        self.style.write(reader, parse_number(address).ok_or_else(invalid)?, &mut output.buffer)?;
         output.buffer.push(b'\n');
         Ok(output.flush_if_full()?)
     }

@@ -23,11 +23,8 @@ use crate::triage::MarkupFilter;
 use flags::{BARE, Flags, OutputFlags, SPELLINGS, SearchFlags};
 
 /// What follows the tool's name. Build scripts look for `LLVM version`.
-const VERSION: &str = concat!(
-    "(quicksym ",
-    env!("CARGO_PKG_VERSION"),
-    ")\nLLVM version 22.1.8 compatible"
-);
+const VERSION: &str =
+    concat!("(quicksym ", env!("CARGO_PKG_VERSION"), ")\nLLVM version 22.1.8 compatible");
 
 /// Look up addresses as llvm-symbolizer does
 #[derive(clap::Parser)]
@@ -65,8 +62,7 @@ impl Run for LlvmSymbolizer {
     }
 
     fn run(self, program: &str) -> Result<ExitCode> {
-        self.flags
-            .run(program, Syntax::LlvmSymbolizer, Defaults::Symbolizer)
+        self.flags.run(program, Syntax::LlvmSymbolizer, Defaults::Symbolizer)
     }
 }
 
@@ -82,8 +78,7 @@ impl Run for LlvmAddr2line {
     }
 
     fn run(self, program: &str) -> Result<ExitCode> {
-        self.flags
-            .run(program, Syntax::LlvmAddr2line, Defaults::Addr2line)
+        self.flags.run(program, Syntax::LlvmAddr2line, Defaults::Addr2line)
     }
 }
 
@@ -124,10 +119,7 @@ fn prepare(variable: &str, arguments: Vec<OsString>) -> Result<Vec<OsString>> {
         let spelling = SPELLINGS.iter().find(|(odd, _)| argument == *odd);
         spelling.map_or(argument, |(_, usual)| usual.into())
     };
-    Ok(arguments::expand_files(all)?
-        .into_iter()
-        .map(respell)
-        .collect())
+    Ok(arguments::expand_files(all)?.into_iter().map(respell).collect())
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -152,10 +144,7 @@ impl Flags {
         let printer = self.output.printer(defaults, symbolizer.cache_size());
         if self.filter_markup {
             // LLVM shows inline frames here whatever the flags say.
-            let printer = Printer {
-                inlines: true,
-                ..printer
-            };
+            let printer = Printer { inlines: true, ..printer };
             let has_colors = match self.output.color.as_deref() {
                 Some("always") => true,
                 Some("never") => false,
@@ -165,10 +154,7 @@ impl Flags {
                 .run(io::stdin().lock(), io::stdout().lock())?;
             return Ok(ExitCode::SUCCESS);
         }
-        let origin = self
-            .lookup
-            .origin()
-            .or(self.relative_address.then_some(Origin::ImageBase));
+        let origin = self.lookup.origin().or(self.relative_address.then_some(Origin::ImageBase));
         let settings = Settings {
             syntax,
             process: self.lookup.process(self.obj.as_ref())?,
@@ -183,15 +169,8 @@ impl Flags {
             Ok(_) => session.run(self.requests)?,
             Err(error) if is_json => {
                 let module = error.path.as_os_str().as_encoded_bytes();
-                let subject = Subject {
-                    module,
-                    address: Some(0),
-                    ..Subject::default()
-                };
-                let printer = Printer {
-                    pretty: self.output.pretty_print,
-                    ..Printer::default()
-                };
+                let subject = Subject { module, address: Some(0), ..Subject::default() };
+                let printer = Printer { pretty: self.output.pretty_print, ..Printer::default() };
                 let mut output = Output::default();
                 printer.write_json_error(subject, &error.cause.to_string(), &mut output.buffer);
                 output.flush()?;
@@ -261,19 +240,13 @@ impl SearchFlags {
         options
             .debug_file_directories
             .splice(..0, self.debug_file_directory.into_iter().filter_map(path));
-        options
-            .gsym_directories
-            .splice(..0, self.gsym_file_directory.into_iter().filter_map(path));
+        options.gsym_directories.splice(..0, self.gsym_file_directory.into_iter().filter_map(path));
         options.disable_gsym |= self.disable_gsym;
         options.dwp = self.dwp.and_then(path).or(options.dwp);
-        options.fallback_debug_path = self
-            .fallback_debug_path
-            .and_then(path)
-            .or(options.fallback_debug_path);
-        options.default_architecture = self
-            .default_arch
-            .filter(|name| !name.is_empty())
-            .or(options.default_architecture);
+        options.fallback_debug_path =
+            self.fallback_debug_path.and_then(path).or(options.fallback_debug_path);
+        options.default_architecture =
+            self.default_arch.filter(|name| !name.is_empty()).or(options.default_architecture);
         options.debuginfod = choice(self.debuginfod, self.no_debuginfod).or(options.debuginfod);
         options.cache_size = self.cache_size.or(options.cache_size);
         options

@@ -51,9 +51,7 @@ pub(super) fn insert(dialect: Dialect, name: &[u8]) -> Option<Vec<u8>> {
         _ => None,
     });
     let name = cast.as_deref().unwrap_or(name);
-    let scope = name
-        .starts_with(b"_ZZ")
-        .then(|| find_default_argument(name));
+    let scope = name.starts_with(b"_ZZ").then(|| find_default_argument(name));
     let scope = scope.flatten();
     let unscoped = scope.map(|scope| [&name[..scope.start], &name[scope.end..]].concat());
     unscoped.or(cast).or(marked)
@@ -110,10 +108,9 @@ fn marks_for(rest: &[u8]) -> Option<(usize, Vec<u8>)> {
         [b'D', b'p', pattern @ ..] => {
             let count = count_modifiers(pattern);
             match pattern.get(count)? {
-                b'T' | b'S' | b'N' | b'1'..=b'9' => Some((
-                    2 + count,
-                    qualifiers(&[&[EXPANSION], &pattern[..count]].concat()),
-                )),
+                b'T' | b'S' | b'N' | b'1'..=b'9' => {
+                    Some((2 + count, qualifiers(&[&[EXPANSION], &pattern[..count]].concat())))
+                }
                 _ => (count > 0).then(|| (2, qualifiers(&[EXPANSION]))),
             }
         }

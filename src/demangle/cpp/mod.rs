@@ -39,15 +39,9 @@ fn safe_nesting(name: &[u8]) -> u32 {
     let operators = name.iter().zip(&name[1..]).map(|(&first, &second)| {
         let pair = u16::from_le_bytes([first, second]);
         let retried = [*b"nw", *b"na", *b"dl", *b"da", *b"gs", *b"cv"].map(u16::from_le_bytes);
-        u32::from(
-            retried
-                .iter()
-                .fold(false, |any, &code| any | (code == pair)),
-        )
+        u32::from(retried.iter().fold(false, |any, &code| any | (code == pair)))
     });
-    LEVELS
-        .saturating_sub(LEVELS_PER_OPERATOR * operators.sum::<u32>())
-        .max(1)
+    LEVELS.saturating_sub(LEVELS_PER_OPERATOR * operators.sum::<u32>()).max(1)
 }
 
 fn write_within(

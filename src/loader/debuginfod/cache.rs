@@ -82,10 +82,7 @@ impl Cache {
     }
 
     fn pause_file(&self, url: &str) -> PathBuf {
-        self.0.join(format!(
-            "quicksym-timeout-{:08x}",
-            crc32fast::hash(url.as_bytes())
-        ))
+        self.0.join(format!("quicksym-timeout-{:08x}", crc32fast::hash(url.as_bytes())))
     }
 
     pub fn pause(&self, url: &str) -> io::Result<()> {
@@ -100,10 +97,7 @@ impl Cache {
     fn clean_if_due(&self) -> io::Result<()> {
         let (stamp, interval) = (self.0.join(CLEAN_INTERVAL.0), self.period(CLEAN_INTERVAL));
         let last = fs::metadata(&stamp);
-        if last
-            .as_ref()
-            .is_ok_and(|last| is_newer(last.modified(), interval))
-        {
+        if last.as_ref().is_ok_and(|last| is_newer(last.modified(), interval)) {
             return Ok(());
         }
         // A cache that belongs to someone else is theirs to clean.
@@ -140,29 +134,14 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let cache = Cache(directory.path().to_owned());
         let long_ago = SystemTime::now() - Duration::from_secs(30 * 24 * 60 * 60);
-        for name in [
-            "aa/debuginfo",
-            "bb/debuginfo",
-            "notes/debuginfo",
-            "cache_clean_interval_s",
-        ] {
+        for name in ["aa/debuginfo", "bb/debuginfo", "notes/debuginfo", "cache_clean_interval_s"] {
             let path = cache.0.join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(&path, "text").unwrap();
-            let times = FileTimes::new()
-                .set_accessed(long_ago)
-                .set_modified(long_ago);
-            File::options()
-                .write(true)
-                .open(path)
-                .unwrap()
-                .set_times(times)
-                .unwrap();
+            let times = FileTimes::new().set_accessed(long_ago).set_modified(long_ago);
+            File::options().write(true).open(path).unwrap().set_times(times).unwrap();
         }
-        assert!(matches!(
-            cache.find("bb", Artifact::DebugInfo),
-            Entry::File(_)
-        ));
+        assert!(matches!(cache.find("bb", Artifact::DebugInfo), Entry::File(_)));
         cache.record_miss("cc", Artifact::DebugInfo).unwrap();
         let exists =
             ["aa", "bb/debuginfo", "notes/debuginfo"].map(|name| cache.0.join(name).exists());

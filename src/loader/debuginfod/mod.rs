@@ -89,19 +89,13 @@ impl Debuginfod {
         artifact: Artifact,
         warn: &dyn Fn(&str),
     ) -> Result<PathBuf, String> {
-        self.complain
-            .call_once(|| self.settings.complaints.iter().for_each(|text| warn(text)));
+        self.complain.call_once(|| self.settings.complaints.iter().for_each(|text| warn(text)));
         if !(1..=LONGEST_ID).contains(&id.len()) {
             return Err(format!("a build ID must have 1 to {LONGEST_ID} bytes"));
         }
         let cache = self.settings.cache.clone();
         let cache = Cache(cache.ok_or("there is no place for a cache: set DEBUGINFOD_CACHE_PATH")?);
-        let request = Request {
-            id,
-            hex: hex::encode(id),
-            artifact,
-            cache,
-        };
+        let request = Request { id, hex: hex::encode(id), artifact, cache };
         match request.cache.find(&request.hex, artifact) {
             Entry::File(path) if request.check(&path).is_ok() => return Ok(path),
             Entry::File(path) => _ = fs::remove_file(path),
@@ -130,9 +124,7 @@ impl Debuginfod {
         for server in &self.servers {
             let name = server.name();
             if server.is_down.load(Relaxed) || request.cache.is_paused(&server.url) {
-                reasons.push(format!(
-                    "{name}: not asked, since it failed a short while ago"
-                ));
+                reasons.push(format!("{name}: not asked, since it failed a short while ago"));
                 continue;
             }
             let failure = match self.download(http, server, request) {
@@ -142,10 +134,7 @@ impl Debuginfod {
             if let Failure::NotFound = failure {
                 misses += 1;
             } else if !server.was_reported.swap(true, Relaxed) {
-                warn(&format!(
-                    "debuginfod server {name}, build ID {}: {failure}",
-                    request.hex
-                ));
+                warn(&format!("debuginfod server {name}, build ID {}: {failure}", request.hex));
             }
             if let Failure::Stalled | Failure::Unreachable(_) = failure {
                 server.is_down.store(true, Relaxed);
@@ -170,12 +159,7 @@ impl Debuginfod {
         server: &Server,
         request: &Request<'_>,
     ) -> Result<PathBuf, Failure> {
-        let url = format!(
-            "{}/buildid/{}/{}",
-            server.url,
-            request.hex,
-            request.artifact.name()
-        );
+        let url = format!("{}/buildid/{}/{}", server.url, request.hex, request.artifact.name());
         let mut retries = 0..self.settings.retries;
         let file = loop {
             let mut file = request.cache.create().map_err(Failure::Cache)?;
@@ -186,10 +170,7 @@ impl Debuginfod {
             }
         };
         request.check(file.path())?;
-        request
-            .cache
-            .keep(file, &request.hex, request.artifact)
-            .map_err(Failure::Cache)
+        request.cache.keep(file, &request.hex, request.artifact).map_err(Failure::Cache)
     }
 }
 
@@ -209,10 +190,7 @@ impl Request<'_> {
             Ok(binary) if binary.build_id.is_empty() => {
                 "it sent a file without a build ID".to_owned()
             }
-            Ok(binary) => format!(
-                "it sent the file of build ID {}",
-                hex::encode(&binary.build_id)
-            ),
+            Ok(binary) => format!("it sent the file of build ID {}", hex::encode(&binary.build_id)),
             Err(cause) => format!("it sent an unusable file: {cause}"),
         }))
     }

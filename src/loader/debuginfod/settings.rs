@@ -40,9 +40,7 @@ impl Settings {
                 return default;
             };
             value.to_string_lossy().trim().parse().unwrap_or_else(|_| {
-                complaints.push(format!(
-                    "{name} is ignored: {value:?} is not a whole number"
-                ));
+                complaints.push(format!("{name} is ignored: {value:?} is not a whole number"));
                 default
             })
         };
@@ -87,9 +85,7 @@ fn parse_urls(list: &str, complaints: &mut Vec<String>) -> Vec<String> {
 fn find_cache(variable: impl Fn(&str) -> Option<PathBuf>) -> Option<PathBuf> {
     variable("DEBUGINFOD_CACHE_PATH").or_else(|| {
         let home = variable("HOME").or_else(|| variable("USERPROFILE"));
-        let old = home
-            .as_ref()
-            .map(|home| home.join(".debuginfod_client_cache"));
+        let old = home.as_ref().map(|home| home.join(".debuginfod_client_cache"));
         old.filter(|old| old.is_dir()).or_else(|| {
             let caches = variable("XDG_CACHE_HOME").or(home.map(|home| home.join(".cache")));
             Some(caches?.join("debuginfod_client"))
@@ -110,10 +106,7 @@ mod tests {
         let list =
             " a.test/  https://b.test/x//\thttp://a.test ima:enforcing c.test ima:ignore d.test";
         let settings = read(&[("DEBUGINFOD_URLS", list)]);
-        assert_eq!(
-            settings.urls,
-            ["http://a.test", "https://b.test/x", "http://d.test"]
-        );
+        assert_eq!(settings.urls, ["http://a.test", "https://b.test/x", "http://d.test"]);
         assert_eq!(settings.complaints.len(), 1);
     }
 
@@ -128,16 +121,9 @@ mod tests {
 
     #[test]
     fn the_cache_is_where_elfutils_puts_it() {
-        let variables = [
-            ("DEBUGINFOD_CACHE_PATH", "/own"),
-            ("XDG_CACHE_HOME", "/xdg"),
-            ("HOME", "/absent"),
-        ];
-        let expected = [
-            "/own",
-            "/xdg/debuginfod_client",
-            "/absent/.cache/debuginfod_client",
-        ];
+        let variables =
+            [("DEBUGINFOD_CACHE_PATH", "/own"), ("XDG_CACHE_HOME", "/xdg"), ("HOME", "/absent")];
+        let expected = ["/own", "/xdg/debuginfod_client", "/absent/.cache/debuginfod_client"];
         for (skipped, expected) in expected.into_iter().enumerate() {
             assert_eq!(read(&variables[skipped..]).cache, Some(expected.into()));
         }

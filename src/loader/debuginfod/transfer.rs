@@ -63,10 +63,7 @@ impl Http {
             .timeout_send_request(settings.timeout)
             .timeout_recv_response(settings.timeout)
             .timeout_per_read(settings.timeout);
-        Ok(Self {
-            agent: config.build().new_agent(),
-            headers: headers.collect(),
-        })
+        Ok(Self { agent: config.build().new_agent(), headers: headers.collect() })
     }
 
     pub fn download(&self, url: &str, settings: &Settings, out: &mut File) -> Result<(), Failure> {
@@ -103,11 +100,7 @@ fn trusted_roots() -> RootCerts {
     if found.is_empty() {
         return RootCerts::WebPki;
     }
-    RootCerts::from(
-        found
-            .iter()
-            .map(|der| Certificate::from_der(der).to_owned()),
-    )
+    RootCerts::from(found.iter().map(|der| Certificate::from_der(der).to_owned()))
 }
 
 fn classify(error: ureq::Error, other: fn(String) -> Failure) -> Failure {
@@ -136,10 +129,7 @@ fn copy(mut source: impl Read, settings: &Settings, out: &mut File) -> Result<()
             return Err(Failure::TooLarge(settings.max_size));
         } else if total - milestone.1 >= LEAST_PROGRESS {
             milestone = (Instant::now(), total);
-        } else if settings
-            .timeout
-            .is_some_and(|timeout| milestone.0.elapsed() > timeout)
-        {
+        } else if settings.timeout.is_some_and(|timeout| milestone.0.elapsed() > timeout) {
             return Err(Failure::Stalled);
         }
         out.write_all(&buffer[..count]).map_err(Failure::Cache)?;

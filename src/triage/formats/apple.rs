@@ -71,20 +71,13 @@ impl Format for Apple {
             {
                 return Preview::No;
             }
-            *self = Self {
-                in_preview: true,
-                ..Self::default()
-            };
+            *self = Self { in_preview: true, ..Self::default() };
         } else if let Some(image) = parse_image(text) {
             if self.images.len() < limits::LOG_MAPPINGS && text.len() <= limits::LOG_PATH {
                 self.images.push(image);
             }
         } else {
-            self.idle_lines = if frame.is_some() {
-                0
-            } else {
-                self.idle_lines + 1
-            };
+            self.idle_lines = if frame.is_some() { 0 } else { self.idle_lines + 1 };
             if is_header || !self.images.is_empty() || self.idle_lines > PATIENCE {
                 return Preview::No;
             }
@@ -125,22 +118,14 @@ impl Apple {
         } else {
             Membership::Starts("crash")
         };
-        let listed = self
-            .images
-            .iter()
-            .find(|(addresses, _)| addresses.contains(&parsed.pc));
-        let base = listed
-            .map(|(addresses, _)| *addresses.start())
-            .or(parsed.base);
+        let listed = self.images.iter().find(|(addresses, _)| addresses.contains(&parsed.pc));
+        let base = listed.map(|(addresses, _)| *addresses.start()).or(parsed.base);
         let is_top = parsed.number == 0 && self.thread != Thread::Exception;
-        let site = base
-            .and_then(|base| parsed.pc.checked_sub(base))
-            .map(|offset| Site {
-                image: listed
-                    .map_or_else(|| Image::named(parsed.module), |(_, image)| image.clone()),
-                place: Place::FromBase(offset),
-                role: if is_top { Role::Exact } else { Role::Return },
-            });
+        let site = base.and_then(|base| parsed.pc.checked_sub(base)).map(|offset| Site {
+            image: listed.map_or_else(|| Image::named(parsed.module), |(_, image)| image.clone()),
+            place: Place::FromBase(offset),
+            role: if is_top { Role::Exact } else { Role::Return },
+        });
         let frame = LogFrame {
             number: Some(parsed.number),
             pc: Some(parsed.pc),
@@ -176,11 +161,7 @@ fn read_thread(text: &[u8]) -> Option<(usize, Thread)> {
     }
     let (margin, mut rest) = Cursor::after(text, "Thread ")?;
     rest.decimal()?;
-    let thread = if rest.eat(" Crashed").is_some() {
-        Thread::Crashed
-    } else {
-        Thread::Other
-    };
+    let thread = if rest.eat(" Crashed").is_some() { Thread::Crashed } else { Thread::Other };
     rest.eat(":").map(|()| (margin, thread))
 }
 
@@ -196,9 +177,8 @@ struct Parsed<'a> {
 
 fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
     let text = event::without_doubt(text);
-    let address = text
-        .find_iter("0x")
-        .find(|&at| text[..at].last().is_some_and(u8::is_ascii_whitespace))?;
+    let address =
+        text.find_iter("0x").find(|&at| text[..at].last().is_some_and(u8::is_ascii_whitespace))?;
     let mut rest = Cursor::new(text, address);
     let pc = rest.hex()?;
     rest.eat(" ")?;
@@ -218,12 +198,9 @@ fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
     })?;
 
     let body = rest.rest();
-    let (body, inlined) = body
-        .strip_suffix(b" [inlined]")
-        .map_or((body, false), |body| (body, true));
-    let (body, location) = match body
-        .strip_suffix(b")")
-        .and_then(|body| body.rsplit_once_str(" ("))
+    let (body, inlined) =
+        body.strip_suffix(b" [inlined]").map_or((body, false), |body| (body, true));
+    let (body, location) = match body.strip_suffix(b")").and_then(|body| body.rsplit_once_str(" ("))
     {
         Some((body, location)) if location.contains(&b':') && !location.contains(&b'(') => {
             (body, location)
@@ -236,10 +213,8 @@ fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
         None => return None,
     };
     let has_base = name.starts_with(b"0x") || name == module;
-    let printed = (!has_base && name != b"???").then(|| Source {
-        inlined,
-        ..Source::parse(name, location)
-    });
+    let printed =
+        (!has_base && name != b"???").then(|| Source { inlined, ..Source::parse(name, location) });
     Some(Parsed {
         start,
         end: text.len(),
@@ -260,13 +235,7 @@ fn parse_image(text: &[u8]) -> Option<(RangeInclusive<u64>, Image)> {
     let end = rest.hex()?;
     rest.until("<")?;
     let build_id = parse_uuid(rest.until(">")?)?;
-    Some((
-        start..=end,
-        Image {
-            path: cursor::owned(rest.rest().trim_ascii()),
-            build_id,
-        },
-    ))
+    Some((start..=end, Image { path: cursor::owned(rest.rest().trim_ascii()), build_id }))
 }
 
 /// Empty for the UUID of all zeros, which stands for none.

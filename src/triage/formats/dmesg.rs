@@ -52,11 +52,7 @@ fn read_fault(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     let margin = cursor::last_word_start(&text[..process_end]);
     events.push(What::Begin(Header::new(signal, &text[margin..cause_end])).at(margin));
 
-    let mut frame = LogFrame::new(
-        text.len()..text.len(),
-        annotation::write,
-        Membership::Continues,
-    );
+    let mut frame = LogFrame::new(text.len()..text.len(), annotation::write, Membership::Continues);
     (frame.number, frame.pc) = (Some(0), Some(pc));
     frame.site = read_mapping(&mut rest, pc);
     frame.printed =
@@ -77,16 +73,9 @@ fn read_mapping(rest: &mut Cursor<'_>, pc: u64) -> Option<Site> {
         Place::FileOffset(first)
     } else {
         rest.eat("+")?;
-        Place::InCode {
-            offset: pc.checked_sub(first)?,
-            size: rest.hex()?,
-        }
+        Place::InCode { offset: pc.checked_sub(first)?, size: rest.hex()? }
     };
     rest.until("]")?;
     let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
-    Some(Site {
-        image: Image::named(name),
-        place,
-        role: Role::Exact,
-    })
+    Some(Site { image: Image::named(name), place, role: Role::Exact })
 }

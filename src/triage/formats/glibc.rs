@@ -77,17 +77,9 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
     }
     let frame = LogFrame {
         pc: Some(pc),
-        site: Some(Site {
-            image,
-            place,
-            role: Role::Unwound,
-        }),
+        site: Some(Site { image, place, role: Role::Unwound }),
         printed: annotated.or(exported),
-        ..LogFrame::new(
-            text.len()..text.len(),
-            annotation::write,
-            Membership::Starts("backtrace"),
-        )
+        ..LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts("backtrace"))
     };
     Some(frame.at(start))
 }
@@ -95,16 +87,10 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
 /// A path may hold spaces, so a relative last word belongs to a rooted word before it.
 fn path_start(text: &[u8]) -> usize {
     let is_rooted = |start: &usize| {
-        matches!(
-            text[*start..],
-            [b'/', ..] | [b'.', b'/', ..] | [b'.', b'.', b'/', ..]
-        )
+        matches!(text[*start..], [b'/', ..] | [b'.', b'/', ..] | [b'.', b'.', b'/', ..])
     };
     let previous =
         |&start: &usize| Some(cursor::last_word_start(text[..start].strip_suffix(b" ")?));
     let last = cursor::last_word_start(text);
-    std::iter::successors(Some(last), previous)
-        .take(4)
-        .find(is_rooted)
-        .unwrap_or(last)
+    std::iter::successors(Some(last), previous).take(4).find(is_rooted).unwrap_or(last)
 }

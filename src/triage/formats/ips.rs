@@ -115,28 +115,21 @@ impl Format for Ips {
                     first_line: line.offset,
                     ..Document::default()
                 });
-                if margin.is_some() {
-                    Preview::More
-                } else {
-                    Preview::No
-                }
+                if margin.is_some() { Preview::More } else { Preview::No }
             }
         }
     }
 
     fn end_preview(&mut self) {
         if let Some(document) = self.document.take() {
-            self.events = document
-                .events(std::mem::take(&mut self.follows_translation))
-                .into();
+            self.events = document.events(std::mem::take(&mut self.follows_translation)).into();
         }
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
         self.follows_translation |= cursor::contains(line.text, TRANSLATED);
-        while let Some((offset, mut event)) = self
-            .events
-            .pop_front_if(|(offset, _)| *offset <= line.offset)
+        while let Some((offset, mut event)) =
+            self.events.pop_front_if(|(offset, _)| *offset <= line.offset)
         {
             event.margin = event.margin.min(line.text.len());
             events.extend((offset == line.offset).then_some(event));
@@ -169,26 +162,15 @@ impl Document {
                 _ => {}
             }
         }
-        if self.depth == 0 && !text.is_empty() {
-            Preview::Last
-        } else {
-            Preview::More
-        }
+        if self.depth == 0 && !text.is_empty() { Preview::Last } else { Preview::More }
     }
 
     /// A body that is cut off or damaged still makes a crash, though one without frames.
     fn events(&self, is_repeat: bool) -> Vec<(u64, Event)> {
         let body: Body<'_> = serde_json::from_slice(&self.body).unwrap_or_default();
-        let name = body
-            .exception
-            .signal
-            .as_ref()
-            .unwrap_or(&body.exception.r#type);
-        let kind = if name.is_empty() {
-            "crash".to_owned()
-        } else {
-            kind::from_signal(name.as_bytes())
-        };
+        let name = body.exception.signal.as_ref().unwrap_or(&body.exception.r#type);
+        let kind =
+            if name.is_empty() { "crash".to_owned() } else { kind::from_signal(name.as_bytes()) };
         let header = Header::new(kind, body.exception.r#type.as_bytes()).standing(if is_repeat {
             Standing::Consequence
         } else {
@@ -197,49 +179,27 @@ impl Document {
         let mut events = vec![(self.first_line, What::Begin(header).at(self.margin))];
 
         let threw = !body.last_exception_backtrace.is_empty();
-        let mut stacks = vec![(
-            &body.last_exception_backtrace,
-            Membership::Continues,
-            Role::Return,
-        )];
+        let mut stacks =
+            vec![(&body.last_exception_backtrace, Membership::Continues, Role::Return)];
         for (index, thread) in body.threads.iter().enumerate() {
-            let crashed = body
-                .faulting_thread
-                .map_or(thread.triggered, |faulting| faulting == index);
-            let membership = if crashed && !threw {
-                Membership::Continues
-            } else {
-                Membership::Bystander
-            };
+            let crashed =
+                body.faulting_thread.map_or(thread.triggered, |faulting| faulting == index);
+            let membership =
+                if crashed && !threw { Membership::Continues } else { Membership::Bystander };
             stacks.push((&thread.frames, membership, Role::Exact));
         }
         stacks.sort_by_key(|(frames, ..)| frames.first().map(|frame| frame.get().as_ptr()));
         for (frames, membership, top_role) in stacks {
-            for (number, raw) in (0..)
-                .zip(frames)
-                .take(limits::LOG_MAPPINGS.saturating_sub(events.len()))
+            for (number, raw) in
+                (0..).zip(frames).take(limits::LOG_MAPPINGS.saturating_sub(events.len()))
             {
                 let role = if number == 0 { top_role } else { Role::Return };
-                events.extend(
-                    self.frame(raw, &body.used_images, role)
-                        .map(|(line, frame)| {
-                            (
-                                line,
-                                LogFrame {
-                                    number: Some(number),
-                                    membership,
-                                    ..frame
-                                }
-                                .at(self.margin),
-                            )
-                        }),
-                );
+                events.extend(self.frame(raw, &body.used_images, role).map(|(line, frame)| {
+                    (line, LogFrame { number: Some(number), membership, ..frame }.at(self.margin))
+                }));
             }
         }
-        let last_line = self
-            .lines
-            .last()
-            .map_or(self.first_line, |&(_, offset)| offset);
+        let last_line = self.lines.last().map_or(self.first_line, |&(_, offset)| offset);
         events.push((last_line, What::End(None).at(self.margin)));
         events
     }
@@ -254,20 +214,17 @@ impl Document {
         let brace = self.margin + start - line_start;
 
         let mut frame = LogFrame::new(brace..brace + 1, write_frame, Membership::Continues);
-        frame.site = entry
-            .image_index
-            .and_then(|index| images.get(index))
-            .and_then(|image| {
-                let path = Some(image.path.as_ref().unwrap_or(&image.name))
-                    .filter(|path| (1..=limits::LOG_PATH).contains(&path.len()))?
-                    .clone();
-                let build_id = apple::parse_uuid(image.uuid.as_bytes())?;
-                Some(Site {
-                    image: Image { path, build_id },
-                    place: Place::FromBase(entry.image_offset),
-                    role,
-                })
-            });
+        frame.site = entry.image_index.and_then(|index| images.get(index)).and_then(|image| {
+            let path = Some(image.path.as_ref().unwrap_or(&image.name))
+                .filter(|path| (1..=limits::LOG_PATH).contains(&path.len()))?
+                .clone();
+            let build_id = apple::parse_uuid(image.uuid.as_bytes())?;
+            Some(Site {
+                image: Image { path, build_id },
+                place: Place::FromBase(entry.image_offset),
+                role,
+            })
+        });
         frame.printed = entry.symbol.map(|function| Source {
             function,
             file: entry.source_file,
@@ -281,13 +238,8 @@ impl Document {
 }
 
 fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
-    let (
-        Some(Site {
-            place: Place::FromBase(offset),
-            ..
-        }),
-        Some(index),
-    ) = (&found.frame.site, found.frame.image_index)
+    let (Some(Site { place: Place::FromBase(offset), .. }), Some(index)) =
+        (&found.frame.site, found.frame.image_index)
     else {
         return out.write_str(found.original);
     };
@@ -310,10 +262,7 @@ fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
             )?;
         }
         if source.inlined {
-            write!(
-                out,
-                r#""imageOffset":{offset},"imageIndex":{index},"inline":true}},"#
-            )?;
+            write!(out, r#""imageOffset":{offset},"imageIndex":{index},"inline":true}},"#)?;
         }
     }
     if !found.doubt.is_empty() {

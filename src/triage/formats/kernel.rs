@@ -24,10 +24,7 @@ use crate::triage::line::Line;
 /// The phrase that starts a report, and its kind. Without one, the words after the phrase give it.
 const HEADERS: &[(&str, Option<&str>)] = &[
     ("BUG: kernel NULL pointer", Some("kernel-null-dereference")),
-    (
-        "Unable to handle kernel NULL pointer",
-        Some("kernel-null-dereference"),
-    ),
+    ("Unable to handle kernel NULL pointer", Some("kernel-null-dereference")),
     ("BUG: unable to handle ", Some("kernel-page-fault")),
     ("Unable to handle kernel ", Some("kernel-page-fault")),
     ("BUG: KASAN: ", None),
@@ -97,14 +94,12 @@ impl Format for Kernel {
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
         let text = line.text;
-        self.header
-            .take_if(|(number, _)| line.number - *number > HEADER_REACH);
+        self.header.take_if(|(number, _)| line.number - *number > HEADER_REACH);
         if let Some(margin) = cursor::find(text, "---[ end ") {
             (self.state, self.header) = (State::Ended, None);
             events.push(What::End(None).at(margin));
-        } else if let Some(before) = text
-            .strip_suffix(b"Call Trace:")
-            .or_else(|| text.strip_suffix(b"Call trace:"))
+        } else if let Some(before) =
+            text.strip_suffix(b"Call Trace:").or_else(|| text.strip_suffix(b"Call trace:"))
         {
             if self.state != State::BeforeTrace {
                 self.begin(line, before.len(), events);
@@ -156,17 +151,9 @@ impl Kernel {
     }
 
     fn begin(&mut self, line: &Line<'_>, margin: usize, events: &mut Vec<Event>) {
-        let (number, header) = self
-            .header
-            .take()
-            .unwrap_or((line.number, Header::new("call-trace", b"")));
-        events.push(
-            What::Begin(Header {
-                line: Some(number),
-                ..header
-            })
-            .at(margin),
-        );
+        let (number, header) =
+            self.header.take().unwrap_or((line.number, Header::new("call-trace", b"")));
+        events.push(What::Begin(Header { line: Some(number), ..header }).at(margin));
         self.state = State::BeforeTrace;
     }
 
@@ -183,16 +170,11 @@ impl Kernel {
         } else if let Some(start) = before.strip_suffix(b"pc : ") {
             (margin, role, frame.membership) = (start.len(), Role::Exact, Membership::Mention);
             self.faulting = frame.site.as_ref().map(|site| site.place.clone());
-        } else if let Some(start) = before
-            .strip_suffix(b"? ")
-            .or_else(|| before.strip_suffix(b"lr : "))
+        } else if let Some(start) =
+            before.strip_suffix(b"? ").or_else(|| before.strip_suffix(b"lr : "))
         {
             (margin, frame.membership) = (start.len(), Membership::Mention);
-        } else if self
-            .header
-            .as_ref()
-            .is_some_and(|(number, _)| *number == line.number)
-        {
+        } else if self.header.as_ref().is_some_and(|(number, _)| *number == line.number) {
             // The next lines give the same address again.
             return None;
         } else if self
@@ -230,20 +212,15 @@ impl Kernel {
         rest.eat("/")?;
         let size = rest.hex()?;
 
-        let mut image = Image {
-            path: "vmlinux".to_owned(),
-            build_id: self.build_id.clone(),
-        };
+        let mut image = Image { path: "vmlinux".to_owned(), build_id: self.build_id.clone() };
         let mut location = &b""[..];
         let mut is_exact = offset == 0;
         while rest.spaces() > 0 {
             if rest.eat("[").is_some() {
                 let module = rest.until("]")?;
                 let (module, id) = module.split_once_str(" ").unwrap_or((module, b""));
-                image = Image {
-                    path: cursor::owned(module) + ".ko",
-                    build_id: hex::decode(id).ok()?,
-                };
+                image =
+                    Image { path: cursor::owned(module) + ".ko", build_id: hex::decode(id).ok()? };
             } else if rest.eat("(").is_some() {
                 // arm64 marks where the unwinder got an address: `P` is an interrupted pc.
                 is_exact |= rest.until(")")?.starts_with(b"P");
@@ -251,17 +228,10 @@ impl Kernel {
                 location = Some(rest.word()).filter(|word| word.contains(&b'.'))?;
             }
         }
-        let place = Place::Symbol {
-            name: cursor::owned(name),
-            offset,
-            check: SymbolCheck::Size(size),
-        };
+        let place =
+            Place::Symbol { name: cursor::owned(name), offset, check: SymbolCheck::Size(size) };
         let frame = LogFrame {
-            site: Some(Site {
-                image,
-                place,
-                role: Role::Return,
-            }),
+            site: Some(Site { image, place, role: Role::Return }),
             printed: Some(Source::parse(name, location)),
             ..LogFrame::new(start..text.len(), write_frame, Membership::Continues)
         };
@@ -281,13 +251,7 @@ fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
     let lead = &before_offset[..name_start(before_offset.as_bytes())];
     found.write_levels(out, |_, source, out| {
         if source.inlined {
-            write!(
-                out,
-                "{lead}{} {}:{}{INLINE}",
-                source.name(),
-                source.file,
-                source.line
-            )
+            write!(out, "{lead}{} {}:{}{INLINE}", source.name(), source.file, source.line)
         } else {
             write!(out, "{} {}:{}", found.original, source.file, source.line)
         }

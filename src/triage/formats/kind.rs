@@ -4,10 +4,7 @@ use crate::triage::cursor;
 
 /// The kind that the first matching phrase stands for.
 pub(super) fn find(message: &[u8], phrases: &[(&str, &'static str)]) -> Option<&'static str> {
-    phrases
-        .iter()
-        .find(|(phrase, _)| cursor::contains(message, phrase))
-        .map(|&(_, kind)| kind)
+    phrases.iter().find(|(phrase, _)| cursor::contains(message, phrase)).map(|&(_, kind)| kind)
 }
 
 /// The words that open a message, up to its first particular, joined by hyphens.
@@ -16,9 +13,7 @@ pub(super) fn from_words(message: &[u8]) -> String {
     for word in message.split(|&byte| byte == b' ').take(6) {
         let bare = word.strip_suffix(b":").unwrap_or(word);
         let is_plain = bare.first().is_some_and(u8::is_ascii_alphabetic)
-            && bare
-                .iter()
-                .all(|&byte| byte.is_ascii_alphabetic() || byte == b'-');
+            && bare.iter().all(|&byte| byte.is_ascii_alphabetic() || byte == b'-');
         if !is_plain || matches!(bare, b"on" | b"at" | b"in" | b"for") {
             break;
         }
@@ -61,10 +56,7 @@ pub(super) const UNDEFINED_BEHAVIOR: &[(&str, &str)] = &[
     ("not a valid value for type", "invalid-enum-load"),
     ("outside the range of representable", "float-cast-overflow"),
     ("implicit conversion", "implicit-conversion"),
-    (
-        "does not point to an object of type",
-        "dynamic-type-mismatch",
-    ),
+    ("does not point to an object of type", "dynamic-type-mismatch"),
     ("incorrect function type", "function-type-mismatch"),
     ("control flow integrity", "cfi-bad-type"),
     ("unreachable program point", "unreachable-call"),
@@ -81,24 +73,12 @@ mod tests {
     #[test]
     fn a_kind_stops_before_the_particulars() {
         for (message, kind) in [
-            (
-                "heap-use-after-free on address 0x10 at pc 0x20",
-                "heap-use-after-free",
-            ),
+            ("heap-use-after-free on address 0x10 at pc 0x20", "heap-use-after-free"),
             ("SEGV on unknown address 0x8", "SEGV"),
             ("data race (pid=15)", "data-race"),
-            (
-                "lock-order-inversion (potential deadlock) (pid=1)",
-                "lock-order-inversion",
-            ),
-            (
-                "memcpy-param-overlap: memory ranges [0x1,0x2)",
-                "memcpy-param-overlap",
-            ),
-            (
-                "kernel NULL pointer dereference, address: 0",
-                "kernel-null-pointer",
-            ),
+            ("lock-order-inversion (potential deadlock) (pid=1)", "lock-order-inversion"),
+            ("memcpy-param-overlap: memory ranges [0x1,0x2)", "memcpy-param-overlap"),
+            ("kernel NULL pointer dereference, address: 0", "kernel-null-pointer"),
             ("0x10", "error"),
         ] {
             assert_eq!(from_words(message.as_bytes()), kind);

@@ -42,10 +42,7 @@ impl Format for Llvm {
         } else if cursor::contains(line.text, "Stack dump without symbol names") {
             self.lacks_symbolizer = true;
         } else {
-            let exported = || {
-                self.lacks_symbolizer
-                    .then(|| read_exported_frame(line.text))?
-            };
+            let exported = || self.lacks_symbolizer.then(|| read_exported_frame(line.text))?;
             events.extend(read_frame(line.text).or_else(exported));
         }
     }
@@ -57,9 +54,7 @@ fn read_frame(text: &[u8]) -> Option<Event> {
     let body = numbered::parse_body(text, head.rest.at, Role::Unwound)?;
     let printed = numbered::parse_names(body.names);
     if body.site.is_none()
-        && printed
-            .as_ref()
-            .is_none_or(|printed| printed.line == 0 && !body.names.ends_with(b":0"))
+        && printed.as_ref().is_none_or(|printed| printed.line == 0 && !body.names.ends_with(b":0"))
     {
         return None;
     }
@@ -82,11 +77,8 @@ fn read_exported_frame(text: &[u8]) -> Option<Event> {
     let margin = cursor::last_word_start(text[..module].trim_ascii_end());
     let number = Cursor::new(text, margin).decimal()?;
 
-    let mut frame = LogFrame::new(
-        text.len()..text.len(),
-        annotation::write,
-        Membership::Starts(KIND),
-    );
+    let mut frame =
+        LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts(KIND));
     (frame.number, frame.pc) = (Some(number), Some(pc));
     if let Some(plus) = rest.rest().rfind(" + ") {
         let name = rest.rest()[..plus].trim_ascii();
@@ -100,11 +92,7 @@ fn read_exported_frame(text: &[u8]) -> Option<Event> {
             check: SymbolCheck::page_offset(pc),
         };
         let image = Image::named(&text[module..module_end]);
-        frame.site = (!name.contains(&b'(')).then_some(Site {
-            image,
-            place,
-            role: Role::Unwound,
-        });
+        frame.site = (!name.contains(&b'(')).then_some(Site { image, place, role: Role::Unwound });
     }
     Some(frame.at(margin))
 }

@@ -31,12 +31,7 @@ impl Format for Markup {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &[
-            r"\{\{\{[a-z]",
-            "Sanitizer: ",
-            ": runtime error: ",
-            "Stack dump",
-        ]
+        &[r"\{\{\{[a-z]", "Sanitizer: ", ": runtime error: ", "Stack dump"]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
@@ -54,12 +49,8 @@ impl Format for Markup {
                 b"mmap" => drop(self.layouts.get(stream).add_mapping(&element)),
                 _ => {
                     let untagged = self.untagged.get(stream).unwrap_or(Role::Return);
-                    let frame = read_frame(
-                        &element,
-                        self.layouts.get(stream),
-                        untagged,
-                        summary.is_some(),
-                    );
+                    let frame =
+                        read_frame(&element, self.layouts.get(stream), untagged, summary.is_some());
                     events.extend(frame.map(|frame| frame.at(margin)));
                 }
             }
@@ -81,9 +72,8 @@ impl Markup {
             .iter()
             .find_map(|&(phrase, role)| Some((cursor::find(line.text, phrase)?, role)));
         if let Some((at, role)) = found {
-            *self
-                .untagged
-                .reset(line.stream(cursor::last_word_start(&line.text[..at]))) = Some(role);
+            *self.untagged.reset(line.stream(cursor::last_word_start(&line.text[..at]))) =
+                Some(role);
         }
     }
 }
@@ -96,22 +86,13 @@ fn read_frame(
 ) -> Option<LogFrame> {
     let span = element.span.clone();
     let (mut frame, field, untagged) = match element.tag {
-        b"pc" => (
-            LogFrame::new(span, write_pc, Membership::Mention),
-            0,
-            Role::Exact,
-        ),
-        b"bt" if is_summary => (
-            LogFrame::new(span, sanitizer::write_summary, Membership::Mention),
-            1,
-            untagged,
-        ),
+        b"pc" => (LogFrame::new(span, write_pc, Membership::Mention), 0, Role::Exact),
+        b"bt" if is_summary => {
+            (LogFrame::new(span, sanitizer::write_summary, Membership::Mention), 1, untagged)
+        }
         b"bt" => {
-            let mut frame = LogFrame::new(
-                span,
-                sanitizer::write_frame,
-                Membership::Starts("stack-trace"),
-            );
+            let mut frame =
+                LogFrame::new(span, sanitizer::write_frame, Membership::Starts("stack-trace"));
             frame.number = Some(element.frame_number(0).ok()?);
             (frame, 1, untagged)
         }
@@ -125,15 +106,16 @@ fn read_frame(
     };
     frame.pc = Some(pc);
     // A call may be the last instruction of its mapping.
-    frame.site = layout
-        .find(pc.wrapping_sub(u64::from(role == Role::Return)))
-        .map(|(module, mapping)| Site {
-            image: Image {
-                path: cursor::owned(&module.name),
-                build_id: module.build_id.clone(),
-            },
-            place: Place::Linked(mapping.link_address(pc)),
-            role,
+    frame.site =
+        layout.find(pc.wrapping_sub(u64::from(role == Role::Return))).map(|(module, mapping)| {
+            Site {
+                image: Image {
+                    path: cursor::owned(&module.name),
+                    build_id: module.build_id.clone(),
+                },
+                place: Place::Linked(mapping.link_address(pc)),
+                role,
+            }
         });
     Some(frame)
 }

@@ -33,13 +33,7 @@ pub(super) fn find(text: &[u8]) -> Option<Numbered<'_>> {
             [b'0'..=b'9' | b' ', ..] => return None,
             _ => None,
         };
-        Some(Numbered {
-            start,
-            number,
-            pc,
-            width: rest.at.saturating_sub(digits),
-            rest,
-        })
+        Some(Numbered { start, number, pc, width: rest.at.saturating_sub(digits), rest })
     })
 }
 
@@ -57,11 +51,7 @@ pub(super) fn parse_body<'a>(text: &'a [u8], start: usize, role: Role) -> Option
     let text = event::without_doubt(text);
     let rest = text.get(start..)?;
     let Some((open, plus, offset, mut after)) = find_module(rest) else {
-        return Some(Body {
-            names: rest.trim_ascii(),
-            site: None,
-            end: text.len(),
-        });
+        return Some(Body { names: rest.trim_ascii(), site: None, end: text.len() });
     };
     let mut image = Image::named(&rest[open + 1..plus]);
     if after.eat(" (").is_some() {
@@ -71,11 +61,7 @@ pub(super) fn parse_body<'a>(text: &'a [u8], start: usize, role: Role) -> Option
     }
     Some(Body {
         names: rest[..open].trim_ascii(),
-        site: Some(Site {
-            image,
-            place: Place::Linked(offset),
-            role,
-        }),
+        site: Some(Site { image, place: Place::Linked(offset), role }),
         end: start + after.at,
     })
 }
@@ -88,12 +74,7 @@ fn find_module(text: &[u8]) -> Option<(usize, usize, u64, Cursor<'_>)> {
         after.eat(")")?;
         Some((plus, offset, after))
     })?;
-    Some((
-        cursor::opening_parenthesis(text, after.at - 1)?,
-        plus,
-        offset,
-        after,
-    ))
+    Some((cursor::opening_parenthesis(text, after.at - 1)?, plus, offset, after))
 }
 
 /// Splits `FUNCTION FILE:LINE:COLUMN`, where both halves may hold spaces.
@@ -105,9 +86,8 @@ pub(super) fn parse_names(names: &[u8]) -> Option<Source> {
         let word = &names[space + 1..];
         word == b"<null>" || word.contains(&b'.') && !word.ends_with(b")") && !word.ends_with(b"]")
     });
-    let (function, location) = absolute
-        .or(last)
-        .map_or((names, &b""[..]), |at| (&names[..at], &names[at + 1..]));
+    let (function, location) =
+        absolute.or(last).map_or((names, &b""[..]), |at| (&names[..at], &names[at + 1..]));
     let known = |part| if part == b"<null>" { &b""[..] } else { part };
     let source = Source::parse(known(function), known(location));
     (source != Source::default()).then_some(source)
@@ -126,47 +106,24 @@ mod tests {
                 "/my src/a.cc",
                 3,
             ),
-            (
-                "operator/(A, A) C:\\My Src\\a.cc:3",
-                "operator/(A, A)",
-                "C:\\My Src\\a.cc",
-                3,
-            ),
+            ("operator/(A, A) C:\\My Src\\a.cc:3", "operator/(A, A)", "C:\\My Src\\a.cc", 3),
             ("start csu/../start.c:5", "start", "csu/../start.c", 5),
             ("f(int) (.cold)", "f(int) (.cold)", "", 0),
-            (
-                "printf(char const*, ...)",
-                "printf(char const*, ...)",
-                "",
-                0,
-            ),
+            ("printf(char const*, ...)", "printf(char const*, ...)", "", 0),
             ("usleep <null>", "usleep", "", 0),
         ] {
             let source = parse_names(names.as_bytes()).unwrap();
-            assert_eq!(
-                (&*source.function, &*source.file, source.line),
-                (function, file, line)
-            );
+            assert_eq!((&*source.function, &*source.file, source.line), (function, file, line));
         }
     }
 
     #[test]
     fn a_module_path_may_hold_parentheses_and_plus_signs() {
-        let body = parse_body(
-            b" in f() (/a (b)/libc++.so+0x1f) (BuildId: 0a0B)",
-            0,
-            Role::Exact,
-        )
-        .unwrap();
+        let body =
+            parse_body(b" in f() (/a (b)/libc++.so+0x1f) (BuildId: 0a0B)", 0, Role::Exact).unwrap();
         let site = body.site.unwrap();
         assert_eq!(body.names, b"in f()");
-        assert_eq!(
-            site.image,
-            Image {
-                path: "/a (b)/libc++.so".into(),
-                build_id: vec![10, 11]
-            }
-        );
+        assert_eq!(site.image, Image { path: "/a (b)/libc++.so".into(), build_id: vec![10, 11] });
         assert_eq!(site.place, Place::Linked(0x1f));
     }
 }

@@ -86,11 +86,7 @@ impl Format for Perf {
         let chain = &mut self.chain;
         match frame {
             Some((margin, _)) if !chain.in_preview => {
-                *chain = Chain {
-                    in_preview: true,
-                    margin,
-                    ..Chain::default()
-                }
+                *chain = Chain { in_preview: true, margin, ..Chain::default() }
             }
             Some(_) => {}
             None if chain.in_preview && parse_source_line(line.text, chain.margin).is_some() => {
@@ -133,9 +129,7 @@ impl Perf {
             (self.chain.frames, self.chain.in_kernel) = (number + 1, in_kernel);
             let mut frame = self.frame(&entry, None, role, start..text.len());
             frame.number = Some(number);
-            frame
-                .site
-                .take_if(|_| self.chain.is_symbolized && entry.symbol != b"[unknown]");
+            frame.site.take_if(|_| self.chain.is_symbolized && entry.symbol != b"[unknown]");
             events.push(frame.at(start));
         } else if let Some(location) = parse_source_line(text, margin) {
             events.push(What::Location(location).at(margin));
@@ -149,30 +143,20 @@ impl Perf {
     fn read_lone_sample(&mut self, text: &[u8], events: &mut Vec<Event>) -> Option<()> {
         let end = cursor::find(text, ") in ").map_or(text.len(), |close| close + 1);
         // The time has a colon too, and the period after it could pass for an address.
-        let ends_event = |&colon: &usize| {
-            text[..colon]
-                .last()
-                .is_some_and(|last| !last.is_ascii_digit())
-        };
+        let ends_event =
+            |&colon: &usize| text[..colon].last().is_some_and(|last| !last.is_ascii_digit());
         let mut colons = text[..end].find_iter(": ").filter(ends_event).take(8);
         let (event_end, entry) =
             colons.find_map(|colon| Some((colon, parse_entry(&text[..end], colon + 1)?)))?;
         // `COMMAND PID[/TID] [CPU] TIME: PERIOD EVENT`
         let fields: Vec<_> = text[..event_end].fields_with(|c| c == ' ').collect();
-        let time = fields
-            .iter()
-            .rposition(|field| field.ends_with(b":") && field[0].is_ascii_digit());
-        let process = fields[..time?]
-            .iter()
-            .rev()
-            .find_map(|field| Cursor::new(field, 0).decimal());
+        let time =
+            fields.iter().rposition(|field| field.ends_with(b":") && field[0].is_ascii_digit());
+        let process =
+            fields[..time?].iter().rev().find_map(|field| Cursor::new(field, 0).decimal());
 
-        let mut frame = self.frame(
-            &entry,
-            Some(process.unwrap_or(0)),
-            Role::Exact,
-            text.len()..text.len(),
-        );
+        let mut frame =
+            self.frame(&entry, Some(process.unwrap_or(0)), Role::Exact, text.len()..text.len());
         (frame.style, frame.number) = (annotation::write, Some(0));
         frame.printed = annotation::parse(&text[end..]).or(frame.printed);
         events.extend([begin(0), frame.at(0)]);
@@ -201,12 +185,7 @@ impl Perf {
             self.build_ids.remove(&oldest.path);
         }
         self.build_ids.extend(build_id.map(|id| (path.clone(), id)));
-        self.mappings.push_back(Mapping {
-            process,
-            addresses: start..end,
-            file_offset,
-            path,
-        });
+        self.mappings.push_back(Mapping { process, addresses: start..end, file_offset, path });
         Some(())
     }
 
@@ -221,10 +200,7 @@ impl Perf {
         let mut frame = LogFrame::new(span, write_frame, Membership::Continues);
         let inlined = entry.file == b"inlined";
         if entry.symbol != b"[unknown]" {
-            frame.printed = Some(Source {
-                inlined,
-                ..Source::parse(entry.symbol, b"")
-            });
+            frame.printed = Some(Source { inlined, ..Source::parse(entry.symbol, b"") });
         }
         let mut image = match entry.file {
             b"[kernel.kallsyms]" => Image::named(b"vmlinux"),
@@ -250,19 +226,13 @@ impl Perf {
         };
         let named = || {
             let check = SymbolCheck::page_offset(entry.address);
-            Some(Place::Symbol {
-                name: cursor::owned(entry.symbol),
-                offset: entry.offset?,
-                check,
-            })
+            Some(Place::Symbol { name: cursor::owned(entry.symbol), offset: entry.offset?, check })
         };
         let place = if is_small && process.is_none() {
             Some(Place::FileOffset(entry.address))
         } else {
             // Only a program that is not position-independent runs at a small address.
-            mapped()
-                .or(is_small.then_some(Place::Linked(entry.address)))
-                .or_else(named)
+            mapped().or(is_small.then_some(Place::Linked(entry.address))).or_else(named)
         };
         frame.site = place.map(|place| Site { image, place, role });
         frame
@@ -280,10 +250,7 @@ fn parse_chain_line(text: &[u8]) -> Option<(usize, Entry<'_>)> {
 }
 
 fn parse_entry(text: &[u8], start: usize) -> Option<Entry<'_>> {
-    let close = text
-        .len()
-        .checked_sub(1)
-        .filter(|&last| text[last] == b')')?;
+    let close = text.len().checked_sub(1).filter(|&last| text[last] == b')')?;
     let open = cursor::opening_parenthesis(text, close)?;
     let mut rest = Cursor::new(text.get(..open).filter(|head| head.len() > start)?, start);
     rest.spaces();
@@ -298,19 +265,12 @@ fn parse_entry(text: &[u8], start: usize) -> Option<Entry<'_>> {
     // `add` is a number too. A process's name comes before its ID and a time that ends in a colon.
     let is_frame = (is_aligned || offset.is_some() || symbol == b"[unknown]")
         && !cursor::contains(symbol, ": ");
-    is_frame.then_some(Entry {
-        address,
-        symbol,
-        offset,
-        file: &text[open + 1..close],
-    })
+    is_frame.then_some(Entry { address, symbol, offset, file: &text[open + 1..close] })
 }
 
 /// `  FILE:LINE`, or `  FILE[ADDRESS]` where perf found no line.
 fn parse_source_line(text: &[u8], margin: usize) -> Option<Source> {
-    let text = event::without_doubt(text)
-        .get(margin..)?
-        .strip_prefix(b"  ")?;
+    let text = event::without_doubt(text).get(margin..)?.strip_prefix(b"  ")?;
     let text = text.strip_suffix(b" (inlined)").unwrap_or(text);
     let location = Source::parse(b"", text);
     if text.starts_with(b" ") || cursor::contains(text, ": ") {
@@ -328,11 +288,7 @@ fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
         return out.write_str(found.original);
     };
     found.write_levels(out, |_, source, out| {
-        let file = if source.inlined {
-            "inlined".into()
-        } else {
-            entry.file.to_str_lossy()
-        };
+        let file = if source.inlined { "inlined".into() } else { entry.file.to_str_lossy() };
         write!(
             out,
             "\t{:ADDRESS_WIDTH$x} {}+{:#x} ({file})",

@@ -141,13 +141,7 @@ fn read_runtime_error(text: &[u8]) -> Option<Event> {
         return None;
     }
     let kind = kind::find(rest.rest(), kind::UNDEFINED_BEHAVIOR).unwrap_or("undefined-behavior");
-    Some(
-        What::Begin(Header {
-            location,
-            ..Header::new(kind, rest.rest())
-        })
-        .at(margin),
-    )
+    Some(What::Begin(Header { location, ..Header::new(kind, rest.rest()) }).at(margin))
 }
 
 fn read_section(text: &[u8]) -> Option<Event> {
@@ -162,9 +156,7 @@ fn read_section(text: &[u8]) -> Option<Event> {
         "Uninitialized ",
     ];
     let label = kind::find(text, SECTIONS)?;
-    let margin = OPENINGS
-        .iter()
-        .find_map(|opening| cursor::find(text, opening))?;
+    let margin = OPENINGS.iter().find_map(|opening| cursor::find(text, opening))?;
     Some(What::Section(label).at(margin))
 }
 
@@ -185,10 +177,8 @@ fn read_summary(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     let body = numbered::parse_body(text, rest.at, Role::Adjusted)?;
     let start = rest.at + body.names.len() + 1;
     let mut frame = LogFrame::new(start..body.end, write_summary, Membership::Mention);
-    frame.site = Some(
-        body.site
-            .filter(|_| body.end == text.len() && text.get(start) == Some(&b'('))?,
-    );
+    frame.site =
+        Some(body.site.filter(|_| body.end == text.len() && text.get(start) == Some(&b'('))?);
     events.push(frame.at(margin));
     Some(())
 }
@@ -225,11 +215,7 @@ fn read_frame(text: &[u8]) -> Option<Event> {
         pc: head.pc,
         site: body.site,
         printed,
-        ..LogFrame::new(
-            head.start..body.end,
-            style,
-            Membership::Starts("stack-trace"),
-        )
+        ..LogFrame::new(head.start..body.end, style, Membership::Starts("stack-trace"))
     };
     Some(frame.at(head.start))
 }
@@ -261,12 +247,7 @@ pub(super) fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Resu
 fn write_thread_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
     found.write_levels(out, |number, source, out| {
         let absent = if source.has_file() { "" } else { "<null>" };
-        write!(
-            out,
-            "#{number} {} {}{absent} ",
-            source.name(),
-            source.location()
-        )?;
+        write!(out, "#{number} {} {}{absent} ", source.name(), source.location())?;
         write_module(found.frame, out)
     })
 }

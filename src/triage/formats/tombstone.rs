@@ -70,10 +70,7 @@ fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
     })?;
     let address = rest.hex()?;
     rest.spaces();
-    let path_end = [" (", " in "]
-        .iter()
-        .filter_map(|end| cursor::find(rest.rest(), end))
-        .min();
+    let path_end = [" (", " in "].iter().filter_map(|end| cursor::find(rest.rest(), end)).min();
     let path = &rest.rest()[..path_end.unwrap_or(rest.rest().len())];
     rest.at += path.len();
 

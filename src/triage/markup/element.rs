@@ -51,30 +51,20 @@ impl<'a> Element<'a> {
     pub fn fault(&self, index: usize, message: impl Into<String>) -> Fault {
         Fault {
             message: message.into(),
-            at: self
-                .fields
-                .get(index)
-                .map_or(self.span.end, |field| field.0),
+            at: self.fields.get(index).map_or(self.span.end, |field| field.0),
         }
     }
 
     /// `bound` is `""`, `"at least "` or `"at most "`.
     pub fn count_fault(&self, bound: &str, count: usize) -> Fault {
         Fault {
-            message: format!(
-                "expected {bound}{count} field(s); found {}",
-                self.fields.len()
-            ),
+            message: format!("expected {bound}{count} field(s); found {}", self.fields.len()),
             at: self.span.start + 3 + self.tag.len(),
         }
     }
 
     pub fn require(&self, bound: &str, count: usize) -> Result<(), Fault> {
-        if self.fields.len() < count {
-            Err(self.count_fault(bound, count))
-        } else {
-            Ok(())
-        }
+        if self.fields.len() < count { Err(self.count_fault(bound, count)) } else { Ok(()) }
     }
 
     pub fn parse<T>(
@@ -85,10 +75,7 @@ impl<'a> Element<'a> {
     ) -> Result<T, Fault> {
         let field = self.field(index);
         parse(field).ok_or_else(|| {
-            self.fault(
-                index,
-                format!("expected {kind}; found '{}'", field.as_bstr()),
-            )
+            self.fault(index, format!("expected {kind}; found '{}'", field.as_bstr()))
         })
     }
 
@@ -125,12 +112,5 @@ impl<'a> Element<'a> {
 }
 
 fn parse_digits(digits: &[u8], radix: u32) -> Option<u64> {
-    u64::from_str_radix(
-        digits
-            .to_str()
-            .ok()
-            .filter(|digits| !digits.starts_with('+'))?,
-        radix,
-    )
-    .ok()
+    u64::from_str_radix(digits.to_str().ok().filter(|digits| !digits.starts_with('+'))?, radix).ok()
 }

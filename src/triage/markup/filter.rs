@@ -188,9 +188,7 @@ impl<'a> Filter<'a> {
         element.require("", 1)?;
         self.warn_beyond(element, "", 1);
         self.pen.highlight();
-        self.symbolizer
-            .demangler()
-            .write(element.field(0), &mut self.pen.out);
+        self.symbolizer.demangler().write(element.field(0), &mut self.pen.out);
         self.pen.restore();
         Ok(())
     }
@@ -198,15 +196,14 @@ impl<'a> Filter<'a> {
     fn write_pc(&mut self, element: &Element<'_>) -> Result<(), Fault> {
         element.require("at least ", 1)?;
         self.warn_beyond(element, "at most ", 2);
-        let address = element
-            .address(0)?
-            .wrapping_sub(element.is_return_address(1)?.unwrap_or(false).into());
+        let address =
+            element.address(0)?.wrapping_sub(element.is_return_address(1)?.unwrap_or(false).into());
         let Some(place) = self.open(element, address) else {
             return Ok(());
         };
-        match place.answer(self.printer, |answer| {
-            self.describe(output::flattened(self.printer, answer))
-        }) {
+        match place
+            .answer(self.printer, |answer| self.describe(output::flattened(self.printer, answer)))
+        {
             Some(frame) => {
                 self.pen.highlight();
                 self.pen.value(frame.name);
@@ -226,22 +223,18 @@ impl<'a> Filter<'a> {
         element.require("at least ", 2)?;
         self.warn_beyond(element, "at most ", 3);
         let number = element.frame_number(0)?.to_string();
-        let address = element
-            .address(1)?
-            .wrapping_sub(element.is_return_address(2)?.unwrap_or(true).into());
+        let address =
+            element.address(1)?.wrapping_sub(element.is_return_address(2)?.unwrap_or(true).into());
         let Some(place) = self.open(element, address) else {
             return Ok(());
         };
         let frames: Vec<_> = place.answer(self.printer, |answer| {
-            output::frames(self.printer, answer)
-                .map(|frame| self.describe(frame))
-                .collect()
+            output::frames(self.printer, answer).map(|frame| self.describe(frame)).collect()
         });
         let count = frames.len();
         self.pen.highlight();
         for (level, frame) in (1..).zip(frames) {
-            self.pen
-                .plain(format!("{:>1$}", "#", 6_usize.saturating_sub(number.len())));
+            self.pen.plain(format!("{:>1$}", "#", 6_usize.saturating_sub(number.len())));
             self.pen.value(&number);
             if level == count {
                 self.pen.plain("   ");
@@ -250,13 +243,7 @@ impl<'a> Filter<'a> {
                 self.pen.value(format!("{level:<2}"));
             }
             self.pen.value(format!(" {address:#018x} "));
-            if let Some(Described {
-                name,
-                file,
-                line,
-                column,
-            }) = frame
-            {
+            if let Some(Described { name, file, line, column }) = frame {
                 for (value, separator) in [
                     (name, " "),
                     (file, ":"),
@@ -272,11 +259,7 @@ impl<'a> Filter<'a> {
             self.pen.plain("+");
             self.pen.value(format!("{:#x}", place.address));
             self.pen.plain(")");
-            self.pen.plain(if level == count {
-                ""
-            } else {
-                self.line_ending()
-            });
+            self.pen.plain(if level == count { "" } else { self.line_ending() });
         }
         self.pen.restore();
         Ok(())
@@ -285,18 +268,12 @@ impl<'a> Filter<'a> {
     fn write_data(&mut self, element: &Element<'_>) -> Result<(), Fault> {
         element.require("", 1)?;
         self.warn_beyond(element, "", 1);
-        let Some(Place {
-            module, address, ..
-        }) = self.open(element, element.address(0)?)
-        else {
+        let Some(Place { module, address, .. }) = self.open(element, element.address(0)?) else {
             return Ok(());
         };
-        let global = module
-            .locate(address)
-            .and_then(|address| module.find_global(address));
+        let global = module.locate(address).and_then(|address| module.find_global(address));
         self.pen.highlight();
-        self.pen
-            .plain(self.show_name(&global.unwrap_or_default().name));
+        self.pen.plain(self.show_name(&global.unwrap_or_default().name));
         self.pen.restore();
         Ok(())
     }
@@ -321,21 +298,10 @@ impl<'a> Filter<'a> {
     }
 
     fn describe(&self, frame: output::Shown<'_>) -> Option<Described> {
-        let facts::Location {
-            file, line, column, ..
-        } = frame.location;
+        let facts::Location { file, line, column, .. } = frame.location;
         let is_known = !frame.name.is_empty() || file.is_known() || line != 0;
-        let file = if file.is_known() {
-            file.to_vec(self.printer.paths)
-        } else {
-            UNKNOWN.to_vec()
-        };
-        is_known.then(|| Described {
-            name: self.show_name(frame.name),
-            file,
-            line,
-            column,
-        })
+        let file = if file.is_known() { file.to_vec(self.printer.paths) } else { UNKNOWN.to_vec() };
+        is_known.then(|| Described { name: self.show_name(frame.name), file, line, column })
     }
 
     fn show_name(&self, name: &[u8]) -> Vec<u8> {
@@ -361,11 +327,7 @@ impl<'a> Filter<'a> {
     }
 
     fn line_ending(&self) -> &'static str {
-        if self.line.ends_with(b"\r\n") {
-            "\r\n"
-        } else {
-            "\n"
-        }
+        if self.line.ends_with(b"\r\n") { "\r\n" } else { "\n" }
     }
 
     fn warn_beyond(&mut self, element: &Element<'_>, bound: &str, count: usize) {
@@ -394,10 +356,7 @@ struct Place {
 
 impl Place {
     fn answer<R>(&self, printer: &Printer, visit: impl FnOnce(Answer<'_>) -> R) -> R {
-        let query = Query {
-            skip_line_zero: printer.skip_line_zero,
-            ..Query::default()
-        };
+        let query = Query { skip_line_zero: printer.skip_line_zero, ..Query::default() };
         match self.module.locate(self.address) {
             Some(address) => self.module.answer(address, query, visit),
             None => visit(Answer::default()),

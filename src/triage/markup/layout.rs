@@ -40,9 +40,7 @@ impl Mapping {
     }
 
     pub fn link_address(&self, address: u64) -> u64 {
-        address
-            .wrapping_sub(self.start)
-            .wrapping_add(self.link_start)
+        address.wrapping_sub(self.start).wrapping_add(self.link_start)
     }
 }
 
@@ -61,9 +59,7 @@ impl Layout {
         element.require("", 4)?;
         let build_id = element.parse(3, "build ID", |digits| {
             let padding = &b"0"[..digits.len() % 2];
-            hex::decode([padding, digits].concat())
-                .ok()
-                .filter(|id| !id.is_empty())
+            hex::decode([padding, digits].concat()).ok().filter(|id| !id.is_empty())
         })?;
         if self.modules.contains_key(&id) {
             return Err(element.fault(0, "duplicate module ID"));
@@ -90,28 +86,12 @@ impl Layout {
             let mode = field.to_ascii_lowercase();
             matches!(&*mode, b"r" | b"w" | b"x" | b"rw" | b"rx" | b"wx" | b"rwx").then_some(mode)
         })?;
-        let module = self
-            .modules
-            .get(&id)
-            .ok_or_else(|| element.fault(3, "unknown module ID"))?;
-        let mapping = Mapping {
-            start,
-            size,
-            module: id,
-            mode,
-            link_start: element.address(5)?,
-        };
+        let module = self.modules.get(&id).ok_or_else(|| element.fault(3, "unknown module ID"))?;
+        let mapping = Mapping { start, size, module: id, mode, link_start: element.address(5)? };
 
-        let above = self
-            .mappings
-            .range(start..)
-            .find(|(other, _)| **other > start)
-            .map(|(_, other)| other);
-        let below = self
-            .mappings
-            .range(..=start)
-            .next_back()
-            .map(|(_, other)| other);
+        let above =
+            self.mappings.range(start..).find(|(other, _)| **other > start).map(|(_, other)| other);
+        let below = self.mappings.range(..=start).next_back().map(|(_, other)| other);
         let overlap = above
             .filter(|other| mapping.contains(other.start))
             .or(below.filter(|other| other.contains(start)));
@@ -136,17 +116,11 @@ impl Layout {
 
 fn take_room(element: &Element<'_>, size: &mut usize) -> Result<(), Fault> {
     if element.span.len() > limits::LOG_PATH {
-        Err(element.fault(
-            0,
-            format!("the element is longer than {} bytes", limits::LOG_PATH),
-        ))
+        Err(element.fault(0, format!("the element is longer than {} bytes", limits::LOG_PATH)))
     } else if *size > limits::CRASH_SIZE {
         Err(element.fault(
             0,
-            format!(
-                "modules and mappings take more than {} MiB",
-                limits::CRASH_SIZE >> 20
-            ),
+            format!("modules and mappings take more than {} MiB", limits::CRASH_SIZE >> 20),
         ))
     } else {
         *size += element.span.len();

@@ -17,10 +17,7 @@ pub(super) struct Pen {
 
 impl Pen {
     pub fn new(has_colors: bool) -> Self {
-        Self {
-            has_colors,
-            ..Self::default()
-        }
+        Self { has_colors, ..Self::default() }
     }
 
     pub fn plain(&mut self, text: impl AsRef<[u8]>) {
@@ -57,10 +54,7 @@ impl Pen {
 
     /// Starts the text that stands for an element.
     pub fn highlight(&mut self) {
-        self.set(
-            if self.color == Some(BLUE) { CYAN } else { BLUE },
-            self.bold,
-        );
+        self.set(if self.color == Some(BLUE) { CYAN } else { BLUE }, self.bold);
     }
 
     /// A value within such text.
@@ -74,11 +68,7 @@ impl Pen {
     pub fn restore(&mut self) {
         match self.color {
             Some(color) => self.set(color, self.bold),
-            None => self.code(if self.bold {
-                b"\x1b[0m\x1b[1m"
-            } else {
-                b"\x1b[0m"
-            }),
+            None => self.code(if self.bold { b"\x1b[0m\x1b[1m" } else { b"\x1b[0m" }),
         }
     }
 

@@ -22,10 +22,7 @@ pub(super) fn read(source: &Source) -> Option<String> {
         return None;
     }
     let file = BufReader::new(File::open(path).ok()?.take(limits::SOURCE_FILE_SIZE));
-    let line = file
-        .split(b'\n')
-        .nth(source.line.checked_sub(1)? as usize)?
-        .ok()?;
+    let line = file.split(b'\n').nth(source.line.checked_sub(1)? as usize)?.ok()?;
     let code = line.trim_ascii();
     let code = String::from_utf8_lossy(&code[..code.len().min(limits::LOG_PREFIX)]);
     Some(format!("{} | {}", source.line, printable(&code)))

@@ -35,9 +35,7 @@ impl Report for Folded {
     }
 
     fn finish(self: Box<Self>, out: &mut dyn Write) -> io::Result<()> {
-        self.counts
-            .iter()
-            .try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
+        self.counts.iter().try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
     }
 }
 

@@ -87,10 +87,7 @@ impl Groups {
         if self.groups.values().any(|group| group.is_new.is_some()) {
             heading += &format!(
                 ", {} new",
-                self.groups
-                    .values()
-                    .filter(|group| group.is_new == Some(true))
-                    .count()
+                self.groups.values().filter(|group| group.is_new == Some(true)).count()
             );
         }
         if self.left_out > 0 {
@@ -101,10 +98,7 @@ impl Groups {
             );
         }
         if self.missed_logs > 0 {
-            heading += &format!(
-                " ({} could not be read)",
-                count(self.missed_logs, "log", "logs")
-            );
+            heading += &format!(" ({} could not be read)", count(self.missed_logs, "log", "logs"));
         }
         heading
     }
@@ -113,11 +107,8 @@ impl Groups {
 impl Report for Groups {
     fn add(&mut self, finding: Finding<'_>, _: &mut dyn Write) -> io::Result<()> {
         let header = &finding.crash.header;
-        *if header.standing == Standing::Sample {
-            &mut self.samples
-        } else {
-            &mut self.crashes
-        } += 1;
+        *if header.standing == Standing::Sample { &mut self.samples } else { &mut self.crashes } +=
+            1;
         let signature = finding.identity.signature;
         if !self.groups.contains_key(&signature) && self.size > limits::REPORT_SIZE {
             self.left_out += 1;
@@ -130,10 +121,7 @@ impl Report for Groups {
         });
         group.count += 1;
         // Such a group may hold several bugs, so each place is shown.
-        if let Some(location) = header
-            .location
-            .as_ref()
-            .filter(|_| finding.crash.frames.is_empty())
+        if let Some(location) = header.location.as_ref().filter(|_| finding.crash.frames.is_empty())
         {
             let place = shorten(&location.location().to_string());
             if group.places.len() < SHOWN_PLACES && group.places.insert(place.clone()) {
@@ -159,16 +147,10 @@ impl Report for Groups {
 
 impl Group {
     fn new(finding: &Finding<'_>) -> Self {
-        let Finding {
-            crash, identity, ..
-        } = finding;
+        let Finding { crash, identity, .. } = finding;
         let mut rows = Vec::new();
         add_stack(&crash.frames, identity.culprit, &mut rows);
-        for (label, frames) in crash
-            .related
-            .iter()
-            .filter(|(label, _)| *label != "related")
-        {
+        for (label, frames) in crash.related.iter().filter(|(label, _)| *label != "related") {
             rows.push(Row::Remark(format!("{label}:")));
             add_stack(frames, None, &mut rows);
         }
@@ -190,11 +172,7 @@ impl Group {
             Row::Frame { name, place, .. } => name.len() + place.len(),
             Row::Excerpt(text) | Row::Remark(text) => text.len(),
         };
-        let rows: usize = self
-            .rows
-            .iter()
-            .map(|one| size_of::<Row>() + row(one))
-            .sum();
+        let rows: usize = self.rows.iter().map(|one| size_of::<Row>() + row(one)).sum();
         size_of::<Self>() + self.title.len() + self.message.len() + self.first_seen.len() + rows
     }
 }
@@ -204,11 +182,9 @@ fn add_stack(frames: &[Frame], culprit: Option<usize>, rows: &mut Vec<Row>) {
     for (number, frame) in frames.iter().enumerate().take(shown) {
         let source = &frame.source;
         let place = match &frame.site {
-            _ if source.has_file() => format!(
-                "{}{}",
-                source.location(),
-                if source.inlined { " (inlined)" } else { "" }
-            ),
+            _ if source.has_file() => {
+                format!("{}{}", source.location(), if source.inlined { " (inlined)" } else { "" })
+            }
             Some(site) if !source.function.is_empty() => format!("({})", site.image.base_name()),
             _ => String::new(),
         };
@@ -219,12 +195,7 @@ fn add_stack(frames: &[Frame], culprit: Option<usize>, rows: &mut Vec<Row>) {
             place: shorten(&place),
             is_culprit,
         });
-        rows.extend(
-            is_culprit
-                .then(|| excerpt::read(source))
-                .flatten()
-                .map(Row::Excerpt),
-        );
+        rows.extend(is_culprit.then(|| excerpt::read(source)).flatten().map(Row::Excerpt));
         let others = frame.alternatives.iter().take(SHOWN_PLACES);
         rows.extend(others.map(|other| {
             Row::Remark(shorten(&format!(

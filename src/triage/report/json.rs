@@ -84,9 +84,7 @@ impl<'a> From<&'a Frame> for FrameObject<'a> {
 
 impl Report for Json {
     fn add(&mut self, finding: Finding<'_>, out: &mut dyn Write) -> io::Result<()> {
-        let Finding {
-            crash, identity, ..
-        } = &finding;
+        let Finding { crash, identity, .. } = &finding;
         let related = crash.related.iter().map(|(label, frames)| StackObject {
             label,
             frames: frames.iter().map(Into::into).collect(),

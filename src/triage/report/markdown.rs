@@ -13,31 +13,12 @@ pub(super) fn write(heading: &str, groups: &[Group], out: &mut dyn Write) -> io:
     }
     for group in groups {
         // In a table, a bar ends the cell even within a code span, and backslashes pair up first.
-        let title = code(&group.title)
-            .replace("\\|", "\\ |")
-            .replace('|', "\\|");
-        writeln!(
-            out,
-            "| {} | {title}{} | `{}` |",
-            group.count,
-            status(group),
-            group.signature
-        )?;
+        let title = code(&group.title).replace("\\|", "\\ |").replace('|', "\\|");
+        writeln!(out, "| {} | {title}{} | `{}` |", group.count, status(group), group.signature)?;
     }
     for group in groups {
-        writeln!(
-            out,
-            "\n### {} × {}{}\n",
-            group.count,
-            code(&group.title),
-            status(group)
-        )?;
-        writeln!(
-            out,
-            "Signature `{}`, first in {}.",
-            group.signature,
-            code(&group.first_seen)
-        )?;
+        writeln!(out, "\n### {} × {}{}\n", group.count, code(&group.title), status(group))?;
+        writeln!(out, "Signature `{}`, first in {}.", group.signature, code(&group.first_seen))?;
         if let Some(caveat) = group.caveat {
             writeln!(out, "\nNote: {}.", caveat.explanation())?;
         }

@@ -84,9 +84,7 @@ impl Finding<'_> {
 /// Text from a log or a binary, without anything that would steer a terminal or start a line.
 pub(super) fn printable(text: &str) -> Cow<'_, str> {
     if text.contains(char::is_control) {
-        text.replace('\t', " ")
-            .replace(char::is_control, "\u{fffd}")
-            .into()
+        text.replace('\t', " ").replace(char::is_control, "\u{fffd}").into()
     } else {
         text.into()
     }

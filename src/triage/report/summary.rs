@@ -40,13 +40,7 @@ fn write(
     palette: &Palette,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let Palette {
-        strong,
-        faint,
-        alarm,
-        caution,
-        ..
-    } = palette;
+    let Palette { strong, faint, alarm, caution, .. } = palette;
     writeln!(out, "{strong}{heading}{strong:#}")?;
     for group in groups {
         write!(out, "\n{strong}{} × {}{strong:#}", group.count, group.title)?;
@@ -55,11 +49,7 @@ fn write(
             Some(false) => writeln!(out, "  {faint}known{faint:#}")?,
             None => writeln!(out)?,
         }
-        writeln!(
-            out,
-            "  signature {}, first in {}",
-            group.signature, group.first_seen
-        )?;
+        writeln!(out, "  signature {}, first in {}", group.signature, group.first_seen)?;
         if !group.message.is_empty() {
             writeln!(out, "  {faint}{}{faint:#}", group.message)?;
         }
@@ -77,19 +67,9 @@ pub(super) fn write_rows(
     palette: &Palette,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let Palette {
-        strong,
-        faint,
-        code,
-        ..
-    } = palette;
+    let Palette { strong, faint, code, .. } = palette;
     rows.iter().try_for_each(|row| match row {
-        Row::Frame {
-            number,
-            name,
-            place,
-            is_culprit,
-        } => {
+        Row::Frame { number, name, place, is_culprit } => {
             let style = if *is_culprit { *strong } else { Style::new() };
             let space = if place.is_empty() { "" } else { " " };
             writeln!(

@@ -17,42 +17,23 @@ const UNREAD_BY_LLVM: [&str; 6] = [
 fn replies(flags: &str, fixture: &str, ours: String, theirs: String) -> Vec<(String, String)> {
     let ask = |run: Run, fixture, requests| {
         let file = path(fixture);
-        let replies = run
-            .current_dir(file.parent().unwrap())
-            .arg("-e")
-            .arg(&file)
-            .stdin(requests)
-            .succeeds();
-        replies
-            .split_terminator("\n\n")
-            .map(String::from)
-            .collect::<Vec<_>>()
+        let replies =
+            run.current_dir(file.parent().unwrap()).arg("-e").arg(&file).stdin(requests).succeeds();
+        replies.split_terminator("\n\n").map(String::from).collect::<Vec<_>>()
     };
     // LLVM follows no supplement, and finds no dSYM beside a framework.
-    let twin = if fixture.starts_with("dwz/") {
-        "dwz/single"
-    } else {
-        fixture
-    };
+    let twin = if fixture.starts_with("dwz/") { "dwz/single" } else { fixture };
     let words = format!("llvm-symbolizer {flags}");
-    let llvm = original(&words)
-        .arg("--dsym-hint")
-        .arg(path("macho/Sample.framework.dSYM"));
-    let (ours, theirs) = (
-        ask(quicksym(&words), fixture, ours),
-        ask(llvm, twin, theirs),
-    );
+    let llvm = original(&words).arg("--dsym-hint").arg(path("macho/Sample.framework.dSYM"));
+    let (ours, theirs) = (ask(quicksym(&words), fixture, ours), ask(llvm, twin, theirs));
     assert!(!ours.is_empty() && ours.len() == theirs.len(), "{fixture}");
     ours.into_iter().zip(theirs).collect()
 }
 
 /// Notes the first of the replies that differ, with their number.
 fn compare(fixture: &str, replies: Vec<(String, String)>, faults: &mut String) {
-    let different: Vec<_> = replies
-        .iter()
-        .enumerate()
-        .filter(|(_, (ours, theirs))| ours != theirs)
-        .collect();
+    let different: Vec<_> =
+        replies.iter().enumerate().filter(|(_, (ours, theirs))| ours != theirs).collect();
     if let Some((index, (ours, theirs))) = different.first() {
         *faults += &format!(
             "{fixture}: {} replies differ, first number {index}:\n{ours}\n-- LLVM:\n{theirs}\n\n",
@@ -69,11 +50,10 @@ fn has_no_line(reply: &str) -> bool {
 #[ignore = "needs llvm-symbolizer"]
 fn every_code_address_agrees_with_llvm() {
     let mut faults = String::new();
-    for fixture in fixtures().iter().filter(|fixture| {
-        !UNREAD_BY_LLVM
-            .iter()
-            .any(|unread| fixture.starts_with(unread))
-    }) {
+    for fixture in fixtures()
+        .iter()
+        .filter(|fixture| !UNREAD_BY_LLVM.iter().any(|unread| fixture.starts_with(unread)))
+    {
         let requests = address_list(ranges(fixture, SectionKind::Text).into_iter().flatten());
         let mut replies = replies("--verbose", fixture, requests.clone(), requests);
         if fixture.starts_with("pe/") {
@@ -91,15 +71,8 @@ fn webassembly_agrees_with_llvm_at_offsets_into_the_code() {
     let mut faults = String::new();
     for fixture in ["wasm/dwarf.wasm", "wasm/sample.o"] {
         let code = ranges(fixture, SectionKind::Text).remove(0);
-        let (ours, theirs) = (
-            address_list(code.clone()),
-            address_list(0..code.end - code.start),
-        );
-        compare(
-            fixture,
-            replies("--functions=short", fixture, ours, theirs),
-            &mut faults,
-        );
+        let (ours, theirs) = (address_list(code.clone()), address_list(0..code.end - code.start));
+        compare(fixture, replies("--functions=short", fixture, ours, theirs), &mut faults);
     }
     let requests = address_list(ranges("wasm/names.wasm", SectionKind::Text).remove(0));
     compare(
@@ -152,24 +125,15 @@ fn a_debug_map_agrees_with_the_dsym_made_from_it() {
     for folder in ["map-arm64", "map-x86_64"] {
         let (sandbox, fixture) = (Sandbox::new(), format!("{folder}/program"));
         let build = copy(&sandbox, folder, "build");
-        sandbox
-            .program(outside_tool("dsymutil"))
-            .current_dir(&build)
-            .arg("program")
-            .succeeds();
+        sandbox.program(outside_tool("dsymutil")).current_dir(&build).arg("program").succeeds();
         let requests = address_list(ranges(&fixture, SectionKind::Text).into_iter().flatten());
         let ask = |run: Run, file| run.arg(file).stdin(requests.clone()).succeeds();
         let (ours, theirs) = (
             ask(quicksym("llvm-symbolizer --verbose -e"), path(&fixture)),
-            ask(
-                original("llvm-symbolizer --verbose -e"),
-                build.join("program"),
-            ),
+            ask(original("llvm-symbolizer --verbose -e"), build.join("program")),
         );
-        let pairs = ours
-            .split("\n\n")
-            .map(String::from)
-            .zip(theirs.split("\n\n").map(String::from));
+        let pairs =
+            ours.split("\n\n").map(String::from).zip(theirs.split("\n\n").map(String::from));
         // dsymutil drops the lines of padding.
         let pairs: Vec<_> = pairs.filter(|(_, theirs)| !has_no_line(theirs)).collect();
         assert!(pairs.len() > 100);
@@ -192,18 +156,8 @@ fn compare_build(command: &str, faults: &mut String) {
         .succeeds();
     let built = sandbox.path("built");
     let requests = address_list(section_range(&built, ".text"));
-    let replies = replies(
-        "--functions=short",
-        built.to_str().unwrap(),
-        requests.clone(),
-        requests,
-    );
-    assert!(
-        replies
-            .iter()
-            .any(|(ours, _)| chain(ours) == expected("outer")),
-        "{command}"
-    );
+    let replies = replies("--functions=short", built.to_str().unwrap(), requests.clone(), requests);
+    assert!(replies.iter().any(|(ours, _)| chain(ours) == expected("outer")), "{command}");
     compare(command, replies, faults);
 }
 
@@ -214,10 +168,7 @@ fn object_files_of_each_architecture_agree_with_llvm() {
         sparc sparcv9 hexagon avr msp430";
     let mut faults = String::new();
     for target in targets.split_whitespace() {
-        compare_build(
-            &format!("clang -target {target} -c -fno-common"),
-            &mut faults,
-        );
+        compare_build(&format!("clang -target {target} -c -fno-common"), &mut faults);
     }
     for flags in [
         "-gdwarf-4",

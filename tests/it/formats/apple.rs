@@ -27,10 +27,7 @@ fn an_unknown_architecture_is_told_the_ones_that_the_file_has() {
         ("lto/gcc:vax", "x86_64"),
     ] {
         let message = quicksym("llvm-symbolizer 0x1 -e").arg(path(file)).fails(1);
-        assert!(
-            message.contains(&format!("the file has {present}")),
-            "{message}"
-        );
+        assert!(message.contains(&format!("the file has {present}")), "{message}");
     }
 }
 
@@ -41,19 +38,11 @@ fn a_dsym_or_a_framework_can_be_given_directly() {
         "macho/program.dSYM/Contents/Resources/DWARF/program",
         "macho/fat.dSYM:x86_64",
     ] {
-        assert_eq!(
-            frames(quicksym(""), path(file), PROGRAM, "outer"),
-            expected("outer")
-        );
+        assert_eq!(frames(quicksym(""), path(file), PROGRAM, "outer"), expected("outer"));
     }
     let framework = "macho/Sample.framework";
     assert_eq!(
-        frames(
-            quicksym(""),
-            path(framework),
-            &format!("{framework}/Versions/A/Sample"),
-            "outer"
-        ),
+        frames(quicksym(""), path(framework), &format!("{framework}/Versions/A/Sample"), "outer"),
         expected("outer")
     );
 }
@@ -62,10 +51,7 @@ fn a_dsym_or_a_framework_can_be_given_directly() {
 fn a_hint_is_a_dsym_or_a_folder_of_them() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, PROGRAM, "renamed");
-    assert_eq!(
-        frames(quicksym(""), &program, PROGRAM, "outer"),
-        name_only("outer")
-    );
+    assert_eq!(frames(quicksym(""), &program, PROGRAM, "outer"), name_only("outer"));
     for hint in ["macho/program.dSYM", "macho"] {
         let run = quicksym("llvm-symbolizer --dsym-hint").arg(path(hint));
         assert_eq!(frames(run, &program, PROGRAM, "outer"), expected("outer"));
@@ -79,10 +65,7 @@ fn a_dsym_is_matched_by_uuid_and_not_by_name() {
     copy(&sandbox, "macho/plugin.so.dSYM", "My.app.dSYM");
     assert_falls_back(&program, PROGRAM, &name_only("outer"), "its build ID is");
     copy(&sandbox, "macho/program.dSYM", "other.dSYM");
-    assert_eq!(
-        frames(quicksym(""), &program, PROGRAM, "outer"),
-        expected("outer")
-    );
+    assert_eq!(frames(quicksym(""), &program, PROGRAM, "outer"), expected("outer"));
 }
 
 #[test]
@@ -107,43 +90,21 @@ fn an_object_file_with_another_date_is_refused() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "map-arm64", "build").join("dated");
     let set_date = |seconds| {
-        let object = fs::File::options()
-            .write(true)
-            .open(sandbox.path("build/sample.o"))
-            .unwrap();
-        object
-            .set_modified(UNIX_EPOCH + Duration::from_secs(seconds))
-            .unwrap();
+        let object = fs::File::options().write(true).open(sandbox.path("build/sample.o")).unwrap();
+        object.set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
     };
     set_date(1_700_000_000);
-    assert_eq!(
-        frames(quicksym(""), &program, "map-arm64/program", "outer"),
-        expected("outer")
-    );
+    assert_eq!(frames(quicksym(""), &program, "map-arm64/program", "outer"), expected("outer"));
     set_date(1_700_000_001);
-    assert_falls_back(
-        &program,
-        "map-arm64/program",
-        &name_only("outer"),
-        "changed since the link",
-    );
+    assert_falls_back(&program, "map-arm64/program", &name_only("outer"), "changed since the link");
 }
 
 #[test]
 fn an_object_file_with_other_functions_costs_only_its_own_lines() {
     let sandbox = Sandbox::new();
-    let (program, fixture) = (
-        copy(&sandbox, "map-x86_64", "build").join("program"),
-        "map-x86_64/program",
-    );
-    patch(
-        &sandbox.path("build/sample.o"),
-        b"_crossing\0",
-        b"_crossed\0",
-    );
+    let (program, fixture) =
+        (copy(&sandbox, "map-x86_64", "build").join("program"), "map-x86_64/program");
+    patch(&sandbox.path("build/sample.o"), b"_crossing\0", b"_crossed\0");
     assert_falls_back(&program, fixture, &name_only("outer"), "crossing is gone");
-    assert_eq!(
-        frames(quicksym(""), &program, fixture, "second"),
-        expected("second")
-    );
+    assert_eq!(frames(quicksym(""), &program, fixture, "second"), expected("second"));
 }

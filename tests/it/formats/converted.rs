@@ -6,31 +6,17 @@ use crate::support::address_list;
 #[test]
 fn every_fixture_converts_to_a_gsym_with_its_lines() {
     let (probes, mut faults) = (probes(), Vec::new());
-    for fixture in fixtures()
-        .iter()
-        .filter(|fixture| !fixture.starts_with("variables/"))
-    {
+    for fixture in fixtures().iter().filter(|fixture| !fixture.starts_with("variables/")) {
         let sandbox = Sandbox::new();
         let mut parts = fixture.split(':');
         let convert = sandbox
             .quicksym("llvm-gsymutil -o out.gsym --convert")
             .arg(path(parts.next().unwrap()));
-        convert
-            .args(parts.map(|architecture| format!("--arch={architecture}")))
-            .succeeds();
+        convert.args(parts.map(|architecture| format!("--arch={architecture}"))).succeeds();
         // A GSYM has no sections.
         let is_bare = |probe: &&Probe| !fixture.starts_with("object/") || probe.section == ".text";
-        for probe in probes
-            .iter()
-            .filter(|probe| probe.fixture == *fixture)
-            .filter(is_bare)
-        {
-            let found = chain(
-                &sandbox
-                    .quicksym("-e out.gsym")
-                    .arg(&probe.address)
-                    .succeeds(),
-            );
+        for probe in probes.iter().filter(|probe| probe.fixture == *fixture).filter(is_bare) {
+            let found = chain(&sandbox.quicksym("-e out.gsym").arg(&probe.address).succeeds());
             if found != probe.wanted() {
                 faults.push(format!("{fixture} {}: {found:?}", probe.function));
             }
@@ -56,11 +42,7 @@ fn every_fixture_has_the_same_answers_from_its_index() {
         let direct = styles.map(ask);
         sandbox.quicksym("index").arg(path(&fixture)).succeeds();
         for (direct, indexed) in direct.iter().zip(styles.map(ask)) {
-            assert!(
-                indexed.stderr.contains("backend: index"),
-                "{fixture}: {}",
-                indexed.stderr
-            );
+            assert!(indexed.stderr.contains("backend: index"), "{fixture}: {}", indexed.stderr);
             assert_eq!(indexed.stdout, direct.stdout, "{fixture}");
         }
     }

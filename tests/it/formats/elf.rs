@@ -34,28 +34,18 @@ fn a_package_can_be_named() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "package/clang5", "program");
     let run = quicksym("llvm-symbolizer --dwp").arg(path("package/clang5.dwp"));
-    assert_eq!(
-        frames(run, program, "package/clang5", "outer"),
-        expected("outer")
-    );
+    assert_eq!(frames(run, program, "package/clang5", "outer"), expected("outer"));
 }
 
 #[test]
 fn a_missing_or_stale_split_file_leaves_the_lines() {
-    for (name, other) in [
-        ("gcc4", "clang4"),
-        ("gcc5", "clang5"),
-        ("clang4", "gcc4"),
-        ("clang5", "gcc5"),
-    ] {
+    for (name, other) in
+        [("gcc4", "clang4"), ("gcc5", "clang5"), ("clang4", "gcc4"), ("clang5", "gcc5")]
+    {
         let (sandbox, fixture) = (Sandbox::new(), format!("split/{name}"));
         let program = copy(&sandbox, &fixture, name);
         assert_falls_back(&program, &fixture, &line_only(), "-sample.dwo': ");
-        copy(
-            &sandbox,
-            &format!("split/{other}-sample.dwo"),
-            &format!("{name}-sample.dwo"),
-        );
+        copy(&sandbox, &format!("split/{other}-sample.dwo"), &format!("{name}-sample.dwo"));
         assert_falls_back(&program, &fixture, &line_only(), "from another build");
     }
 }
@@ -65,10 +55,7 @@ fn a_package_of_another_build_gives_way_to_the_split_files() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "split", "build").join("clang5");
     copy(&sandbox, "package/clang4.dwp", "build/clang5.dwp");
-    assert_eq!(
-        frames(quicksym(""), program, "split/clang5", "outer"),
-        expected("outer")
-    );
+    assert_eq!(frames(quicksym(""), program, "split/clang5", "outer"), expected("outer"));
 }
 
 #[test]
@@ -95,12 +82,7 @@ fn a_debug_link_to_another_build_is_passed_over() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "stripped/linked", "linked");
     copy(&sandbox, "lto/gcc", "linked.debug");
-    assert_falls_back(
-        &program,
-        "stripped/linked",
-        &[UNKNOWN.into()],
-        "its build ID is",
-    );
+    assert_falls_back(&program, "stripped/linked", &[UNKNOWN.into()], "its build ID is");
 }
 
 #[test]
@@ -108,10 +90,5 @@ fn damaged_mini_debug_info_is_passed_over() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, "stripped/mini", "mini");
     patch(&program, b"\xfd7zXZ\0", b"\xfd7zXZ\0\xff\xff");
-    assert_falls_back(
-        &program,
-        "stripped/mini",
-        &[UNKNOWN.into()],
-        "MiniDebugInfo",
-    );
+    assert_falls_back(&program, "stripped/mini", &[UNKNOWN.into()], "MiniDebugInfo");
 }

@@ -23,12 +23,7 @@ fn assert_stripped_program_has_lines(settings: &str, flags: &[&str], linker_flag
             .map(|setting| setting.split_once('=').unwrap())
             .fold(go(), |run, (name, value)| run.env(name, value));
         build
-            .args([
-                "build",
-                "-o",
-                output,
-                &format!("-ldflags={strip} {linker_flags}"),
-            ])
+            .args(["build", "-o", output, &format!("-ldflags={strip} {linker_flags}")])
             .args(flags)
             .succeeds();
     }
@@ -51,41 +46,25 @@ fn assert_stripped_program_has_lines(settings: &str, flags: &[&str], linker_flag
         .position(|chain| *chain == inlined)
         .unwrap_or_else(|| panic!("{settings}: {chains:?}"));
     assert!(
-        chains
-            .iter()
-            .flatten()
-            .all(|frame| frame == UNKNOWN || frame.starts_with("main.")),
+        chains.iter().flatten().all(|frame| frame == UNKNOWN || frame.starts_with("main.")),
         "{chains:?}"
     );
 
     let address = format!("{:#x}", code.start + position as u64);
     for personality in PERSONALITIES {
         assert_eq!(
-            chain(
-                &sandbox
-                    .quicksym(personality)
-                    .args(["-e", "stripped", &address])
-                    .succeeds()
-            ),
+            chain(&sandbox.quicksym(personality).args(["-e", "stripped", &address]).succeeds()),
             inlined
         );
     }
-    sandbox
-        .quicksym("llvm-gsymutil --convert stripped -o out.gsym")
-        .succeeds();
-    assert_eq!(
-        chain(&sandbox.quicksym("-e out.gsym").arg(&address).succeeds()),
-        inlined
-    );
+    sandbox.quicksym("llvm-gsymutil --convert stripped -o out.gsym").succeeds();
+    assert_eq!(chain(&sandbox.quicksym("-e out.gsym").arg(&address).succeeds()), inlined);
     sandbox.quicksym("index stripped").succeeds();
     let indexed = sandbox
         .quicksym("llvm-symbolizer --explain -e stripped")
         .stdin(address_list(code))
         .output();
-    assert!(
-        indexed.stderr.contains("backend: index") && indexed.stdout == replies,
-        "{indexed:#?}"
-    );
+    assert!(indexed.stderr.contains("backend: index") && indexed.stdout == replies, "{indexed:#?}");
 }
 
 #[test]

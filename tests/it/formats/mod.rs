@@ -20,20 +20,11 @@ use object::{Object, ObjectSection, SectionKind};
 
 use crate::support::{Run, Sandbox, fixture, line_of, quicksym};
 
-const PERSONALITIES: [&str; 4] = [
-    "",
-    "llvm-symbolizer",
-    "llvm-addr2line -fiC",
-    "addr2line -fiC",
-];
+const PERSONALITIES: [&str; 4] = ["", "llvm-symbolizer", "llvm-addr2line -fiC", "addr2line -fiC"];
 
 /// The fixtures that have names but no lines.
-const NAMES_ONLY: [&str; 4] = [
-    "wasm/names.wasm",
-    "stripped/symbols",
-    "stripped/mini",
-    "pe/exports.dll",
-];
+const NAMES_ONLY: [&str; 4] =
+    ["wasm/names.wasm", "stripped/symbols", "stripped/mini", "pe/exports.dll"];
 
 const UNKNOWN: &str = "?? ??";
 
@@ -58,18 +49,9 @@ impl Probe {
 fn probes() -> Vec<Probe> {
     let text = fs::read_to_string(path("probes.txt")).unwrap();
     let probe = |line: &str| {
-        let [fixture, function, section, address] = line
-            .split(' ')
-            .map(String::from)
-            .collect::<Vec<_>>()
-            .try_into()
-            .unwrap();
-        Probe {
-            fixture,
-            function,
-            section,
-            address,
-        }
+        let [fixture, function, section, address] =
+            line.split(' ').map(String::from).collect::<Vec<_>>().try_into().unwrap();
+        Probe { fixture, function, section, address }
     };
     text.lines().map(probe).collect()
 }
@@ -161,10 +143,7 @@ fn expected(function: &str) -> Vec<String> {
             "area" => ("shapes::Square::area(int) const", "shapes.cpp"),
             _ => (marker, "sample.c"),
         };
-        format!(
-            "{name} {file}:{}",
-            line_of(&format!("formats/src/{file}"), marker)
-        )
+        format!("{name} {file}:{}", line_of(&format!("formats/src/{file}"), marker))
     };
     markers.iter().map(frame).collect()
 }
@@ -179,11 +158,7 @@ fn chain(reply: &str) -> Vec<String> {
     let frame = |pair: &[&str]| {
         // gcc renames the functions that it specializes.
         let name = pair[0].split(".constprop").next().unwrap();
-        let mut location = pair[1]
-            .rsplit(['/', '\\'])
-            .next()
-            .unwrap()
-            .split([':', ' ']);
+        let mut location = pair[1].rsplit(['/', '\\']).next().unwrap().split([':', ' ']);
         match (location.next().unwrap(), location.next().unwrap()) {
             (_, "0" | "?") => format!("{name} ??"),
             (file, line) => format!("{name} {file}:{line}"),
@@ -195,25 +170,14 @@ fn chain(reply: &str) -> Vec<String> {
 /// The frames at the probe of `function` in `fixture`, looked up in `file`.
 #[track_caller]
 fn frames(run: Run, file: impl AsRef<Path>, fixture: &str, function: &str) -> Vec<String> {
-    chain(
-        &run.arg("-e")
-            .arg(file.as_ref())
-            .arg(address(fixture, function))
-            .succeeds(),
-    )
+    chain(&run.arg("-e").arg(file.as_ref()).arg(address(fixture, function)).succeeds())
 }
 
 /// Asserts that `file` gives `wanted` for the probe in `outer`, and that `--explain` gives `reason`.
 #[track_caller]
 fn assert_falls_back(file: &Path, fixture: &str, wanted: &[String], reason: &str) {
-    let output = quicksym("--explain -e")
-        .arg(file)
-        .arg(address(fixture, "outer"))
-        .output();
-    assert!(
-        output.status.success() && output.stderr.contains(reason),
-        "{output:#?}"
-    );
+    let output = quicksym("--explain -e").arg(file).arg(address(fixture, "outer")).output();
+    assert!(output.status.success() && output.stderr.contains(reason), "{output:#?}");
     assert_eq!(chain(&output.stdout), wanted);
 }
 
@@ -221,10 +185,7 @@ fn assert_falls_back(file: &Path, fixture: &str, wanted: &[String], reason: &str
 fn assert_probes(personality: &str) {
     let probes = probes();
     let mut faults = Vec::new();
-    for probe in probes
-        .iter()
-        .filter(|probe| !probe.fixture.starts_with("variables/"))
-    {
+    for probe in probes.iter().filter(|probe| !probe.fixture.starts_with("variables/")) {
         let mut run = quicksym(personality).arg("-e").arg(path(&probe.fixture));
         if probe.fixture.starts_with("object/") && probe.section != ".text" {
             run = run.args(["-j", &probe.section]);

@@ -4,23 +4,12 @@ use super::*;
 use crate::support::address_of;
 
 const SOURCE: &str = "formats/src/variables.cpp";
-const BUILDS: [&str; 4] = [
-    "variables/clang",
-    "variables/clang-optimized",
-    "variables/split",
-    "variables/gcc",
-];
+const BUILDS: [&str; 4] =
+    ["variables/clang", "variables/clang-optimized", "variables/split", "variables/gcc"];
 
 fn ask(fixture: &str, request: String) -> Vec<String> {
-    let reply = quicksym("llvm-symbolizer -e")
-        .arg(path(fixture))
-        .arg(request)
-        .succeeds();
-    reply
-        .trim_end()
-        .lines()
-        .map(|line| line.rsplit('/').next().unwrap().to_owned())
-        .collect()
+    let reply = quicksym("llvm-symbolizer -e").arg(path(fixture)).arg(request).succeeds();
+    reply.trim_end().lines().map(|line| line.rsplit('/').next().unwrap().to_owned()).collect()
 }
 
 #[test]
@@ -39,11 +28,8 @@ fn data_gives_the_declaration_for_every_byte_of_a_global() {
                 line_of(SOURCE, name.rsplit(':').next().unwrap()),
             );
             for address in [start, start + size - 1] {
-                let wanted = [
-                    name.to_owned(),
-                    format!("{start} {size}"),
-                    format!("variables.cpp:{line}"),
-                ];
+                let wanted =
+                    [name.to_owned(), format!("{start} {size}"), format!("variables.cpp:{line}")];
                 assert_eq!(ask(build, format!("DATA {address:#x}")), wanted, "{build}");
             }
         }
@@ -62,21 +48,12 @@ fn data_finds_a_declaration_wherever_the_dwarf_is() {
         "pe/dwarf-x86_64.exe",
     ];
     for build in builds {
-        let start = address_of(
-            path(build),
-            if build.starts_with("ma") {
-                "_origin"
-            } else {
-                "origin"
-            },
-        );
+        let start =
+            address_of(path(build), if build.starts_with("ma") { "_origin" } else { "origin" });
         let reply = ask(build, format!("DATA {:#x}", start + 8));
         assert_eq!(
             [&*reply[0], &reply[2]],
-            [
-                "origin",
-                &format!("sample.c:{}", line_of("formats/src/sample.c", "origin"))
-            ],
+            ["origin", &format!("sample.c:{}", line_of("formats/src/sample.c", "origin"))],
             "{build}"
         );
     }
@@ -84,14 +61,8 @@ fn data_finds_a_declaration_wherever_the_dwarf_is() {
 
 #[test]
 fn an_upper_bound_is_unsigned() {
-    let reply = ask(
-        "variables/gcc",
-        format!("FRAME {}", address("variables/gcc", "wide")),
-    );
-    assert!(
-        reply[1] == "buffer" && reply[3].ends_with(" 256 ??"),
-        "{reply:?}"
-    );
+    let reply = ask("variables/gcc", format!("FRAME {}", address("variables/gcc", "wide")));
+    assert!(reply[1] == "buffer" && reply[3].ends_with(" 256 ??"), "{reply:?}");
 }
 
 #[test]
@@ -105,23 +76,13 @@ fn frame_lists_each_local_with_its_place_and_size() {
                 .unwrap_or_else(|| panic!("{build}: {name}"))
         };
         let numbers = |name| {
-            find(name)[3]
-                .split(' ')
-                .map(|number| number.parse::<i64>().ok())
-                .collect::<Vec<_>>()
+            find(name)[3].split(' ').map(|number| number.parse::<i64>().ok()).collect::<Vec<_>>()
         };
-        for (function, name) in [
-            ("locals", "grid"),
-            ("locals", "constant"),
-            ("nested", "scratch"),
-        ] {
+        for (function, name) in [("locals", "grid"), ("locals", "constant"), ("nested", "scratch")]
+        {
             assert_eq!(
                 find(name)[..3],
-                [
-                    function,
-                    name,
-                    &format!("variables.cpp:{}", line_of(SOURCE, name))
-                ],
+                [function, name, &format!("variables.cpp:{}", line_of(SOURCE, name))],
                 "{build}"
             );
             assert_eq!(

@@ -52,16 +52,8 @@ fn a_pdb_with_another_guid_or_age_is_passed_over() {
 fn a_truncated_pdb_leaves_the_exports() {
     let sandbox = Sandbox::new();
     let program = copy(&sandbox, PROGRAM, "x86_64.exe");
-    sandbox.write(
-        "x86_64.pdb",
-        &fs::read(path("pe/x86_64.pdb")).unwrap()[..20_000],
-    );
-    assert_falls_back(
-        &program,
-        PROGRAM,
-        &name_only("outer"),
-        "x86_64.pdb': IO error",
-    );
+    sandbox.write("x86_64.pdb", &fs::read(path("pe/x86_64.pdb")).unwrap()[..20_000]);
+    assert_falls_back(&program, PROGRAM, &name_only("outer"), "x86_64.pdb': IO error");
 }
 
 #[test]
@@ -80,18 +72,11 @@ fn a_pdb_is_found_in_a_symbol_store() {
 
 #[test]
 fn a_pdb_stands_in_for_the_symbol_table() {
-    let by_name = quicksym("addr2line -fi hidden -e")
-        .arg(path(PROGRAM))
-        .succeeds();
-    assert!(
-        by_name.starts_with("hidden\nC:\\src\\sample.c:"),
-        "{by_name}"
-    );
+    let by_name = quicksym("addr2line -fi hidden -e").arg(path(PROGRAM)).succeeds();
+    assert!(by_name.starts_with("hidden\nC:\\src\\sample.c:"), "{by_name}");
     let data = crate::support::section_range(path(PROGRAM), ".data").start;
-    let reply = quicksym("llvm-symbolizer -e")
-        .arg(path(PROGRAM))
-        .arg(format!("DATA {data:#x}"))
-        .succeeds();
+    let reply =
+        quicksym("llvm-symbolizer -e").arg(path(PROGRAM)).arg(format!("DATA {data:#x}")).succeeds();
     assert!(reply.starts_with(&format!("origin\n{data} ")), "{reply}");
 }
 
@@ -99,12 +84,7 @@ fn a_pdb_stands_in_for_the_symbol_table() {
 fn a_c_name_of_32_bit_x86_never_has_its_underscore() {
     for program in ["pe/i686.exe", "pe/dwarf-i686.exe"] {
         assert_eq!(
-            frames(
-                quicksym("llvm-symbolizer --no-demangle"),
-                path(program),
-                program,
-                "outer"
-            ),
+            frames(quicksym("llvm-symbolizer --no-demangle"), path(program), program, "outer"),
             expected("outer")
         );
     }

@@ -10,22 +10,13 @@ use crate::support::{DEADLINE, Sandbox, address_list, address_of};
 fn set_age(path: &Path, days: u64) {
     let time = SystemTime::now() - Duration::from_secs(days * 24 * 3600);
     let times = FileTimes::new().set_accessed(time).set_modified(time);
-    File::options()
-        .append(true)
-        .open(path)
-        .unwrap()
-        .set_times(times)
-        .unwrap();
+    File::options().append(true).open(path).unwrap().set_times(times).unwrap();
 }
 
 /// Indexes three binaries, last used 0, 10 and 20 days ago.
 fn fill(sandbox: &Sandbox) -> Vec<PathBuf> {
     let mut indexes = Vec::new();
-    for (name, days) in [
-        ("elf/gcc-cpp", 0),
-        ("elf/clang-cpp", 10),
-        ("index/no-id-before", 20),
-    ] {
+    for (name, days) in [("elf/gcc-cpp", 0), ("elf/clang-cpp", 10), ("index/no-id-before", 20)] {
         sandbox.copy(name, name);
         sandbox.quicksym("index").arg(name).succeeds();
         let new = indexes_in(&sandbox.path("cache"))
@@ -45,21 +36,13 @@ fn the_list_has_the_most_recently_used_first_and_is_no_use_itself() {
     let list = sandbox.quicksym("cache").succeeds();
     let lines: Vec<_> = list.lines().collect();
     for (line, name) in
-        lines
-            .iter()
-            .zip([" gcc-cpp ", " clang-cpp ", " no-id-before ", "3 indexes, "])
+        lines.iter().zip([" gcc-cpp ", " clang-cpp ", " no-id-before ", "3 indexes, "])
     {
         assert!(line.contains(name), "{list}");
     }
-    assert_eq!(
-        sandbox.quicksym("cache size").succeeds().trim_end(),
-        lines[3]
-    );
+    assert_eq!(sandbox.quicksym("cache size").succeeds().trim_end(), lines[3]);
     assert!(
-        sandbox
-            .quicksym("cache prune --max-age 5d")
-            .succeeds()
-            .starts_with("removed 2 indexes")
+        sandbox.quicksym("cache prune --max-age 5d").succeeds().starts_with("removed 2 indexes")
     );
 }
 
@@ -91,12 +74,7 @@ fn clearing_deletes_only_our_own_files() {
     let foreign = foreign.map(|name| sandbox.write(name, "not ours"));
     let abandoned = sandbox.write("cache/indexes/.quicksym-x1Yz", "half an index");
     sandbox.quicksym("cache clear").succeeds();
-    assert!(
-        indexes
-            .iter()
-            .chain([&abandoned])
-            .all(|path| !path.exists())
-    );
+    assert!(indexes.iter().chain([&abandoned]).all(|path| !path.exists()));
     assert!(foreign.iter().all(|path| path.exists()));
 }
 
@@ -119,9 +97,7 @@ fn write_large_binary(sandbox: &Sandbox) -> PathBuf {
     let header =
         file.elf_header().e_shoff.get(object::LittleEndian) as usize + 64 * section.index().0;
     bytes[header + 24..][..16].copy_from_slice(
-        [original.len(), info.len()]
-            .map(|field| (field as u64).to_le_bytes())
-            .as_flattened(),
+        [original.len(), info.len()].map(|field| (field as u64).to_le_bytes()).as_flattened(),
     );
     bytes.extend(info);
     sandbox.write("app", bytes)
@@ -133,15 +109,10 @@ fn a_large_binary_is_indexed_in_the_background_only_on_request() {
     let requests = address_list([address_of(write_large_binary(&sandbox), "main")]);
     let expected = ask(&sandbox, "llvm-symbolizer", "app", &requests);
     sandbox.copy("elf/clang-cpp", "small");
-    sandbox
-        .quicksym("llvm-symbolizer -e small 0")
-        .env("QUICKSYM_AUTO_INDEX", "1")
-        .succeeds();
+    sandbox.quicksym("llvm-symbolizer -e small 0").env("QUICKSYM_AUTO_INDEX", "1").succeeds();
     assert!(!sandbox.path("cache").exists());
 
-    let first_use = sandbox
-        .quicksym("llvm-symbolizer -e app")
-        .env("QUICKSYM_AUTO_INDEX", "1");
+    let first_use = sandbox.quicksym("llvm-symbolizer -e app").env("QUICKSYM_AUTO_INDEX", "1");
     assert_eq!(first_use.stdin(&*requests).succeeds(), expected);
     let started = Instant::now();
     while backend(&sandbox, "app") != "index" {

@@ -13,10 +13,7 @@ fn a_truncated_damaged_foreign_or_newer_index_is_a_miss() {
     let sandbox = Sandbox::new();
     let requests = requests(&sandbox.copy("elf/gcc-cpp", "app"));
     let expected = ask(&sandbox, TOOL, "app", &requests);
-    sandbox
-        .quicksym("index -o foreign.gsym")
-        .arg(fixture("elf/clang-cpp"))
-        .succeeds();
+    sandbox.quicksym("index -o foreign.gsym").arg(fixture("elf/clang-cpp")).succeeds();
     sandbox.quicksym("index app").succeeds();
     let cached = indexes_in(&sandbox.path("cache")).remove(0);
     let sound = fs::read(&cached).unwrap();
@@ -27,10 +24,7 @@ fn a_truncated_damaged_foreign_or_newer_index_is_a_miss() {
         bytes
     };
     let version = sound.len() - 12;
-    let mut faulty = vec![
-        fs::read(sandbox.path("foreign.gsym")).unwrap(),
-        flipped(version),
-    ];
+    let mut faulty = vec![fs::read(sandbox.path("foreign.gsym")).unwrap(), flipped(version)];
     faulty.extend(
         [0, 30, sound.len() / 3, sound.len() - 200, sound.len() - 1]
             .map(|length| sound[..length].to_vec()),
@@ -39,11 +33,7 @@ fn a_truncated_damaged_foreign_or_newer_index_is_a_miss() {
     for place in [cached, sandbox.path("app.gsym")] {
         for (number, bytes) in faulty.iter().enumerate() {
             fs::write(&place, bytes).unwrap();
-            let replies = sandbox
-                .quicksym(TOOL)
-                .args(["-e", "app"])
-                .stdin(&*requests)
-                .succeeds();
+            let replies = sandbox.quicksym(TOOL).args(["-e", "app"]).stdin(&*requests).succeeds();
             assert!(replies == expected, "fault {number} at {}", place.display());
         }
         fs::remove_file(place).unwrap();
@@ -60,19 +50,12 @@ fn damage_that_is_found_late_is_reported_once() {
     sandbox.quicksym("index app -o app.gsym").succeeds();
     let mut bytes = fs::read(sandbox.path("app.gsym")).unwrap();
     let name = memchr::memmem::find(&bytes, b"\0main\0").unwrap() + 1;
-    assert!(
-        bytes.len() - name > 8192,
-        "the fixture's index is too small"
-    );
+    assert!(bytes.len() - name > 8192, "the fixture's index is too small");
     bytes[name] = b'p';
     sandbox.write("app.gsym", bytes);
 
     assert_eq!(backend(&sandbox, "app"), "index");
-    let output = sandbox
-        .quicksym(TOOL)
-        .args(["-e", "app"])
-        .stdin(requests)
-        .output();
+    let output = sandbox.quicksym(TOOL).args(["-e", "app"]).stdin(requests).output();
     assert!(output.stdout == expected);
     assert_eq!(
         output.stderr.matches("does not match its checksum").count(),
@@ -88,24 +71,13 @@ fn killed_and_competing_writers_leave_a_whole_file() {
     sandbox.copy("elf/highly-compressed", "app");
     sandbox.quicksym("index app -o out.gsym").succeeds();
     let whole = fs::read(sandbox.path("out.gsym")).unwrap();
-    let start = || {
-        sandbox
-            .quicksym("index app -o out.gsym")
-            .command
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap()
-    };
+    let start =
+        || sandbox.quicksym("index app -o out.gsym").command.stdout(Stdio::null()).spawn().unwrap();
     let is_writing = || {
         fs::read_dir(sandbox.path(""))
             .unwrap()
             .flatten()
-            .any(|entry| {
-                entry
-                    .file_name()
-                    .to_string_lossy()
-                    .starts_with(".quicksym-")
-            })
+            .any(|entry| entry.file_name().to_string_lossy().starts_with(".quicksym-"))
     };
     for round in 0..12 {
         let (mut victim, mut rival) = (start(), start());
@@ -126,18 +98,12 @@ fn killed_and_competing_writers_leave_a_whole_file() {
 fn a_write_that_stops_halfway_leaves_the_old_output() {
     let sandbox = Sandbox::new();
     sandbox.copy("elf/gcc-cpp", "app");
-    for command in [
-        "index app -o out.gsym",
-        "llvm-gsymutil --convert app -o out.gsym",
-    ] {
+    for command in ["index app -o out.gsym", "llvm-gsymutil --convert app -o out.gsym"] {
         for on_signal in ["''", "-"] {
             sandbox.write("out.gsym", "old");
             let script =
                 format!("trap {on_signal} XFSZ; ulimit -c 0; ulimit -f 1; exec \"$0\" {command}");
-            let output = sandbox
-                .program("sh")
-                .args(["-c", &script, QUICKSYM])
-                .output();
+            let output = sandbox.program("sh").args(["-c", &script, QUICKSYM]).output();
             assert!(!output.status.success(), "{output:#?}");
             assert_eq!(
                 output.stderr.contains("out.gsym") && output.stderr.contains("File too large"),
@@ -169,11 +135,6 @@ fn a_cache_that_cannot_be_made_costs_only_speed() {
 fn the_binary_is_never_its_own_output() {
     let sandbox = Sandbox::new();
     let binary = sandbox.copy("elf/gcc-cpp", "app");
-    assert!(
-        sandbox
-            .quicksym("index app -o ./app")
-            .fails(1)
-            .contains("is the binary itself")
-    );
+    assert!(sandbox.quicksym("index app -o ./app").fails(1).contains("is the binary itself"));
     assert!(fs::read(binary).unwrap() == fs::read(fixture("elf/gcc-cpp")).unwrap());
 }

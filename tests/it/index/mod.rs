@@ -26,25 +26,15 @@ const TOOLS: [&str; 9] = [
 
 /// Every address from the first section of code to the end of the data, and some names.
 fn requests(binary: &Path) -> String {
-    let (text, data) = (
-        section_range(binary, ".text"),
-        section_range(binary, ".bss"),
-    );
+    let (text, data) = (section_range(binary, ".text"), section_range(binary, ".bss"));
     let addresses = (text.start.saturating_sub(0x100)..text.end + 0x40)
         .chain(data.start - 0x40..data.end + 0x10);
     address_list(addresses.chain([0, u64::MAX])) + "main\nmain+4\nnowhere\n"
 }
 
 fn ask(sandbox: &Sandbox, tool: &str, binary: &str, requests: &str) -> String {
-    let output = sandbox
-        .quicksym(tool)
-        .args(["-e", binary])
-        .stdin(requests)
-        .output();
-    assert!(
-        output.status.success() && output.stderr.is_empty(),
-        "{output:#?}"
-    );
+    let output = sandbox.quicksym(tool).args(["-e", binary]).stdin(requests).output();
+    assert!(output.status.success() && output.stderr.is_empty(), "{output:#?}");
     output.stdout
 }
 
@@ -56,10 +46,7 @@ fn backend(sandbox: &Sandbox, binary: &str) -> String {
 
 /// The files below `directory` whose names end in `.gsym`.
 fn indexes_in(directory: &Path) -> Vec<PathBuf> {
-    let entries = walkdir::WalkDir::new(directory)
-        .sort_by_file_name()
-        .into_iter()
-        .flatten();
+    let entries = walkdir::WalkDir::new(directory).sort_by_file_name().into_iter().flatten();
     entries
         .map(walkdir::DirEntry::into_path)
         .filter(|path| path.extension().is_some_and(|end| end == "gsym"))
@@ -73,15 +60,9 @@ fn wipe_debug_data(binary: &Path) {
     let mut bytes = fs::read(binary).unwrap();
     let original = bytes.clone();
     let file = object::File::parse(&*original).unwrap();
-    let names = file
-        .section_by_name(".shstrtab")
-        .unwrap()
-        .file_range()
-        .unwrap();
+    let names = file.section_by_name(".shstrtab").unwrap().file_range().unwrap();
     for section in file.sections().filter(|section| {
-        section
-            .name()
-            .is_ok_and(|name| name.starts_with(".debug_") || name == ".symtab")
+        section.name().is_ok_and(|name| name.starts_with(".debug_") || name == ".symtab")
     }) {
         let (offset, size) = section.file_range().unwrap();
         bytes[offset as usize..][..size as usize].fill(0);
@@ -113,19 +94,13 @@ fn every_reply_equals_the_one_from_dwarf_with_only_the_stripped_binary_left() {
         assert!(from_dwarf[0].contains("main\n/"), "{name} has no lines");
 
         assert!(
-            sandbox
-                .quicksym("index --verify app")
-                .succeeds()
-                .contains("addresses agree"),
+            sandbox.quicksym("index --verify app").succeeds().contains("addresses agree"),
             "{name}"
         );
         wipe_debug_data(&binary);
         assert_eq!(backend(&sandbox, "app"), "index", "{name}");
         for (tool, expected) in TOOLS.iter().zip(from_dwarf) {
-            assert!(
-                ask(&sandbox, tool, "app", &requests) == expected,
-                "{name}: {tool}"
-            );
+            assert!(ask(&sandbox, tool, "app", &requests) == expected, "{name}: {tool}");
         }
     }
 }
@@ -150,15 +125,10 @@ fn data_and_frame_still_come_from_dwarf() {
     let sandbox = Sandbox::new();
     let binary = sandbox.copy("elf/clang-unoptimized", "app");
     let data = section_range(&binary, ".bss");
-    let requests = data
-        .map(|address| format!("DATA {address}\n"))
-        .collect::<String>()
+    let requests = data.map(|address| format!("DATA {address}\n")).collect::<String>()
         + &format!("FRAME {}\n", address_of(&binary, "main"));
     let before = ask(&sandbox, "llvm-symbolizer", "app", &requests);
-    assert!(
-        before.contains("program.c:") && before.contains("main\n"),
-        "{before}"
-    );
+    assert!(before.contains("program.c:") && before.contains("main\n"), "{before}");
     sandbox.quicksym("index app").succeeds();
     assert_eq!(ask(&sandbox, "llvm-symbolizer", "app", &requests), before);
 }
@@ -174,20 +144,9 @@ fn a_shared_folder_serves_a_machine_that_has_only_the_build_id() {
     builder.quicksym("index app").succeeds();
 
     let bytes = fs::read(&binary).unwrap();
-    let build_id = hex::encode(
-        object::File::parse(&*bytes)
-            .unwrap()
-            .build_id()
-            .unwrap()
-            .unwrap(),
-    );
-    let run = reader
-        .quicksym("llvm-symbolizer")
-        .env("QUICKSYM_INDEX_PATH", builder.path("cache"));
-    assert_eq!(
-        run.stdin(format!("BUILDID:{build_id} {main}\n")).succeeds(),
-        expected
-    );
+    let build_id = hex::encode(object::File::parse(&*bytes).unwrap().build_id().unwrap().unwrap());
+    let run = reader.quicksym("llvm-symbolizer").env("QUICKSYM_INDEX_PATH", builder.path("cache"));
+    assert_eq!(run.stdin(format!("BUILDID:{build_id} {main}\n")).succeeds(), expected);
     assert!(!reader.path("cache").exists());
 }
 
@@ -196,34 +155,18 @@ fn a_build_id_too_long_for_gsym_is_kept_whole() {
     let sandbox = Sandbox::new();
     let binary = sandbox.copy("index/long-id", "app");
     sandbox.quicksym("index app").succeeds();
-    assert!(
-        sandbox
-            .path(format!("cache/indexes/{}.gsym", "ab".repeat(32)))
-            .exists()
-    );
+    assert!(sandbox.path(format!("cache/indexes/{}.gsym", "ab".repeat(32))).exists());
     assert_eq!(backend(&sandbox, "app"), "index");
-    let reply = ask(
-        &sandbox,
-        "addr2line",
-        "app",
-        &address_list([address_of(binary, "work")]),
-    );
-    assert_eq!(
-        reply,
-        format!("/src/moved.c:{}\n", line_of("index/moved.c", "before"))
-    );
+    let reply = ask(&sandbox, "addr2line", "app", &address_list([address_of(binary, "work")]));
+    assert_eq!(reply, format!("/src/moved.c:{}\n", line_of("index/moved.c", "before")));
 }
 
 #[test]
 fn the_bytes_do_not_depend_on_the_threads_or_the_budget() {
     let sandbox = Sandbox::new();
     let build = |threads, budget| {
-        let run = sandbox
-            .quicksym("index -o out.gsym")
-            .arg(fixture("elf/rust-v0"));
-        run.env("QUICKSYM_THREADS", threads)
-            .env("QUICKSYM_CACHE_SIZE", budget)
-            .succeeds();
+        let run = sandbox.quicksym("index -o out.gsym").arg(fixture("elf/rust-v0"));
+        run.env("QUICKSYM_THREADS", threads).env("QUICKSYM_CACHE_SIZE", budget).succeeds();
         fs::read(sandbox.path("out.gsym")).unwrap()
     };
     assert!(build("1", "1G") == build("5", "1"));
@@ -247,10 +190,7 @@ fn a_folder_is_searched_and_one_bad_file_loses_nothing_else() {
 
     sandbox.copy("elf/powerpc", "third");
     let complaint = sandbox.quicksym("index build/notes.txt third").fails(1);
-    assert!(
-        complaint.contains("'build/notes.txt': The file was not recognized"),
-        "{complaint}"
-    );
+    assert!(complaint.contains("'build/notes.txt': The file was not recognized"), "{complaint}");
     assert_eq!(indexes_in(&sandbox.path("cache")).len(), 3);
 }
 
@@ -259,11 +199,8 @@ fn a_folder_is_searched_and_one_bad_file_loses_nothing_else() {
 fn llvm_and_blazesym_read_an_index() {
     let sandbox = Sandbox::new();
     let binary = sandbox.copy("elf/gcc-dwarf5", "app");
-    let gsymutil = |words: &str| {
-        sandbox
-            .program(outside_tool("llvm-gsymutil"))
-            .args(words.split(' '))
-    };
+    let gsymutil =
+        |words: &str| sandbox.program(outside_tool("llvm-gsymutil")).args(words.split(' '));
     gsymutil("--convert app -o theirs.gsym").succeeds();
     sandbox.quicksym("index app -o ours.gsym").succeeds();
     assert!(!gsymutil("ours.gsym").succeeds().contains("unsupported"));
@@ -271,11 +208,7 @@ fn llvm_and_blazesym_read_an_index() {
     let text = section_range(&binary, ".text");
     let look_up = |file: &str| {
         gsymutil("--addresses-from-stdin")
-            .stdin(
-                text.clone()
-                    .map(|address| format!("{address} {file}\n"))
-                    .collect::<String>(),
-            )
+            .stdin(text.clone().map(|address| format!("{address} {file}\n")).collect::<String>())
             .succeeds()
     };
     assert_eq!(look_up("ours.gsym"), look_up("theirs.gsym"));

@@ -11,11 +11,7 @@ fn output_bytes(flags: &str, input: &[u8]) -> Vec<u8> {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     std::io::Write::write_all(&mut file, input).unwrap();
     let output = run.command.arg(file.path()).output().unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     output.stdout
 }
 
@@ -39,18 +35,8 @@ fn damaged_log() -> impl Strategy<Value = Vec<Vec<u8>>> {
             any::<u8>().prop_filter("within a line", |byte| !b"\r\n".contains(byte)),
             0..6
         ),
-        select(vec![
-            "\x1b[",
-            "ffffffffffffffff",
-            "(",
-            ")",
-            " ",
-            "é",
-            "#0 ",
-            "+0x",
-            "{{{"
-        ])
-        .prop_map(Vec::from),
+        select(vec!["\x1b[", "ffffffffffffffff", "(", ")", " ", "é", "#0 ", "+0x", "{{{"])
+            .prop_map(Vec::from),
     ];
     let edit = prop::option::weighted(0.3, (any::<Index>(), 0..40_usize, junk));
     let stretch =
@@ -98,32 +84,19 @@ proptest! {
 fn a_line_past_the_limit_is_copied_and_the_log_goes_on() {
     let long = "x".repeat(20 << 20) + "\n";
     let output = triage("").stdin(long.clone() + &log("asan-null")).output();
-    assert!(
-        output
-            .stdout
-            .strip_prefix(&long)
-            .is_some_and(|rest| rest.contains("write_to"))
-    );
-    assert_eq!(
-        output.stderr.matches("a line of more than 8 MiB").count(),
-        1
-    );
+    assert!(output.stdout.strip_prefix(&long).is_some_and(|rest| rest.contains("write_to")));
+    assert_eq!(output.stderr.matches("a line of more than 8 MiB").count(), 1);
 }
 
 #[test]
 fn an_endless_stack_is_kept_only_in_part() {
-    let frames: String = (0..20_000)
-        .map(|number| format!("    #{number} 0x10 in f{number} a.c:1\n"))
-        .collect();
+    let frames: String =
+        (0..20_000).map(|number| format!("    #{number} 0x10 in f{number} a.c:1\n")).collect();
     let output = triage("--format json").stdin(frames).output();
     let crashes = super::parse_lines(&output.stdout);
     assert_eq!(crashes[0]["keys"], serde_json::json!(["f0", "f1", "f2"]));
     assert!(crashes[0]["frames"].as_array().unwrap().len() < 20_000);
-    assert!(
-        output.stderr.contains("more than 1 MiB"),
-        "{}",
-        output.stderr
-    );
+    assert!(output.stderr.contains("more than 1 MiB"), "{}", output.stderr);
 }
 
 #[test]
@@ -132,11 +105,7 @@ fn output_is_not_held_back_while_input_is_awaited() {
     let mut lines = report.split_inclusive('\n');
     let mut filter = triage("").converse();
     for line in lines.by_ref().take_while(|line| !line.contains("#2")) {
-        assert_eq!(
-            filter.ask(line, 1)[0].contains("bugs.cpp"),
-            line.contains("#"),
-            "{line}"
-        );
+        assert_eq!(filter.ask(line, 1)[0].contains("bugs.cpp"), line.contains("#"), "{line}");
     }
     let until_summary = &report[..report.rfind("==").unwrap()];
     assert!(triage("--format json").converse().ask(until_summary, 1)[0].contains("SEGV"));

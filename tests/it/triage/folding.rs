@@ -7,12 +7,8 @@ fn the_caller_says_which_function_ran() {
     for linker in ["lld", "gold"] {
         for side in ["left", "right"] {
             let log = log(&format!("folded-{linker}-{side}"));
-            let crash = assert_crash(
-                &log,
-                "backtrace",
-                "folded.c",
-                &format!("trace {side} main_{side}"),
-            );
+            let crash =
+                assert_crash(&log, "backtrace", "folded.c", &format!("trace {side} main_{side}"));
             assert_eq!(crash["keys"], serde_json::json!(["trace", side, "main"]));
             assert!(!text(&log).contains("folded into"));
         }
@@ -27,10 +23,7 @@ fn after_an_indirect_call_both_are_shown() {
         assert_eq!(crash["caveat"], "folded");
         let frame = &crash["frames"][1];
         assert_eq!(
-            (
-                frame["function"].as_str(),
-                frame["alternatives"][0]["function"].as_str()
-            ),
+            (frame["function"].as_str(), frame["alternatives"][0]["function"].as_str()),
             (Some("left"), Some("right"))
         );
         assert!(text(&log).contains(" [or, folded into the same code: right /ci/src/folded.c:"));

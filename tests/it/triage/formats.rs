@@ -24,13 +24,7 @@ fn source_lines(log: &str) -> Vec<String> {
 
 #[test]
 fn frames_read_as_the_runtime_would_have_printed_them() {
-    for name in [
-        "asan-overflow",
-        "asan-use-after-free",
-        "asan-null",
-        "asan-leak",
-        "tsan-race",
-    ] {
+    for name in ["asan-overflow", "asan-use-after-free", "asan-null", "asan-leak", "tsan-race"] {
         assert_eq!(
             source_lines(&text(&log(name))),
             source_lines(&log(&format!("{name}.symbolized"))),
@@ -41,24 +35,12 @@ fn frames_read_as_the_runtime_would_have_printed_them() {
 
 #[test]
 fn asan() {
-    let crash = assert_crash(
-        &log("asan-overflow"),
-        "heap-buffer-overflow",
-        "bugs.cpp",
-        OVERFLOW,
-    );
-    assert_eq!(
-        crash["keys"],
-        json!(["store::Table::at", "store::lookup", "overflow"])
-    );
+    let crash = assert_crash(&log("asan-overflow"), "heap-buffer-overflow", "bugs.cpp", OVERFLOW);
+    assert_eq!(crash["keys"], json!(["store::Table::at", "store::lookup", "overflow"]));
     assert_eq!(crash["line"], 2);
     assert_eq!(crash["frames"][0]["inlined"], true);
     assert_eq!(crash["related"][0]["label"], "allocated");
-    assert_lines(
-        &crash["related"][0]["frames"],
-        "bugs.cpp",
-        "calloc main_overflow",
-    );
+    assert_lines(&crash["related"][0]["frames"], "bugs.cpp", "calloc main_overflow");
     assert_crash(&log("asan-null"), "SEGV", "bugs.cpp", NULL);
 }
 
@@ -68,12 +50,7 @@ fn tsan_and_ubsan() {
     assert_eq!(race["kind"], "data-race");
     assert_eq!(race["keys"], json!(["count_up", "--", "race", "main"]));
     assert_lines(&race["related"][0]["frames"], "bugs.cpp", "count_up");
-    assert_crash(
-        &log("ubsan-add"),
-        "signed-integer-overflow",
-        "bugs.cpp",
-        "add main_add",
-    );
+    assert_crash(&log("ubsan-add"), "signed-integer-overflow", "bugs.cpp", "add main_add");
 }
 
 #[test]
@@ -101,12 +78,7 @@ fn one_bug_has_one_signature_whoever_built_and_symbolized_it() {
             "gcc-null",
             "gcc-null.symbolized",
         ],
-        &[
-            "asan-leak",
-            "asan-leak.symbolized",
-            "gcc-leak",
-            "gcc-leak.symbolized",
-        ],
+        &["asan-leak", "asan-leak.symbolized", "gcc-leak", "gcc-leak.symbolized"],
         &["tsan-race", "tsan-race.symbolized", "tsan-race.markup"],
         &["ubsan-add", "ubsan-add.symbolized"],
     ];
@@ -128,19 +100,9 @@ fn one_bug_has_one_signature_whoever_built_and_symbolized_it() {
 
 #[test]
 fn markup_addresses_mean_what_their_writer_meant() {
-    assert_crash(
-        &log("asan-overflow.markup"),
-        "heap-buffer-overflow",
-        "bugs.cpp",
-        OVERFLOW,
-    );
+    assert_crash(&log("asan-overflow.markup"), "heap-buffer-overflow", "bugs.cpp", OVERFLOW);
     assert_crash(&log("asan-null.markup"), "SEGV", "bugs.cpp", NULL);
-    assert_crash(
-        &log("tsan-race.markup"),
-        "data-race",
-        "bugs.cpp",
-        "race main_race",
-    );
+    assert_crash(&log("tsan-race.markup"), "data-race", "bugs.cpp", "race main_race");
 }
 
 #[test]
@@ -159,10 +121,7 @@ fn glibc_backtraces() {
 fn the_frame_that_a_signal_interrupted_is_exact_and_the_handler_does_not_count() {
     for program in ["plain", "fixed"] {
         let log = log(&format!("{program}-handler"));
-        for log in [
-            log.replace("/lib/x86_64-linux-gnu/", "/lib/elsewhere/"),
-            log,
-        ] {
+        for log in [log.replace("/lib/x86_64-linux-gnu/", "/lib/elsewhere/"), log] {
             let crash = assert_crash(&log, "backtrace", "bugs.cpp", &format!("on_signal {NULL}"));
             assert_eq!(crash["keys"], json!(["write_to", "null_write", "main"]));
         }
@@ -173,10 +132,7 @@ fn the_frame_that_a_signal_interrupted_is_exact_and_the_handler_does_not_count()
 fn backtraces_in_a_row_are_told_apart() {
     let whole = log("plain-backtrace");
     let top: String = whole.split_inclusive('\n').take(2).collect();
-    let all = signatures(&format!(
-        "{whole}{whole}{top}{top}Next:\n{}",
-        log("fixed-handler")
-    ));
+    let all = signatures(&format!("{whole}{whole}{top}{top}Next:\n{}", log("fixed-handler")));
     assert_eq!(all.len(), 5);
     assert!(all[..4].iter().all(|signature| *signature == all[0]) && all[4] != all[0]);
 }
@@ -190,9 +146,8 @@ fn dmesg_gives_an_offset_into_the_file_or_into_the_mapping() {
     let older = format!("{start}plain[{}", rest.split_once(',').unwrap().1);
     assert_crash(&older, "SEGV", "bugs.cpp", "write_to");
 
-    let trap = line
-        .replace("]: segfault at 8 ip ", "] trap invalid opcode ip:")
-        .replace(" sp ", " sp:");
+    let trap =
+        line.replace("]: segfault at 8 ip ", "] trap invalid opcode ip:").replace(" sp ", " sp:");
     assert_crash(&trap, "ILL", "bugs.cpp", "write_to");
 }
 
@@ -216,29 +171,18 @@ fn each_direct_leak_is_a_crash_and_indirect_ones_count_only_alone() {
     let (head, rest) = one.split_at(one.find("Direct leak").unwrap());
     let (direct, summary) = rest.split_at(rest.find("SUMMARY").unwrap());
     let indirect = direct.replace("Direct", "Indirect");
-    assert_eq!(
-        crashes(&format!("{head}{direct}{direct}{indirect}{summary}")).len(),
-        2
-    );
-    assert_eq!(
-        only_crash(&format!("{head}{indirect}{summary}"))["keys"],
-        json!(["leak", "main"])
-    );
+    assert_eq!(crashes(&format!("{head}{direct}{direct}{indirect}{summary}")).len(), 2);
+    assert_eq!(only_crash(&format!("{head}{indirect}{summary}"))["keys"], json!(["leak", "main"]));
     assert_eq!(only_crash(head)["kind"], "memory-leak");
 }
 
 #[test]
 fn a_report_without_a_stack_is_known_by_its_file_and_message() {
     let first = log("ubsan-add.no-stack");
-    let moved = first
-        .replace("bugs.cpp:59", "/other/bugs.cpp:70")
-        .replace("+ 1 ", "+ -25 ");
+    let moved = first.replace("bugs.cpp:59", "/other/bugs.cpp:70").replace("+ 1 ", "+ -25 ");
     let found = crashes(&[&*first, &moved, &first.replace("bugs.cpp", "other.cpp")].concat());
     assert_eq!(found[0]["caveat"], "no-stack");
-    assert_eq!(
-        found[0]["location"]["line"],
-        line_of("triage/bugs.cpp", "add")
-    );
+    assert_eq!(found[0]["location"]["line"], line_of("triage/bugs.cpp", "add"));
     assert_eq!(found[0]["signature"], found[1]["signature"]);
     assert_ne!(found[0]["signature"], found[2]["signature"]);
 }
@@ -247,15 +191,9 @@ fn a_report_without_a_stack_is_known_by_its_file_and_message() {
 fn a_stack_after_the_summary_is_no_second_crash() {
     let report = log("asan-null");
     let stack = &report[report.find("    #0").unwrap()..report.find("\n\n").unwrap()];
-    let summary = report
-        .lines()
-        .find(|line| line.starts_with("SUMMARY"))
-        .unwrap();
+    let summary = report.lines().find(|line| line.starts_with("SUMMARY")).unwrap();
     let threaded = format!("{report}Thread T1 created by T0 here:\n{stack}\n\n{summary}\n");
-    assert_eq!(
-        signatures(&threaded.repeat(2)),
-        signatures(&report.repeat(2))
-    );
+    assert_eq!(signatures(&threaded.repeat(2)), signatures(&report.repeat(2)));
 }
 
 #[test]

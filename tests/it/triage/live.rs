@@ -22,20 +22,8 @@ const BUGS: [(&str, &str, &str, &str, &str); 7] = [
         "heap-use-after-free",
         "lambda use_after_free main_use_after_free",
     ),
-    (
-        "null",
-        "address",
-        "enable_symbolizer_markup=1",
-        "SEGV",
-        "write_to null_write main_null",
-    ),
-    (
-        "leak",
-        "address",
-        "symbolize=0",
-        "memory-leak",
-        "leak main_leak",
-    ),
+    ("null", "address", "enable_symbolizer_markup=1", "SEGV", "write_to null_write main_null"),
+    ("leak", "address", "symbolize=0", "memory-leak", "leak main_leak"),
     (
         "add",
         "undefined",
@@ -43,20 +31,8 @@ const BUGS: [(&str, &str, &str, &str, &str); 7] = [
         "signed-integer-overflow",
         "add main_add",
     ),
-    (
-        "race",
-        "thread",
-        "symbolize=0",
-        "data-race",
-        "race main_race",
-    ),
-    (
-        "handler null",
-        "",
-        "",
-        "backtrace",
-        "on_signal write_to null_write main_null",
-    ),
+    ("race", "thread", "symbolize=0", "data-race", "race main_race"),
+    ("handler null", "", "", "backtrace", "on_signal write_to null_write main_null"),
 ];
 
 #[test]
@@ -66,11 +42,7 @@ fn known_bugs_group_across_two_builds() {
     let source = fs::read_to_string(fixture("triage/bugs.cpp")).unwrap();
     let builds = [
         ("first", "-O0", source.clone()),
-        (
-            "second",
-            "-O2",
-            format!("\n\nauto other = [] {{}};\n{source}"),
-        ),
+        ("second", "-O2", format!("\n\nauto other = [] {{}};\n{source}")),
     ];
     for (build, level, source) in builds {
         let source = sandbox.write(format!("{build}/bugs.cpp"), source);
@@ -111,10 +83,7 @@ fn known_bugs_group_across_two_builds() {
         let [first, second] = <[_; 2]>::try_from(parse_lines(&run.succeeds())).unwrap();
         assert_eq!(first["kind"], kind);
         assert_lines(&first["frames"], "bugs.cpp", marks);
-        assert_eq!(
-            (&first["keys"], &first["signature"]),
-            (&second["keys"], &second["signature"])
-        );
+        assert_eq!((&first["keys"], &first["signature"]), (&second["keys"], &second["signature"]));
         assert!(signatures.insert(first["signature"].to_string()));
     }
 }
@@ -141,23 +110,11 @@ fn folded_functions_are_named_in_a_real_backtrace() {
         let address = |name| crate::support::address_of(sandbox.path("app"), name);
         assert_eq!(address("left"), address("right"));
         for side in ["left", "right"] {
-            let log = sandbox
-                .program(sandbox.path("app"))
-                .arg(side)
-                .output()
-                .stderr;
-            let crash = &parse_lines(
-                &sandbox
-                    .quicksym("triage --format json")
-                    .stdin(log)
-                    .succeeds(),
-            )[0];
+            let log = sandbox.program(sandbox.path("app")).arg(side).output().stderr;
+            let crash =
+                &parse_lines(&sandbox.quicksym("triage --format json").stdin(log).succeeds())[0];
             assert_eq!(crash["keys"][1], side);
-            assert_lines(
-                &crash["frames"],
-                "folded.c",
-                &format!("trace {side} main_{side}"),
-            );
+            assert_lines(&crash["frames"], "folded.c", &format!("trace {side} main_{side}"));
         }
     }
 }
@@ -168,25 +125,11 @@ fn a_crash_of_clang_is_known_by_its_own_frames() {
     let sandbox = Sandbox::new();
     sandbox.write("crash.c", "#pragma clang __debug parser_crash\n");
     let crash = |variable| {
-        let clang = sandbox
-            .program(outside_tool("clang"))
-            .args(["-cc1", "crash.c"]);
+        let clang = sandbox.program(outside_tool("clang")).args(["-cc1", "crash.c"]);
         let log = clang.env(variable, "1").output().stderr;
-        parse_lines(
-            &sandbox
-                .quicksym("triage --format json")
-                .stdin(log)
-                .succeeds(),
-        )
-        .remove(0)
+        parse_lines(&sandbox.quicksym("triage --format json").stdin(log).succeeds()).remove(0)
     };
     let (usual, unsymbolized) = (crash("UNUSED"), crash("LLVM_DISABLE_SYMBOLIZATION"));
-    assert!(
-        usual["keys"][0]
-            .as_str()
-            .unwrap()
-            .starts_with("clang::Parser::"),
-        "{usual:#}"
-    );
+    assert!(usual["keys"][0].as_str().unwrap().starts_with("clang::Parser::"), "{usual:#}");
     assert_eq!(usual["keys"], unsymbolized["keys"]);
 }

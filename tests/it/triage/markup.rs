@@ -10,10 +10,7 @@ fn the_filter_matches_llvm_byte_for_byte() {
         |name: &str| fs::read_to_string(fixture(&format!("triage/logs/markup.{name}"))).unwrap();
     let sandbox = Sandbox::new();
     let id = super::written::build_id("vmlinux");
-    sandbox.copy(
-        "triage/bin/vmlinux",
-        format!("debug/.build-id/{}/{}.debug", &id[..2], &id[2..]),
-    );
+    sandbox.copy("triage/bin/vmlinux", format!("debug/.build-id/{}/{}.debug", &id[..2], &id[2..]));
     for color in ["never", "always"] {
         let flags =
             format!("llvm-symbolizer --filter-markup --color={color} --debug-file-directory=debug");

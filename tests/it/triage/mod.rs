@@ -30,10 +30,7 @@ fn text(log: &str) -> String {
 }
 
 fn parse_lines(output: &str) -> Vec<Value> {
-    output
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+    output.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 fn crashes(log: &str) -> Vec<Value> {
@@ -48,20 +45,14 @@ fn only_crash(log: &str) -> Value {
 }
 
 fn signatures(log: &str) -> Vec<String> {
-    crashes(log)
-        .iter()
-        .map(|crash| crash["signature"].as_str().unwrap().to_owned())
-        .collect()
+    crashes(log).iter().map(|crash| crash["signature"].as_str().unwrap().to_owned()).collect()
 }
 
 /// Asserts that the frames that lie in `source` are on the lines with these marks.
 #[track_caller]
 fn assert_lines(frames: &Value, source: &str, marks: &str) {
-    let is_in_source = |frame: &&Value| {
-        frame["file"]
-            .as_str()
-            .is_some_and(|file| file.ends_with(source))
-    };
+    let is_in_source =
+        |frame: &&Value| frame["file"].as_str().is_some_and(|file| file.ends_with(source));
     let found: Vec<_> = frames
         .as_array()
         .unwrap()
@@ -69,10 +60,8 @@ fn assert_lines(frames: &Value, source: &str, marks: &str) {
         .filter(is_in_source)
         .map(|frame| frame["line"].as_u64().unwrap_or(0) as usize)
         .collect();
-    let expected: Vec<_> = marks
-        .split(' ')
-        .map(|mark| line_of(&format!("triage/{source}"), mark))
-        .collect();
+    let expected: Vec<_> =
+        marks.split(' ').map(|mark| line_of(&format!("triage/{source}"), mark)).collect();
     assert_eq!(found, expected, "{frames:#}");
 }
 
@@ -84,11 +73,8 @@ fn assert_crash(log: &str, kind: &str, source: &str, marks: &str) -> Value {
     assert_lines(&crash["frames"], source, marks);
 
     let symbolized = text(log);
-    let without_binaries = parse_lines(
-        &quicksym("triage --format json")
-            .stdin(&*symbolized)
-            .succeeds(),
-    );
+    let without_binaries =
+        parse_lines(&quicksym("triage --format json").stdin(&*symbolized).succeeds());
     assert_eq!(without_binaries.len(), 1, "{symbolized}");
     assert_eq!(without_binaries[0]["keys"], crash["keys"], "{symbolized}");
     assert_lines(&without_binaries[0]["frames"], source, marks);

@@ -25,10 +25,8 @@ fn a_signature_never_changes() {
 #[test]
 fn the_summary_lists_the_most_frequent_bug_first() {
     let summary = triage("--format summary").stdin(three_bugs()).succeeds();
-    let headings: Vec<_> = summary
-        .lines()
-        .filter(|line| !line.is_empty() && !line.starts_with(' '))
-        .collect();
+    let headings: Vec<_> =
+        summary.lines().filter(|line| !line.is_empty() && !line.starts_with(' ')).collect();
     assert_eq!(
         headings,
         [
@@ -45,29 +43,21 @@ fn the_summary_lists_the_most_frequent_bug_first() {
             .succeeds()
             .contains("\x1b[1m")
     );
-    assert_eq!(
-        triage("--format summary").stdin("all passed\n").succeeds(),
-        "No crashes found\n"
-    );
+    assert_eq!(triage("--format summary").stdin("all passed\n").succeeds(), "No crashes found\n");
 }
 
 #[test]
 fn the_summary_quotes_source_files_and_no_others() {
     let sandbox = Sandbox::new();
     sandbox.write("password", "hunter2\n");
-    let at_hand = log("asan-null.symbolized").replace(
-        "/ci/src/bugs.cpp",
-        fixture("triage/bugs.cpp").to_str().unwrap(),
-    );
+    let at_hand = log("asan-null.symbolized")
+        .replace("/ci/src/bugs.cpp", fixture("triage/bugs.cpp").to_str().unwrap());
     let summary = sandbox
         .quicksym("triage --format summary")
         .stdin(at_hand + "    #0 0x10 in f ./password:1\n")
         .succeeds();
     assert!(
-        summary.contains(&format!(
-            "{} | *target = 1;",
-            line_of("triage/bugs.cpp", "write_to")
-        )),
+        summary.contains(&format!("{} | *target = 1;", line_of("triage/bugs.cpp", "write_to"))),
         "{summary}"
     );
     assert!(summary.contains("password:1") && !summary.contains("hunter2"));
@@ -75,14 +65,9 @@ fn the_summary_quotes_source_files_and_no_others() {
 
 #[test]
 fn folded_stacks_run_from_the_root_and_are_counted() {
-    let folded = triage("--format folded")
-        .stdin(log("asan-overflow").repeat(2))
-        .succeeds();
+    let folded = triage("--format folded").stdin(log("asan-overflow").repeat(2)).succeeds();
     let tail = ";main;(anonymous namespace)::overflow(int);store::lookup(store::Table<int> const&, int);store::Table<int>::at(int) const 2\n";
-    assert!(
-        folded.starts_with("_start;") && folded.ends_with(tail),
-        "{folded}"
-    );
+    assert!(folded.starts_with("_start;") && folded.ends_with(tail), "{folded}");
 }
 
 #[test]
@@ -96,10 +81,7 @@ fn names_stay_text() {
     );
 
     let markdown = triage("--format markdown").stdin(log).succeeds();
-    assert!(
-        markdown.contains("| 1 | `stack-trace in a\\|b;\"c\"` |"),
-        "{markdown}"
-    );
+    assert!(markdown.contains("| 1 | `stack-trace in a\\|b;\"c\"` |"), "{markdown}");
     assert!(
         markdown.contains("\n````text\n  #0 a|b;\"c\"```![x]\u{fffd}@everyone a.c:1\n````\n"),
         "{markdown}"
@@ -123,22 +105,12 @@ fn only_the_crashes_that_fail_on_names_fail_the_job() {
 
     let complaint = run("--fail-on new", &two).fails(1);
     assert_eq!(
-        complaint
-            .lines()
-            .filter(|line| line.contains("new crash"))
-            .collect::<Vec<_>>(),
-        [format!(
-            "quicksym triage: new crash {}: memory-leak in leak",
-            all[3]
-        )]
+        complaint.lines().filter(|line| line.contains("new crash")).collect::<Vec<_>>(),
+        [format!("quicksym triage: new crash {}: memory-leak in leak", all[3])]
     );
     run("--fail-on new", &three).succeeds();
     run("--fail-on any", &three).fails(1);
-    assert!(
-        run("--format markdown", &two)
-            .succeeds()
-            .starts_with("## 6 crashes, 3 bugs, 1 new\n")
-    );
+    assert!(run("--format markdown", &two).succeeds().starts_with("## 6 crashes, 3 bugs, 1 new\n"));
     triage("--fail-on any").stdin(log("perf-chain")).succeeds();
 }
 
@@ -146,12 +118,7 @@ fn only_the_crashes_that_fail_on_names_fail_the_job() {
 fn mistakes_exit_with_2() {
     let sandbox = Sandbox::new();
     sandbox.write("wide", b"\xff\xfe0\x001\x00");
-    assert!(
-        sandbox
-            .quicksym("triage --known wide")
-            .fails(2)
-            .contains("UTF-16")
-    );
+    assert!(sandbox.quicksym("triage --known wide").fails(2).contains("UTF-16"));
     for flags in [
         "--known missing",
         "--search-path missing",
@@ -160,11 +127,7 @@ fn mistakes_exit_with_2() {
         "--format missing",
         "missing",
     ] {
-        assert!(
-            quicksym(&format!("triage {flags}"))
-                .fails(2)
-                .contains("missing")
-        );
+        assert!(quicksym(&format!("triage {flags}")).fails(2).contains("missing"));
     }
 }
 
@@ -174,14 +137,8 @@ fn the_skip_list_and_the_depth_can_be_changed() {
     let keys = |run: crate::support::Run| {
         parse_lines(&run.stdin(log("asan-overflow")).succeeds())[0]["keys"].to_string()
     };
-    assert_eq!(
-        keys(triage("--format json --skip store::*")),
-        r#"["overflow","main"]"#
-    );
-    assert_eq!(
-        keys(triage("--format json --depth 1")),
-        r#"["store::Table::at"]"#
-    );
+    assert_eq!(keys(triage("--format json --skip store::*")), r#"["overflow","main"]"#);
+    assert_eq!(keys(triage("--format json --depth 1")), r#"["store::Table::at"]"#);
     let list = sandbox.write("skip", "# wrappers\r\nstore::Table::at\r\n?verflow\r\n");
     assert_eq!(
         keys(triage("--format json").arg("--skip-file").arg(list)),

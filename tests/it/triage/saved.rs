@@ -21,10 +21,7 @@ fn clean() -> String {
 }
 
 fn each_line(log: &str, change: impl Fn(usize, &str) -> String) -> String {
-    log.lines()
-        .enumerate()
-        .map(|(index, line)| change(index, line) + "\n")
-        .collect()
+    log.lines().enumerate().map(|(index, line)| change(index, line) + "\n").collect()
 }
 
 fn sorted(mut signatures: Vec<String>) -> Vec<String> {
@@ -44,12 +41,7 @@ fn prefixes_colours_and_line_endings_change_nothing() {
         |n, line| format!("[2026-01-02T03:04:05.{:03}Z] [shard 2] {line}", n % 1000),
         |_, line| format!("\x1b[36mweb-1  |\x1b[0m {line}"),
         |n, line| format!("Jan 02 03:04:{:02} host app[123]: {line}", n % 60),
-        |n, line| {
-            format!(
-                "01-02 03:04:05.{:03}  123  123 I wrap.sh : {line}",
-                n % 1000
-            )
-        },
+        |n, line| format!("01-02 03:04:05.{:03}  123  123 I wrap.sh : {line}", n % 1000),
         |n, line| format!("#12 3.{:03} {line}", n % 1000),
         |_, line| format!("17: {line}"),
         |_, line| format!("{line}\r"),
@@ -59,12 +51,7 @@ fn prefixes_colours_and_line_endings_change_nothing() {
     ];
     for change in changes {
         let saved = each_line(&clean, change);
-        assert_eq!(
-            sorted(signatures(&saved)),
-            expected,
-            "{:?}",
-            change(1, "LINE")
-        );
+        assert_eq!(sorted(signatures(&saved)), expected, "{:?}", change(1, "LINE"));
         assert_eq!(
             sorted(signatures(&text(&saved))),
             expected,
@@ -102,26 +89,19 @@ fn jobs_may_interleave_line_by_line() {
         for index in 0..200 {
             for (job, log) in logs.iter().enumerate() {
                 mixed.extend(
-                    log.lines()
-                        .nth(index)
-                        .map(|line| format!("app-{job} | {line}\ndb | ready\n")),
+                    log.lines().nth(index).map(|line| format!("app-{job} | {line}\ndb | ready\n")),
                 );
             }
         }
-        assert_eq!(
-            sorted(signatures(&mixed)),
-            sorted(signatures(&logs.concat())),
-            "{names:?}"
-        );
+        assert_eq!(sorted(signatures(&mixed)), sorted(signatures(&logs.concat())), "{names:?}");
     }
 }
 
 #[test]
 fn headers_of_two_processes_find_their_own_stacks() {
     let logs = ["asan-overflow", "asan-null"].map(log);
-    let [(first_head, first_rest), (second_head, second_rest)] = logs
-        .each_ref()
-        .map(|log| log.split_at(log.find("    #0").unwrap()));
+    let [(first_head, first_rest), (second_head, second_rest)] =
+        logs.each_ref().map(|log| log.split_at(log.find("    #0").unwrap()));
     assert_eq!(
         signatures(&[first_head, second_head, first_rest, second_rest].concat()),
         signatures(&logs.concat())
@@ -131,10 +111,7 @@ fn headers_of_two_processes_find_their_own_stacks() {
 #[test]
 fn a_header_may_follow_unfinished_output() {
     let clean = log("asan-overflow");
-    let joined = format!(
-        "50%\rrunning test 7...{}",
-        clean.split_once('\n').unwrap().1
-    );
+    let joined = format!("50%\rrunning test 7...{}", clean.split_once('\n').unwrap().1);
     assert_eq!(signatures(&joined), signatures(&clean));
 }
 
@@ -159,10 +136,7 @@ fn a_cut_off_log_still_has_its_crash() {
 #[test]
 fn an_unreadable_log_is_named_and_the_others_are_read() {
     let sandbox = Sandbox::new();
-    let wide: Vec<_> = log("asan-null")
-        .encode_utf16()
-        .flat_map(u16::to_le_bytes)
-        .collect();
+    let wide: Vec<_> = log("asan-null").encode_utf16().flat_map(u16::to_le_bytes).collect();
     sandbox.write("logs/a.log", [&[0xff, 0xfe], &wide[..]].concat());
     sandbox.write("logs/b.log", wide);
     sandbox.write("logs/c.log.gz", b"\x1f\x8b\x08\0\0\0\0\0");
@@ -185,8 +159,6 @@ fn an_unreadable_log_is_named_and_the_others_are_read() {
         crashes(&log("asan-null"))[0]["signature"]
     );
 
-    let summary = triage("--format summary")
-        .arg(sandbox.path("logs/a.log"))
-        .output();
+    let summary = triage("--format summary").arg(sandbox.path("logs/a.log")).output();
     assert!(!summary.stdout.contains("No crashes found"), "{summary:?}");
 }

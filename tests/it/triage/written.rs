@@ -21,30 +21,21 @@ fn offsets(name: &str, before: &str) -> Vec<u64> {
 pub fn build_id(name: &str) -> String {
     let bytes = fs::read(fixture(&format!("triage/bin/{name}"))).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
-    file.mach_uuid().unwrap().map_or_else(
-        || hex::encode(file.build_id().unwrap().unwrap()),
-        hex::encode,
-    )
+    file.mach_uuid()
+        .unwrap()
+        .map_or_else(|| hex::encode(file.build_id().unwrap().unwrap()), hex::encode)
 }
 
 #[test]
 fn llvm_crash_handler() {
     let mut written = "Stack dump:\n0.\tProgram arguments: plain\n".to_owned();
-    for (number, offset) in offsets("plain-backtrace", "plain(+0x")
-        .into_iter()
-        .enumerate()
-    {
+    for (number, offset) in offsets("plain-backtrace", "plain(+0x").into_iter().enumerate() {
         written += &format!(
             " #{number} {:#018x} (/ci/build/plain+{offset:#x})\n",
             0x5500_0000_0000 + offset
         );
     }
-    assert_crash(
-        &written,
-        "llvm-crash",
-        "bugs.cpp",
-        "print_backtrace main_backtrace",
-    );
+    assert_crash(&written, "llvm-crash", "bugs.cpp", "print_backtrace main_backtrace");
 }
 
 #[test]
@@ -81,16 +72,8 @@ fn android_tombstone() {
         .map(|line| format!("01-02 03:04:05.678  9  9 F DEBUG   : {line}\n"))
         .collect();
     for written in [written, logcat] {
-        assert_crash(
-            &written,
-            "SEGV",
-            "bugs.cpp",
-            "at lookup overflow main_overflow",
-        );
-        assert_eq!(
-            text(&written).matches("(inlined by) store::lookup").count(),
-            2
-        );
+        assert_crash(&written, "SEGV", "bugs.cpp", "at lookup overflow main_overflow");
+        assert_eq!(text(&written).matches("(inlined by) store::lookup").count(), 2);
     }
 }
 
@@ -99,19 +82,10 @@ fn after_call(name: &str) -> String {
     let bytes = fs::read(fixture("triage/bin/my-driver.ko")).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
     let symbol = file.symbol_by_name(name).unwrap();
-    let section = file
-        .section_by_index(symbol.section_index().unwrap())
-        .unwrap();
-    let code = section
-        .data_range(symbol.address(), symbol.size())
-        .unwrap()
-        .unwrap();
+    let section = file.section_by_index(symbol.section_index().unwrap()).unwrap();
+    let code = section.data_range(symbol.address(), symbol.size()).unwrap().unwrap();
     let call = code.iter().position(|&byte| byte == 0xe8).unwrap();
-    format!(
-        "{name}+{:#x}/{:#x}",
-        call + 5,
-        symbol.size().next_multiple_of(16)
-    )
+    format!("{name}+{:#x}/{:#x}", call + 5, symbol.size().next_multiple_of(16))
 }
 
 fn oops(module: &str, kernel_id: &str) -> String {
@@ -126,21 +100,15 @@ fn oops(module: &str, kernel_id: &str) -> String {
          RIP: 0010:reset+0x0/0x10{module}\n\
          Kernel panic - not syncing: Fatal exception\n"
     );
-    lines
-        .lines()
-        .zip(0..)
-        .map(|(line, tick)| format!("[    9.{tick:06}] {line}\n"))
-        .collect()
+    lines.lines().zip(0..).map(|(line, tick)| format!("[    9.{tick:06}] {line}\n")).collect()
 }
 
 #[test]
 fn kernel_oops() {
     // `main` is in `.init.text`, at the same offset as `reset` in `.text`.
-    for written in [
-        oops("", ""),
-        oops("", &format!(" {}", build_id("vmlinux"))),
-        oops(" [my_driver]", ""),
-    ] {
+    for written in
+        [oops("", ""), oops("", &format!(" {}", build_id("vmlinux"))), oops(" [my_driver]", "")]
+    {
         assert_eq!(
             assert_crash(&written, "kernel-null-dereference", "driver.c", DRIVER)["line"],
             1
@@ -181,20 +149,13 @@ fn another_kernel_is_not_used() {
 fn apple_offsets() -> [u64; 3] {
     let from_base = |name| address_of(fixture("triage/bin/Driver.dwarf"), name) - (1 << 32);
     // `mov`, then `str`; `stp`, `mov`, `adrp`, `ldr`, `bl`; `stp`, `mov`, `bl`.
-    [
-        from_base("_reset") + 4,
-        from_base("_probe") + 20,
-        from_base("_main") + 12,
-    ]
+    [from_base("_reset") + 4, from_base("_probe") + 20, from_base("_main") + 12]
 }
 
 fn apple_text() -> String {
     let base = 0x1_04c8_8000_u64;
     let frame = |(number, offset)| {
-        format!(
-            "{number:<4}My Driver 2      \t{:#018x} {base:#x} + {offset}\n",
-            base + offset
-        )
+        format!("{number:<4}My Driver 2      \t{:#018x} {base:#x} + {offset}\n", base + offset)
     };
     let stack: String = apple_offsets().into_iter().enumerate().map(frame).collect();
     format!(
@@ -226,10 +187,7 @@ const IPS_HEADER: &str = "{\"app_name\":\"Driver\",\"bug_type\":\"309\"}\n";
 fn apple_report_as_text() {
     let written = apple_text();
     assert_crash(&written, "SEGV", "driver.c", DRIVER);
-    let poke = format!(
-        " poke + 4 (driver.c:{}) [inlined]\n",
-        line_of("triage/driver.c", "poke")
-    );
+    let poke = format!(" poke + 4 (driver.c:{}) [inlined]\n", line_of("triage/driver.c", "poke"));
     assert_eq!(text(&written).matches(&poke).count(), 2);
 }
 
@@ -241,10 +199,7 @@ fn apple_report_as_json_stays_json() {
         let body: Value =
             serde_json::from_str(text(&written).strip_prefix(IPS_HEADER).unwrap()).unwrap();
         let frames = &body["threads"][1]["frames"];
-        assert_eq!(
-            (&frames[0]["symbol"], &frames[0]["inline"]),
-            (&json!("poke"), &json!(true))
-        );
+        assert_eq!((&frames[0]["symbol"], &frames[0]["inline"]), (&json!("poke"), &json!(true)));
         assert_eq!(frames[2]["sourceLine"], line_of("triage/driver.c", "probe"));
     }
 }
@@ -274,36 +229,16 @@ fn formats_mix_even_where_a_report_is_cut_off() {
     ];
     let mut found = crashes(&parts.concat());
     found.sort_by_key(|crash| crash["line"].as_u64());
-    let kinds: Vec<_> = found
-        .iter()
-        .map(|crash| crash["kind"].as_str().unwrap())
-        .collect();
+    let kinds: Vec<_> = found.iter().map(|crash| crash["kind"].as_str().unwrap()).collect();
     assert_eq!(
         kinds,
-        [
-            "SEGV",
-            "SEGV",
-            "crash",
-            "kernel-null-dereference",
-            "SEGV",
-            "SEGV",
-            "SEGV",
-            "backtrace"
-        ]
+        ["SEGV", "SEGV", "crash", "kernel-null-dereference", "SEGV", "SEGV", "SEGV", "backtrace"]
     );
-    assert_lines(
-        &found[1]["frames"],
-        "bugs.cpp",
-        "write_to null_write main_null",
-    );
+    assert_lines(&found[1]["frames"], "bugs.cpp", "write_to null_write main_null");
     assert_lines(&found[4]["frames"], "driver.c", DRIVER);
 }
 
 /// One log of each written format, for tests that reshape or damage logs.
 pub fn samples() -> [String; 3] {
-    [
-        oops("", ""),
-        apple_text(),
-        format!("{IPS_HEADER}{:#}\n", ips_body()),
-    ]
+    [oops("", ""), apple_text(), format!("{IPS_HEADER}{:#}\n", ips_body())]
 }

@@ -25,10 +25,7 @@ pub(super) struct Names<'a> {
 
 impl<'a> Names<'a> {
     pub fn new(declarations: &'a Declarations) -> Self {
-        Self {
-            declarations,
-            offsets: vec![None; declarations.len()],
-        }
+        Self { declarations, offsets: vec![None; declarations.len()] }
     }
 }
 
@@ -95,15 +92,10 @@ impl<'a> Builder<'a> {
                 && !function.name.starts_with(b"_Z");
             let origin = || {
                 self.root.resolve(
-                    entry
-                        .map(Reference::Unit)
-                        .or_else(|| names.declarations.origin(number))?,
+                    entry.map(Reference::Unit).or_else(|| names.declarations.origin(number))?,
                 )
             };
-            match (is_bare && names.declarations.has_scopes)
-                .then(origin)
-                .flatten()
-            {
+            match (is_bare && names.declarations.has_scopes).then(origin).flatten() {
                 Some(origin) => {
                     self.text.clear();
                     self.scopes.write_prefix(origin, &mut self.text);
@@ -140,9 +132,8 @@ impl<'a> Builder<'a> {
             .matcher
             .as_mut()
             .and_then(|matcher| matcher.find_sequence(function, names.declarations, range));
-        let mut next = own
-            .map(|index| &lines.sequences[index])
-            .or_else(|| lines.find_first_sequence(range));
+        let mut next =
+            own.map(|index| &lines.sequences[index]).or_else(|| lines.find_first_sequence(range));
         let mut rows = Vec::new();
         let mut rest = range.clone();
         while let Some(sequence) = next {
@@ -161,23 +152,14 @@ impl<'a> Builder<'a> {
                 }
             });
             rest.start = sequence.range.end;
-            next = if rest.is_empty() {
-                None
-            } else {
-                lines.find_first_sequence(&rest)
-            };
+            next = if rest.is_empty() { None } else { lines.find_first_sequence(&rest) };
         }
         if rows.is_empty() {
-            let declared = names
-                .declarations
-                .get_with_file(function.declaration, &self.digest.files);
+            let declared =
+                names.declarations.get_with_file(function.declaration, &self.digest.files);
             if declared.declaration_file.is_known() && declared.declaration_line != 0 {
                 let file = self.add_file(declared.declaration_file);
-                rows.push(Row {
-                    address: range.start,
-                    file,
-                    line: declared.declaration_line,
-                });
+                rows.push(Row { address: range.start, file, line: declared.declaration_line });
             }
         }
         rows
@@ -223,20 +205,15 @@ impl<'a> Builder<'a> {
             let node = positions[inline.parent as usize].and_then(|parent: usize| {
                 let parent: &Inline = &nodes[parent];
                 let is_inside = |range: &&Range<u64>| {
-                    let before = &parent.ranges[..parent
-                        .ranges
-                        .partition_point(|outer| outer.start <= range.start)];
+                    let before = &parent.ranges
+                        [..parent.ranges.partition_point(|outer| outer.start <= range.start)];
                     before.last().is_some_and(|outer| range.end <= outer.end)
                 };
                 let ranges: InlineRanges = ranges.iter().filter(is_inside).cloned().collect();
                 let call = (!ranges.is_empty())
                     .then(|| self.call(inline, names))
                     .filter(|call| call.file != 0)?;
-                Some(Inline {
-                    depth: parent.depth + 1,
-                    ranges,
-                    call,
-                })
+                Some(Inline { depth: parent.depth + 1, ranges, call })
             });
             positions.push(node.is_some().then_some(nodes.len()));
             nodes.extend(node);
@@ -262,15 +239,10 @@ impl<'a> Builder<'a> {
         for call in read_calls(&entry) {
             let name = call.callee.next.map(|_| {
                 let number = self.callees.add(self.unit, call.callee);
-                self.tables
-                    .add_string(self.callees.get(number, &self.digest.files).best_name())
+                self.tables.add_string(self.callees.get(number, &self.digest.files).best_name())
             });
             let patterns = name.into_iter().filter(|&name| name != 0).collect();
-            sites.push(CallSite {
-                return_offset: call.return_address,
-                flags: 0,
-                patterns,
-            });
+            sites.push(CallSite { return_offset: call.return_address, flags: 0, patterns });
         }
         sites
     }
@@ -279,12 +251,5 @@ impl<'a> Builder<'a> {
 /// The node that stands for the function itself, over its first `size` bytes.
 pub(super) fn root(record: &Record, size: u64) -> Inline {
     let range = record.start..record.start + size;
-    Inline {
-        depth: 0,
-        ranges: [range].into(),
-        call: Call {
-            name: record.name,
-            ..Call::default()
-        },
-    }
+    Inline { depth: 0, ranges: [range].into(), call: Call { name: record.name, ..Call::default() } }
 }

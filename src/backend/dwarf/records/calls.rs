@@ -24,10 +24,7 @@ pub(super) fn read_calls(function: &Entry) -> Vec<Call<'_>> {
             dw::DW_AT_call_origin | dw::DW_AT_abstract_origin => callee.next = value.reference(),
             _ => {}
         });
-        Some(Call {
-            return_address: address?,
-            callee,
-        })
+        Some(Call { return_address: address?, callee })
     };
     let mut calls = Vec::new();
     // The depth of a function defined inside this one, while its entries pass by.

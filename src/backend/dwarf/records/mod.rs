@@ -50,11 +50,8 @@ pub(super) fn describe(
         if pieces.is_empty() {
             continue;
         }
-        let ranges: Vec<_> = function
-            .inlines
-            .iter()
-            .map(|inline| builder.ranges(inline.code))
-            .collect();
+        let ranges: Vec<_> =
+            function.inlines.iter().map(|inline| builder.ranges(inline.code)).collect();
         let sites = builder.call_sites(function);
         for piece in pieces.drain(..) {
             let Some(mut record) = builder.start_record(function, &mut names, &piece) else {
@@ -77,8 +74,5 @@ pub(super) fn describe(
     if let Some(aliases) = aliases {
         recovery::recover(&mut builder, code, aliases, is_wanted, &mut records);
     }
-    Batch {
-        tables: builder.tables,
-        records,
-    }
+    Batch { tables: builder.tables, records }
 }

@@ -46,16 +46,9 @@ pub(super) fn recover(
     for (position, function) in dead.list.iter().enumerate() {
         let function_name = declared(function);
         let is_exact = !function_name.linkage_name.is_empty() || function_name.links_by_name;
-        let name = if is_exact {
-            stem(function_name.best_name())
-        } else {
-            Vec::new()
-        };
+        let name = if is_exact { stem(function_name.best_name()) } else { Vec::new() };
         let _reported_by_the_walk = digest.context.for_each_range(function.code, |range| {
-            index
-                .entry((range.end - range.start, name.clone()))
-                .or_default()
-                .push(position);
+            index.entry((range.end - range.start, name.clone())).or_default().push(position);
         });
     }
 
@@ -136,27 +129,19 @@ fn rebuild(
     let distance = distances.min().unwrap_or(u32::MAX);
 
     let ranges = ranges_from_rows(function, &record, &places, &declared);
-    record.inlines = if ranges
-        .iter()
-        .map(|ranges| size_of_ranges(ranges))
-        .eq(sizes.iter().copied())
+    record.inlines = if ranges.iter().map(|ranges| size_of_ranges(ranges)).eq(sizes.iter().copied())
     {
         builder.inlines(function, names, &record, &ranges)
     } else {
         unplaced_inlines(builder, function, names, &record, &sizes)
     };
     record.call_sites = builder.call_sites(function);
-    record
-        .call_sites
-        .iter_mut()
-        .for_each(|site| site.return_offset = UNPLACED);
+    record.call_sites.iter_mut().for_each(|site| site.return_offset = UNPLACED);
     Some((distance, record))
 }
 
 fn size_of_ranges(ranges: &[Range<u64>]) -> u64 {
-    ranges.iter().fold(0, |size, range| {
-        size.saturating_add(range.end - range.start)
-    })
+    ranges.iter().fold(0, |size, range| size.saturating_add(range.end - range.start))
 }
 
 /// A guess at the ranges of each inline, to be checked against its size, which lld leaves alone:
@@ -177,17 +162,12 @@ fn ranges_from_rows(
         .skip(1)
         .map(|row| row.address)
         .chain([record.start + u64::from(record.size)]);
-    for ((row, end), place) in record
-        .rows
-        .iter()
-        .zip(ends)
-        .zip(places)
-        .filter(|((row, end), _)| row.address < *end)
+    for ((row, end), place) in
+        record.rows.iter().zip(ends).zip(places).filter(|((row, end), _)| row.address < *end)
     {
         let before = scopes[..scopes.partition_point(|(declared, _)| declared <= place)].last();
-        let mut scope = before
-            .filter(|((file, _), _)| *file == place.0)
-            .map_or(0, |&(_, scope)| scope);
+        let mut scope =
+            before.filter(|((file, _), _)| *file == place.0).map_or(0, |&(_, scope)| scope);
         while let Some(position) = scope.checked_sub(1) {
             match ranges[position].last_mut() {
                 Some(last) if last.end == row.address => last.end = end,
@@ -215,17 +195,11 @@ fn unplaced_inlines(
         // GCC describes inlines that left no code, which a live function's record omits. Before
         // DWARF 5, a range list that lld has erased looks the same.
         let is_erased = builder.unit.context.encoding.version < 5 && inline.code.span().is_none();
-        let depth = parent
-            .filter(|_| size > 0 || is_erased)
-            .map(|depth| depth + 1);
+        let depth = parent.filter(|_| size > 0 || is_erased).map(|depth| depth + 1);
         depths.push(depth);
         if let Some(depth) = depth {
             let range = record.start..record.start + size.min(record.size.into());
-            nodes.push(Inline {
-                depth,
-                ranges: [range].into(),
-                call: builder.call(inline, names),
-            });
+            nodes.push(Inline { depth, ranges: [range].into(), call: builder.call(inline, names) });
         }
     }
     if nodes.len() == 1 { Vec::new() } else { nodes }

@@ -66,10 +66,8 @@ impl Scopes {
         let mut parent = unit.root.offset;
         for _ in 0..REFERENCE_CHAIN {
             let key = (Arc::as_ptr(&entry.units), unit.offset, parent);
-            let branches = self
-                .branches
-                .entry(key)
-                .or_insert_with(|| list_branches(unit.entries_at(parent)));
+            let branches =
+                self.branches.entry(key).or_insert_with(|| list_branches(unit.entries_at(parent)));
             match branches[..branches.partition_point(|branch| branch.start < entry.offset)].last()
             {
                 Some(branch) if branch.contains(&entry.offset) => parent = branch.start,

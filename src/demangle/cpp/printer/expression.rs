@@ -58,8 +58,7 @@ impl Printer<'_> {
         self.list.element.precedence = precedence;
         self.settle_operand(true);
         if self.is_llvm() {
-            self.out
-                .extend([" ", token, " "].map(str::bytes).into_iter().flatten());
+            self.out.extend([" ", token, " "].map(str::bytes).into_iter().flatten());
         } else {
             self.put(token);
         }

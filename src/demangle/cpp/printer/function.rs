@@ -88,11 +88,7 @@ impl Printer<'_> {
         self.take_return_type();
         let name_end = std::mem::take(&mut self.list.element.name_end);
         self.list.element.parameters = 0..0;
-        let at = if name_end == 0 {
-            self.out.len()
-        } else {
-            name_end
-        };
+        let at = if name_end == 0 { self.out.len() } else { name_end };
         self.edit(at..at, b"::*");
     }
 
@@ -177,10 +173,7 @@ impl Printer<'_> {
     /// The crate writes `void &&(int)` for `void (int) &&`.
     pub(super) fn move_reference_qualifier(&mut self, parameters: usize) {
         let before = &self.out[self.list.element.start.min(parameters)..parameters];
-        if let Some(qualifier) = [" &&", " &"]
-            .iter()
-            .find(|q| before.ends_with(q.as_bytes()))
-        {
+        if let Some(qualifier) = [" &&", " &"].iter().find(|q| before.ends_with(q.as_bytes())) {
             self.edit(parameters + 1 - qualifier.len()..parameters, b"");
             self.put(qualifier);
         }

@@ -123,11 +123,7 @@ impl<'a> Printer<'a> {
             limit: out.len() + DEMANGLED_LENGTH,
             fuel: DEMANGLED_LENGTH,
             nodes: SmallVec::new(),
-            list: List {
-                start: out.len(),
-                element: Element::at(out.len()),
-                ..List::default()
-            },
+            list: List { start: out.len(), element: Element::at(out.len()), ..List::default() },
             outer: SmallVec::new(),
             gaps: SmallVec::new(),
             commas: SmallVec::new(),
@@ -161,8 +157,7 @@ impl<'a> Printer<'a> {
 
     /// Replaces printed text, and keeps track of the packs after it.
     fn edit(&mut self, range: Range<usize>, text: &[u8]) {
-        self.packs
-            .retain_mut(|pack| pack.follow(&range, text.len()));
+        self.packs.retain_mut(|pack| pack.follow(&range, text.len()));
         self.out.splice(range, text.iter().copied());
     }
 
@@ -299,10 +294,7 @@ impl<'a> Printer<'a> {
 
 impl Element {
     fn at(start: usize) -> Self {
-        Self {
-            start,
-            ..Self::default()
-        }
+        Self { start, ..Self::default() }
     }
 }
 

@@ -104,9 +104,7 @@ fn repeat(
     limit: usize,
 ) -> Option<Pack> {
     let end = out.len();
-    let are_in_order = packs
-        .windows(2)
-        .all(|pair| pair[0].text.end <= pair[1].text.start);
+    let are_in_order = packs.windows(2).all(|pair| pair[0].text.end <= pair[1].text.start);
     if !are_in_order || packs.last()?.text.end > end {
         return None;
     }

@@ -48,8 +48,7 @@ impl Printer<'_> {
         let start = start.max(class.rfind_byte(b' ').map(|at| at + 1));
         let start = element.start + start.unwrap_or(0);
         let tag = self.out[start..end].find_byte(b'[');
-        self.out
-            .extend_from_within(start..tag.map_or(end, |at| start + at));
+        self.out.extend_from_within(start..tag.map_or(end, |at| start + at));
         Some(())
     }
 
@@ -78,10 +77,7 @@ impl Printer<'_> {
             "" => 1,
             _ => u64::from(number.parse::<u32>().ok()?) + 2,
         };
-        self.pick(
-            &format!("'unnamed{number}'"),
-            &format!("{{unnamed type#{ordinal}}}"),
-        );
+        self.pick(&format!("'unnamed{number}'"), &format!("{{unnamed type#{ordinal}}}"));
         Some(())
     }
 
