@@ -88,6 +88,13 @@ impl Options {
         self
     }
 
+    /// Uses no index, not even one in the cache: every answer comes from the debug data.
+    #[must_use]
+    pub fn ignore_indexes(mut self) -> Self {
+        self.disable_indexes = true;
+        self
+    }
+
     /// Sets how many bytes of debug data to keep. Past that, the least recently used is dropped,
     /// and read again if it is needed. The default is 1 GiB.
     #[must_use]

@@ -265,3 +265,31 @@ fn subject_of<'a>(target: Target<'a>, module: &'a [u8]) -> Subject<'a> {
     };
     Subject { module, address, symbol, address_size: DEFAULT_ADDRESS_SIZE }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::demangle::{Demangler, Dialect};
+    use crate::options::Options;
+
+    #[test]
+    fn a_warm_request_allocates_nothing() {
+        let binary = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/elf/gcc-cpp");
+        let request = format!("CODE \"{binary}\" 0x11c0");
+        for style in [Style::Llvm, Style::Json] {
+            let demangler = Some(Demangler::new(Dialect::Llvm));
+            let printer = Printer { style, demangler, inlines: true, ..Printer::default() };
+            let symbolizer = Symbolizer::new(Options::default().ignore_indexes());
+            let mut session = Session::new("test", Settings::default(), printer, symbolizer);
+            let mut output = Output::default();
+            let mut ask = || {
+                output.buffer.clear();
+                session.accept(Line::Text(request.as_bytes()), &mut output).unwrap();
+                session.catch_up(&mut output).unwrap();
+            };
+            assert!(allocation_counter::measure(&mut ask).count_total > 0);
+            assert_eq!(allocation_counter::measure(&mut ask).count_total, 0);
+            assert!(String::from_utf8_lossy(&output.buffer).contains("geometry::note(int)"));
+        }
+    }
+}

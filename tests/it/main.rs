@@ -1,9 +1,11 @@
 //! Tests that run the built program. They are one binary, so that linking is paid for once.
 
+mod generated;
 mod support;
 
 mod bad_input;
 mod clients;
+mod counts;
 mod damaged;
 mod debuginfod;
 mod differences;

@@ -1,0 +1,170 @@
+//! `cargo bench --bench race -- BINARY…`: quicksym beside whichever peers are installed.
+
+mod chart;
+mod loads;
+mod peers;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use self::loads::Load;
+use self::peers::Peers;
+use self::support::{Figures, Job};
+
+/// A peer that takes this many times as long as the fastest one, and over a second, runs only once.
+const HOPELESS: f64 = 2.0;
+
+/// Prints the time and memory of quicksym and of each peer, and their ratios.
+///
+/// LLVM's tools, addr2line and blazecli are taken from PATH. GNU_ADDR2LINE names another
+/// addr2line, and GIMLI_ADDR2LINE the one that the addr2line crate builds.
+#[derive(Parser)]
+struct Flags {
+    /// Files with DWARF and a symbol table
+    #[arg(default_value = "testdata/elf/gcc-cpp")]
+    binaries: Vec<PathBuf>,
+    /// All by default
+    #[arg(long, value_delimiter = ',')]
+    loads: Vec<Load>,
+    /// Of each command; the median counts
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
+    /// Also draw the ratios, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
+    /// Passed by cargo
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+/// One load on one binary.
+struct Outcome {
+    binary: String,
+    load: Load,
+    ours: Figures,
+    /// Each with its name.
+    fastest: (&'static str, f64),
+    leanest: (&'static str, f64),
+}
+
+impl Outcome {
+    fn speed(&self) -> f64 {
+        self.fastest.1 / self.ours.seconds
+    }
+}
+
+fn main() -> Result<()> {
+    support::act_as_stopwatch()?;
+    let flags = Flags::parse();
+    let loads = if flags.loads.is_empty() { Load::value_variants() } else { &flags.loads };
+    let peers = Peers::find();
+    let mut outcomes = Vec::new();
+    for binary in &flags.binaries {
+        let scratch = tempfile::tempdir()?;
+        for &load in loads {
+            outcomes.extend(race(binary, load, &peers, flags.runs, scratch.path())?);
+        }
+    }
+    print_table(&outcomes);
+    if let Some(path) = flags.chart {
+        fs::write(path, chart::draw(&outcomes))?;
+    }
+    Ok(())
+}
+
+/// `None` if no peer could take part.
+fn race(
+    binary: &Path,
+    load: Load,
+    peers: &Peers,
+    runs: u8,
+    scratch: &Path,
+) -> Result<Option<Outcome>> {
+    let (ours, theirs) = load.prepare(binary, peers, scratch)?;
+    check_answers(&ours, scratch)?;
+    let jobs: Vec<_> = [("quicksym", ours)].into_iter().chain(theirs).collect();
+    let results = measure_in_turns(&jobs, runs, scratch);
+    let binary = binary.file_name().unwrap_or_default().display().to_string();
+    let mut medians = Vec::new();
+    for (&(name, _), result) in jobs.iter().zip(results) {
+        match result.map(|runs| Figures::median(&runs)) {
+            Ok(figures @ Figures { seconds, memory }) => {
+                println!("{binary} {:14}{name:16}{seconds:9.4} s{memory:7.0} MiB", load.name());
+                medians.push((name, figures));
+            }
+            Err(error) if name == "quicksym" => return Err(error),
+            Err(error) => println!("{binary} {:14}{name:16}{error}", load.name()),
+        }
+    }
+    let (_, ours) = medians.remove(0);
+    let best = |field: fn(&Figures) -> f64| {
+        let values = medians.iter().map(|(name, figures)| (*name, field(figures)));
+        values.min_by(|a, b| a.1.total_cmp(&b.1))
+    };
+    let best = best(|run| run.seconds).zip(best(|run| run.memory));
+    Ok(best.map(|(fastest, leanest)| Outcome { binary, load, ours, fastest, leanest }))
+}
+
+/// An empty answer must not win a race.
+fn check_answers(job: &Job, scratch: &Path) -> Result<()> {
+    let has_line = regex::Regex::new(r#":[1-9][0-9]*:[0-9]+\n|"Line":[1-9]"#)?;
+    let lines = has_line.find_iter(&job.output(scratch)?).count();
+    ensure!(lines >= job.requests.len() / 2, "most addresses have no line: is there DWARF?");
+    Ok(())
+}
+
+/// Turns let a drift in the machine's speed hit all alike. The first job is quicksym's.
+fn measure_in_turns(jobs: &[(&str, Job)], runs: u8, scratch: &Path) -> Vec<Result<Vec<Figures>>> {
+    let mut results: Vec<_> = jobs.iter().map(|_| Ok(Vec::<Figures>::new())).collect();
+    for _ in 0..runs {
+        let peer_runs = results[1..].iter().flatten().flatten();
+        let fastest = peer_runs.map(|run| run.seconds).fold(f64::INFINITY, f64::min);
+        for (position, ((_, job), result)) in jobs.iter().zip(&mut results).enumerate() {
+            let is_hopeless = |run: &Figures| run.seconds > (fastest * HOPELESS).max(1.0);
+            if let Ok(runs) = result
+                && (position == 0 || !runs.first().is_some_and(is_hopeless))
+            {
+                match job.measure(scratch) {
+                    Ok(figures) => runs.push(figures),
+                    Err(error) => *result = Err(error),
+                }
+            }
+        }
+    }
+    results
+}
+
+fn print_table(outcomes: &[Outcome]) {
+    println!(
+        "\n| Binary | Load | quicksym | Fastest peer | Speed | quicksym | Leanest peer | Memory |"
+    );
+    println!("|---|---|--:|--:|--:|--:|--:|--:|");
+    let time = |seconds: f64| {
+        if seconds < 0.01 {
+            format!("{:.1} ms", seconds * 1e3)
+        } else if seconds < 1.0 {
+            format!("{:.0} ms", seconds * 1e3)
+        } else {
+            format!("{seconds:.2} s")
+        }
+    };
+    for outcome @ Outcome { binary, load, ours, fastest, leanest } in outcomes {
+        println!(
+            "| {binary} | {} | {} | {}, {} | **{:.1}×** | {:.0} MiB | {}, {:.0} MiB | {:.2}× |",
+            load.name(),
+            time(ours.seconds),
+            fastest.0,
+            time(fastest.1),
+            outcome.speed(),
+            ours.memory,
+            leanest.0,
+            leanest.1,
+            ours.memory / leanest.1,
+        );
+    }
+}
