@@ -159,15 +159,24 @@ impl Index {
             return Ok(None);
         }
 
-        let built = indexer::build(&module, progress)?;
-        let verdict = if self.verify { verify(&module, &built)? } else { String::new() };
-        let (size, name) = (built.bytes.len() as u64, input.path.display());
-        if self.output.is_none() && indexer::is_outranked(&path, built.provenance) {
+        let name = input.path.display();
+        if self.output.is_none() && indexer::is_outranked(&path, &module) {
+            let kept = path.display();
             return Ok(Some((
                 0,
-                format!("{name}: kept {}, which was made from better debug data", path.display()),
+                format!("{name}: kept {kept}, which was made from better debug data"),
             )));
         }
+        if is_bare(&module) {
+            let complaint = format!("'{name}' has no debug data and no function symbols");
+            ensure!(input.is_found, complaint);
+            (options.warn)(&format!("warning: {complaint}"));
+            return Ok(None);
+        }
+
+        let built = indexer::build(&module, progress)?;
+        let verdict = if self.verify { verify(&module, &built)? } else { String::new() };
+        let size = built.bytes.len() as u64;
         built.write_to(&path)?;
         let (seconds, source) = (started.elapsed().as_secs_f64(), describe_source(&module, &built));
         Ok(Some((
@@ -190,6 +199,14 @@ fn is_by_product(module: &Module) -> bool {
         .iter()
         .any(|section| module.sources.sections.is_code(section.address));
     binary.format == Format::Gsym || !has_code
+}
+
+fn is_bare(module: &Module) -> bool {
+    let (debug, mut has_functions) = (module.sources.debug(), false);
+    debug.backends().next().is_none() && {
+        debug.symbols.for_each_function(|_| has_functions = true);
+        !has_functions
+    }
 }
 
 fn describe_source(module: &Module, built: &Built) -> String {

@@ -161,12 +161,14 @@ pub(crate) fn cache_path(module: &Module) -> Result<PathBuf, Error> {
     Ok(path)
 }
 
-/// Whether the index at `path` has more than one with this provenance would. A stripped binary
-/// and its debug file share a key, and indexing the first must not cost what the second gave.
-pub(crate) fn is_outranked(path: &Path, provenance: Provenance) -> bool {
+/// Whether the index at `path` has more than a new one of `module` would. A stripped binary and its
+/// debug file share a key, and indexing the first must not cost what the second gave.
+pub(crate) fn is_outranked(path: &Path, module: &Module) -> bool {
     let worth = |provenance: Provenance| (provenance.rank, provenance.has_full_symbols);
     let is_better = |index: Index| {
-        worth(index.description.provenance) > worth(provenance) && index.check_all().is_ok()
+        let stored = worth(index.description.provenance);
+        module.sources.provenance().is_ok_and(|current| stored > worth(current))
+            && index.check_all().is_ok()
     };
     Index::open(path).is_ok_and(is_better)
 }

@@ -145,21 +145,32 @@ fn group_length(text: &str) -> usize {
         return text.find('\'').map_or(text.len(), |end| end + 1);
     }
     let (mut angles, mut others) = (0_usize, 0_usize);
-    let mut previous = 0;
     for (at, byte) in text.bytes().enumerate() {
         match byte {
+            b'<' | b'>' if is_in_expression(text.as_bytes(), at) => {}
             b'(' | b'[' | b'{' => others += 1,
             b')' | b']' | b'}' => others = others.saturating_sub(1),
             b'<' if others == 0 => angles += 1,
-            b'>' if others == 0 && previous != b'-' => angles = angles.saturating_sub(1),
+            b'>' if others == 0 => angles = angles.saturating_sub(1),
             _ => {}
         }
         if angles + others == 0 {
             return at + 1;
         }
-        previous = byte;
     }
     text.len()
+}
+
+/// Whether the angle bracket at `at` belongs to an operator that neither demangler encloses.
+fn is_in_expression(text: &[u8], at: usize) -> bool {
+    const SPELLINGS: [&str; 9] =
+        ["->", " < ", " <= ", " << ", " >= ", ")<(", ")<=(", ")<<(", ")>=("];
+    let is_at = |start: usize, spelling: &str| {
+        text[start..].starts_with(spelling.as_bytes())
+            && at < start + spelling.len()
+            && !text[..start].ends_with(b"operator(")
+    };
+    (at.saturating_sub(2)..at).any(|start| SPELLINGS.iter().any(|spelling| is_at(start, spelling)))
 }
 
 /// Drops `.cold`, `.constprop.0`, `.llvm.123`, `@@GLIBC_2.2` and `+0x12`.
@@ -227,7 +238,10 @@ mod tests {
                     "ns::Table<int>::at(int) const",
                     "ns::Table<std::pair<int, long> >::at(int) &&",
                     "non-virtual thunk to ns::Table<A>::at(int)",
-                    "std::vector<int, std::allocator<int>> const& ns::Table<(E)1, (1)>(2)>::at<void (*)(int)>(int) const &",
+                    "std::vector<int, std::allocator<int>> const& ns::Table<(E)1, ((1)>(2))>::at<void (*)(int)>(int) const &",
+                    "std::enable_if<(2)<(3), void>::type ns::Table<int>::at<2>(int)",
+                    "std::enable_if<(2)>=(1), A<int> >::type ns::Table<int>::at<2>(int)",
+                    "std::enable_if<2 << 1 <= 8, void>::type ns::Table<int>::at<2>(int)",
                     "decltype ((fp->x)()) ns::Table<f()::{lambda()#1}>::at<int>(int)",
                     "ns::Table<T>::at::h0123456789abcdef",
                     "<ns::Table<u8>>::at",

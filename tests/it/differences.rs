@@ -193,10 +193,8 @@ fn only_binutils_style_repeats_the_discriminator_on_callers() {
             .lines()
             .map(|line| (line.starts_with(' '), line.split_once("(discr")))
             .collect();
-        let callers = lines.windows(2).filter(|pair| pair[1].0);
-        callers
-            .map(|pair| pair[0].1.map(|split| split.1) == pair[1].1.map(|split| split.1))
-            .all(|is_same| is_same)
+        let mut callers = lines.windows(2).filter(|pair| pair[1].0);
+        callers.all(|pair| pair[0].1.map(|split| split.1) == pair[1].1.map(|split| split.1))
     };
     assert!(repeats("addr2line"));
     assert!(!repeats("llvm-addr2line"));

@@ -146,6 +146,16 @@ fn units_that_share_a_huge_line_program() {
 }
 
 #[test]
+fn a_line_program_for_a_vliw_processor_is_refused() {
+    // Version 4, with three operations in an instruction and no files.
+    let header = [4, 0, 8, 0, 0, 0, 16, 3, 1, 0, 1, 1, 0, 0];
+    let lines = [&(header.len() as u32).to_le_bytes()[..], &header].concat();
+    let table = abbreviation(1, COMPILE_UNIT, false, &[STATEMENT_LIST]);
+    let program = Program::new().with(".debug_line", &lines);
+    assert_names(&program.with_dwarf(&table, &unit(&[&[1, 0, 0, 0, 0]])).ask(), "VLIW");
+}
+
+#[test]
 fn entries_that_share_a_huge_range_list() {
     let table = [
         abbreviation(1, COMPILE_UNIT, true, &[RANGES]),
@@ -278,7 +288,7 @@ fn markup_that_declares_too_many_modules() {
     let module = |number| format!("{{{{{{module:{number}:m:elf:abcd}}}}}}\n");
     let sandbox = Sandbox::new();
     let run = sandbox.capped("llvm-symbolizer --filter-markup");
-    let output = run.stdin((0..16_400).map(module).collect::<String>()).output();
+    let output = run.stdin((0..50_000).map(module).collect::<String>()).output();
     assert!(output.status.success());
-    assert_names(&output.stderr, "more than 16384 modules");
+    assert_names(&output.stderr, "take more than 1 MiB");
 }

@@ -24,9 +24,14 @@ pub(super) enum Shared {
 #[derive(Default)]
 pub(super) struct Allowance {
     is_spent: AtomicBool,
-    /// The total, and its parts by the offset of their unit. Units are dropped and read again,
-    /// which must not count twice.
-    read: Mutex<(u64, HashMap<(u64, Shared), u64>)>,
+    read: Mutex<Read>,
+}
+
+#[derive(Default)]
+struct Read {
+    total: u64,
+    /// By the offset of their unit. Units are dropped and read again, which must not count twice.
+    parts: HashMap<(u64, Shared), u64>,
 }
 
 impl Allowance {
@@ -36,7 +41,7 @@ impl Allowance {
         if size <= FREE_SIZE {
             return;
         }
-        let (total, parts) = &mut *self.read.lock();
+        let Read { total, parts } = &mut *self.read.lock();
         let part = parts.entry((unit, kind)).or_default();
         *total += size.saturating_sub(*part);
         *part = size.max(*part);

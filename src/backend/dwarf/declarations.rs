@@ -111,7 +111,7 @@ impl Foreign {
     fn read(units: &Arc<UnitCache>, mut reference: Reference) -> Result<Self> {
         let (mut foreign, mut units) = (Self::default(), units.clone());
         for _ in 0..REFERENCE_CHAIN {
-            let Some((cache, referenced, offset)) = units.follow(0, reference)? else {
+            let Some((cache, referenced, offset)) = units.follow(reference)? else {
                 return Ok(foreign);
             };
             let mut naming = Naming { next: Some(Reference::Unit(offset)), ..Naming::default() };

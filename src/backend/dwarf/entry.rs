@@ -62,7 +62,7 @@ impl Entry {
             Reference::Unit(offset) => Some(self.at(offset)),
             reference => {
                 let (units, holder, offset) =
-                    self.context().sections.or_warn(self.units.follow(0, reference))??;
+                    self.context().sections.or_warn(self.units.follow(reference))??;
                 Some(Self { units, holder, offset })
             }
         }

@@ -9,7 +9,7 @@ use super::line_program::LineProgram;
 use super::sections::{Id, Reader};
 use super::strings::{Strings, Text};
 use super::unit::Unit;
-use crate::error::Result;
+use crate::error::{Cause, Result};
 use crate::facts::SourceFile;
 
 pub(super) struct Files {
@@ -49,6 +49,9 @@ impl Files {
             (unit.context.sections.endian(), unit.context.encoding.address_size);
         let program =
             DebugLine::new(bytes, endian).program(DebugLineOffset(0), address_size, None, None)?;
+        if program.header().maximum_operations_per_instruction() > 1 {
+            return Err(Cause::Unsuitable("VLIW line programs are not supported".into()));
+        }
         self.add_names(unit, program.header());
         Ok(LineProgram::new(program.header(), bytes, unit.root.line_program.unwrap_or(0), endian))
     }

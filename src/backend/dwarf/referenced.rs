@@ -36,6 +36,9 @@ impl Referenced {
 /// A unit's offset, and the unit while it is kept.
 type UnitEntry = (u64, Arc<Slot<Referenced>>);
 
+/// Where a reference leads: the units of its file, its unit, and its offset in that.
+type Target = (Arc<UnitCache>, Arc<Referenced>, u64);
+
 /// The units of one file, by offset.
 pub(super) struct UnitCache {
     sections: Arc<Sections>,
@@ -48,16 +51,11 @@ impl UnitCache {
         Arc::new(Self { sections, units: OnceLock::new(), supplement: OnceLock::new() })
     }
 
-    /// Where a reference from the unit at `from` leads: the units of its file, its unit, and its
-    /// offset in that. `None` if it leads into a supplement that was not found.
-    pub fn follow(
-        self: &Arc<Self>,
-        from: u64,
-        reference: Reference,
-    ) -> Result<Option<(Arc<Self>, Arc<Referenced>, u64)>> {
+    /// For a reference that leaves its unit. `None` if it leads into
+    /// a supplement that was not found.
+    pub fn follow(self: &Arc<Self>, reference: Reference) -> Result<Option<Target>> {
         let (cache, offset) = match reference {
-            Reference::Unit(offset) => (Some(self), from.saturating_add(offset)),
-            Reference::Section(offset) => (Some(self), offset),
+            Reference::Unit(offset) | Reference::Section(offset) => (Some(self), offset),
             Reference::Supplement(offset) => (
                 self.supplement
                     .get_or_init(|| self.sections.supplement().cloned().map(Self::new))

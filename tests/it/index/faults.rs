@@ -4,7 +4,8 @@ use std::fs;
 use std::process::Stdio;
 
 use super::{ask, backend, indexes_in, requests};
-use crate::support::{QUICKSYM, Sandbox, fixture};
+use crate::generated::Shape;
+use crate::support::{QUICKSYM, Sandbox, address_list, fixture};
 
 const TOOL: &str = "llvm-symbolizer --verbose";
 
@@ -44,12 +45,13 @@ fn a_truncated_damaged_foreign_or_newer_index_is_a_miss() {
 fn damage_that_is_found_late_is_reported_once() {
     let sandbox = Sandbox::new();
     // A binary whose index has many pages, so that the first is not read when it is opened.
-    let binary = sandbox.copy("elf/highly-compressed", "app");
-    let requests = requests(&binary);
+    let shape = Shape::SMALL;
+    sandbox.write("app", shape.build());
+    let requests = address_list(shape.code().step_by(16));
     let expected = ask(&sandbox, TOOL, "app", &requests);
     sandbox.quicksym("index app -o app.gsym").succeeds();
     let mut bytes = fs::read(sandbox.path("app.gsym")).unwrap();
-    let name = memchr::memmem::find(&bytes, b"\0main\0").unwrap() + 1;
+    let name = memchr::memmem::find(&bytes, b"\0f_0_0\0").unwrap() + 1;
     assert!(bytes.len() - name > 8192, "the fixture's index is too small");
     bytes[name] = b'p';
     sandbox.write("app.gsym", bytes);

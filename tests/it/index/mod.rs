@@ -67,9 +67,9 @@ fn wipe_debug_data(binary: &Path) {
         let (offset, size) = section.file_range().unwrap();
         bytes[offset as usize..][..size as usize].fill(0);
     }
-    let names = &mut bytes[names.0 as usize..][..names.1 as usize];
-    for at in memchr::memmem::find_iter(&names.to_vec(), b".debug_") {
-        names[at + 1] = b'x';
+    let (start, size) = (names.0 as usize, names.1 as usize);
+    for at in memchr::memmem::find_iter(&original[start..][..size], b".debug_") {
+        bytes[start + at + 1] = b'x';
     }
     fs::write(binary, bytes).unwrap();
 }
