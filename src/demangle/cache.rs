@@ -9,6 +9,9 @@ use parking_lot::Mutex;
 /// Enough that two threads seldom want the same lock.
 const SHARDS: usize = 32;
 
+/// A larger arena is given all its room at once. Doubling would leave as much again in holes.
+const GROWS_UP_TO: usize = 64 << 10;
+
 /// A map from mangled to demangled text, shared by threads and bounded in bytes.
 pub(super) struct Cache {
     hasher: RandomState,
@@ -78,6 +81,10 @@ impl Shard {
         if self.size() + cost > budget {
             self.entries.clear();
             self.arena.clear();
+        }
+        if self.arena.len() > GROWS_UP_TO {
+            // Where address space is short, it goes on growing instead.
+            let _ = self.arena.try_reserve_exact(budget - self.arena.len());
         }
         let start = self.arena.len();
         self.arena.extend_from_slice(name);

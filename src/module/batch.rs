@@ -1,12 +1,15 @@
 //! Answers many addresses at once: grouped by unit, so that each is read once and stays in the
 //! processor's cache, and on all cores.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::{Address, Module};
 use crate::facts::{Answer, Query};
 use crate::workers;
 
 /// A large group is cut up, so that one huge unit does not leave the other cores idle.
-const ADDRESSES_PER_TASK: usize = 1024;
+const TASKS_PER_THREAD: usize = 32;
+const ADDRESSES_PER_TASK: RangeInclusive<usize> = 64..=1024;
 
 impl Module {
     /// Calls `visit` once for each position in `addresses`, in any order, with the state of the
@@ -19,16 +22,17 @@ impl Module {
         visit: impl Fn(&mut S, usize, Answer<'_>) + Sync,
     ) -> Vec<S> {
         let (sorted, order) = sort(addresses);
+        let task_size = task_size(addresses.len());
 
         // Neighbours mostly share a unit, so find the runs first, and then sort only those.
         let backend = self.sources.backends().next();
-        let mut runs: Vec<(u64, std::ops::Range<usize>)> = Vec::new();
+        let mut runs: Vec<(u64, Range<usize>)> = Vec::new();
         let mut start = 0;
         while let Some(&address) = sorted.get(start) {
             let (group, end) = backend.map_or((0, u64::MAX), |backend| backend.group_of(address));
             let length = sorted[start..]
                 .iter()
-                .take(ADDRESSES_PER_TASK)
+                .take(task_size)
                 .take_while(|&&next| next < end)
                 .count()
                 .max(1);
@@ -36,8 +40,7 @@ impl Module {
             start += length;
         }
         runs.sort_by_key(|&(group, _)| group);
-        let tasks: Vec<_> =
-            runs.chunk_by(|a, b| a.0 == b.0 && a.1.len() < ADDRESSES_PER_TASK).collect();
+        let tasks: Vec<_> = runs.chunk_by(|a, b| a.0 == b.0 && a.1.len() < task_size).collect();
 
         if let Some(backend) = backend {
             let mut groups: Vec<_> = tasks.iter().map(|runs| runs[0].0).collect();
@@ -58,6 +61,15 @@ impl Module {
             }
         })
     }
+}
+
+fn task_size(addresses: usize) -> usize {
+    let (fewest, most) = ADDRESSES_PER_TASK.into_inner();
+    // Counting the cores takes as long as a small batch does.
+    if addresses <= fewest {
+        return fewest;
+    }
+    (addresses / (workers::count() * TASKS_PER_THREAD)).clamp(fewest, most)
 }
 
 /// The addresses in ascending order, and the position that each came from.

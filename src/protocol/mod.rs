@@ -10,6 +10,7 @@ mod replies;
 mod request;
 mod session;
 mod stream;
+mod waiting;
 
 pub(crate) use modules::Origin;
 pub(crate) use request::{ModuleName, Syntax, parse_number};

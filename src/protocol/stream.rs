@@ -5,8 +5,8 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::thread;
-use std::time::Duration;
 
+use super::waiting::{PAUSE, Vigil, is_more_waiting};
 use crate::limits;
 
 const READ_SIZE: usize = 64 << 10;
@@ -14,9 +14,6 @@ const WRITE_SIZE: usize = 64 << 10;
 
 /// A read of this much comes from a file or a program that streams, not from a client in lock step.
 const BULK_READ: usize = 4096;
-
-/// The time for the other end of a pipe to be scheduled.
-const PAUSE: Duration = Duration::from_millis(1);
 
 const UTF8_MARK: &[u8] = b"\xef\xbb\xbf";
 
@@ -41,7 +38,7 @@ pub(crate) trait Responder {
 
 /// Answers stdin to its end.
 pub(crate) fn serve(responder: &mut impl Responder, output: &mut Output) -> io::Result<()> {
-    let mut lines = Lines::new();
+    let (mut lines, mut vigil) = (Lines::new(), Vigil::default());
     loop {
         let count =
             lines.fill(&mut io::stdin()).map_err(|error| described("read stdin", &error))?;
@@ -50,29 +47,12 @@ pub(crate) fn serve(responder: &mut impl Responder, output: &mut Output) -> io::
             responder.catch_up(output)?;
             output.flush()?;
         }
-        if count == 0 {
-            return Ok(());
+        match count {
+            0 => return Ok(()),
+            1..BULK_READ => vigil.keep(),
+            _ => {}
         }
     }
-}
-
-/// Whether a read of stdin would return at once.
-#[cfg(unix)]
-fn is_more_waiting() -> bool {
-    let has_bytes = || rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|count| count != 0);
-    // A writer that filled the pipe has only now been woken.
-    has_bytes() || {
-        thread::sleep(PAUSE);
-        has_bytes()
-    }
-}
-
-#[cfg(windows)]
-fn is_more_waiting() -> bool {
-    use std::os::windows::io::AsHandle;
-
-    let stdin = io::stdin().as_handle().try_clone_to_owned().map(std::fs::File::from);
-    stdin.and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.is_file())
 }
 
 /// Splits input into lines within a bounded buffer.

@@ -1,0 +1,108 @@
+//! Looks at stdin without reading it.
+
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+/// The time for the other end of a pipe to be scheduled.
+pub(super) const PAUSE: Duration = Duration::from_millis(1);
+
+/// Long enough for a client to wake up, read a reply and send the next request.
+const VIGIL: Duration = Duration::from_micros(100);
+
+/// Keeps what a slow client costs to a microsecond or two for each request.
+const LONGEST_REST: u32 = 63;
+
+/// Stays awake for a moment after a reply, while the client keeps answering within it.
+///
+/// Going to sleep and being woken costs more than a look-up does: in a virtual machine, 50 of the
+/// 60 µs of a round trip. It also takes about as much processor time as the vigil does.
+#[derive(Default)]
+pub(super) struct Vigil {
+    /// Replies after which there is none. It doubles with each vigil that is in vain.
+    rest: u32,
+    rested: u32,
+}
+
+impl Vigil {
+    pub fn keep(&mut self) {
+        self.keep_with(|| {
+            let start = Instant::now();
+            while !is_readable() {
+                if start.elapsed() > VIGIL {
+                    return false;
+                }
+                // The client may be waiting for this very core.
+                thread::yield_now();
+            }
+            true
+        });
+    }
+
+    /// `watch` returns whether a request came.
+    fn keep_with(&mut self, watch: impl FnOnce() -> bool) {
+        if self.rested < self.rest {
+            self.rested += 1;
+        } else {
+            let rest = if watch() { 0 } else { LONGEST_REST.min(self.rest * 2 + 1) };
+            *self = Self { rest, rested: 0 };
+        }
+    }
+}
+
+/// Also true at the end of input, and where there is no way to tell.
+#[cfg(unix)]
+fn is_readable() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&Timespec::default())) != Ok(0)
+}
+
+#[cfg(windows)]
+fn is_readable() -> bool {
+    true
+}
+
+/// Whether a read of stdin would return bytes at once.
+#[cfg(unix)]
+pub(super) fn is_more_waiting() -> bool {
+    let has_bytes = || rustix::io::ioctl_fionread(io::stdin()).is_ok_and(|count| count != 0);
+    // A writer that filled the pipe has only now been woken.
+    has_bytes()
+        || !is_readable() && {
+            thread::sleep(PAUSE);
+            has_bytes()
+        }
+}
+
+#[cfg(windows)]
+pub(super) fn is_more_waiting() -> bool {
+    use std::os::windows::io::AsHandle;
+
+    let stdin = io::stdin().as_handle().try_clone_to_owned().map(std::fs::File::from);
+    stdin.and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 1,000 replies are followed by a vigil.
+    fn vigils(vigil: &mut Vigil, is_quick: bool) -> usize {
+        let mut count = 0;
+        for _ in 0..1000 {
+            vigil.keep_with(|| {
+                count += 1;
+                is_quick
+            });
+        }
+        count
+    }
+
+    #[test]
+    fn a_slow_client_is_seldom_waited_for_and_a_quick_one_always() {
+        let vigil = &mut Vigil::default();
+        assert!(vigils(vigil, false) < 25);
+        assert!(vigils(vigil, true) > 930);
+        assert_eq!(vigils(vigil, true), 1000);
+    }
+}
