@@ -10,7 +10,10 @@ SECTIONS {
       .text.*3std3sys3pal* .text.*3std3sys4args* .text.*3std3sys6random* .text.*3std2io8buffered*
       .text.*3std3sys12thread_local* .text.*3std6thread7current* .text.*3std6thread6thread*
       .text.*4core3fmt5write* .text.*9Formatter3pad* .text.*4core3str* .text.*5alloc3fmt*
-      .text.*5alloc3str* .text.*5alloc6string* .text.*5alloc5boxed* .text.*7type_id* .text.*_xgetbv*)
+      .text.*5alloc3str* .text.*5alloc6string* .text.*5alloc5boxed* .text.*7type_id* .text.*_xgetbv*
+      .text.*5Error5cause* .text.*slice_contains* .text.*5alloc3vec*Vec* .text.*Vec*Clone*
+      .text.*Vec*Drop* .text.*spec_extend* .text.*Arc*Default* .text.*FromIterator*char*
+      .text.*9hashbrown* .text.*4hash3map* .text.*8hash_one* .text.*RF*T*Display*)
 
     /* Reading the flags */
     *(.text.*clap_builder6parser* .text.*clap_builder4util* .text.*clap_builder7mkeymap*

@@ -30,7 +30,7 @@ const PIECES_PER_ROUND: usize = 8;
 
 /// The size of the pieces in which a file is written. Linux caches it in units of that size, and a
 /// reader that touches one byte of a unit makes all of it resident.
-const WRITE_SIZE: usize = 128 << 10;
+const WRITE_SIZE: usize = 64 << 10;
 
 pub(crate) struct Built {
     pub bytes: Bytes,

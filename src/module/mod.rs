@@ -5,6 +5,7 @@ mod answers;
 mod batch;
 mod folding;
 mod function;
+mod notes;
 mod stack;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub(crate) use self::address::{Address, NamedSymbol};
 pub use self::function::Span;
+pub(crate) use self::notes::Notes;
 use crate::binary::Binary;
 use crate::demangle::Demangler;
 use crate::facts::{Global, Local, Query};

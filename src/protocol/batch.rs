@@ -6,19 +6,16 @@
 
 use std::io::{self, Write};
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::modules::{Modules, Opened};
 use super::stream::Output;
+use super::window::{Filling, Window, Worker};
 use crate::binary::SectionKind;
 use crate::facts::Answer;
-use crate::module::{Address, Module};
+use crate::module::{Address, Module, Notes};
 use crate::output::Printer;
 
 const MOST_REQUESTS: usize = 128 << 10;
-
-/// Small enough for the allocator to reuse it without asking the system.
-const CHUNK_SIZE: usize = 64 << 10;
 
 /// Enough replies to be worth starting threads for.
 const SMALL_WINDOW: usize = 6 << 20;
@@ -57,6 +54,8 @@ struct Group {
     numbers: Vec<u64>,
     written: usize,
     window: Window,
+    /// The answers from that look-up on, where memory is short.
+    notes: Option<(usize, Notes)>,
 }
 
 impl Batch {
@@ -145,6 +144,7 @@ impl Batch {
 }
 
 impl Group {
+    /// `share` is the bytes that its replies may take, and `reply_size` their average so far.
     fn write_next(
         &mut self,
         opened: &Opened,
@@ -154,17 +154,8 @@ impl Group {
         out: &mut Vec<u8>,
     ) {
         let next = self.written;
-        let left = self.addresses.len() - next;
-        if left > 1 && self.window.get(next).is_none() {
-            self.window = Window::default();
-            let wanted = share.min(useful_window(&opened.module));
-            // Windows of equal size: each one may have to read the whole debug data again.
-            let count = left.div_ceil(left.div_ceil((wanted / *reply_size).max(1)));
-            if count > 1 {
-                self.window =
-                    self.render(next..next + count, opened, printer, share.saturating_mul(2));
-                *reply_size = self.window.reply_size.max(1);
-            }
+        if self.addresses.len() - next > 1 && self.window.get(next).is_none() {
+            self.render_more(opened, printer, share, reply_size);
         }
         match self.window.get(next) {
             Some(reply) => out.extend_from_slice(reply),
@@ -176,121 +167,60 @@ impl Group {
         if self.written == self.addresses.len() {
             self.addresses.clear();
             self.numbers.clear();
-            (self.written, self.window) = (0, Window::default());
+            (self.written, self.window, self.notes) = (0, Window::default(), None);
         }
     }
 
-    /// Renders the replies in `range`, and leaves out those that come after `limit` bytes.
-    fn render(
-        &self,
-        range: Range<usize>,
+    #[inline(never)]
+    fn render_more(
+        &mut self,
         opened: &Opened,
         printer: &Printer,
-        limit: usize,
-    ) -> Window {
-        let numbers = &self.numbers[range.clone()];
-        let bytes = AtomicUsize::new(0);
+        share: usize,
+        reply_size: &mut usize,
+    ) {
+        let (module, next, query) = (&opened.module, self.written, printer.query());
+        let left = self.addresses.len() - next;
+        let mut size = share.min(useful_window(module));
+        let needs_passes = left > size / *reply_size && has_units(module);
+        if self.notes.is_none() && needs_passes && module.is_short_of_memory() {
+            self.window = Window::default();
+            self.notes = Some((next, module.take_notes(&self.addresses[next..], query)));
+        }
+        if self.notes.is_some() {
+            size = size.min(SMALL_WINDOW);
+        }
+
+        let count = left.div_ceil(left.div_ceil((size / *reply_size).max(1)));
+        let filling = Filling::new(next, count, size, std::mem::take(&mut self.window));
         let render = |worker: &mut Worker, index: usize, answer: Answer<'_>| {
-            if worker.needs_chunk() {
-                if bytes.load(Relaxed) > limit {
-                    return;
-                }
-                bytes.fetch_add(worker.chunks.last().map_or(0, Vec::len), Relaxed);
-                worker.add_chunk(CHUNK_SIZE.min(limit));
-            }
-            worker.write(index, |out| {
-                printer.write_code(opened.subject(Some(numbers[index])), answer, out)
+            filling.write(worker, index, |out| {
+                printer.write_code(opened.subject(Some(self.numbers[next + index])), answer, out)
             });
         };
-        let workers = opened.module.answer_all(
-            &self.addresses[range.clone()],
-            printer.query(),
-            Worker::default,
-            render,
-        );
-
-        let mut window = Window {
-            first: range.start,
-            places: vec![Place::default(); range.len()],
-            ..Window::default()
-        };
-        let replies: usize = workers.iter().map(|worker| worker.written.len()).sum();
-        for worker in workers {
-            for (index, place) in worker.written {
-                window.places[index as usize] =
-                    Place { chunk: place.chunk + window.chunks.len() as u32, ..place };
+        let workers = match &self.notes {
+            Some((first, notes)) => {
+                notes.answer_all(next - first..next - first + count, Worker::default, render)
             }
-            window.chunks.extend(worker.chunks);
-        }
-        window.reply_size = window.chunks.iter().map(Vec::len).sum::<usize>() / replies.max(1);
-        window
+            None => {
+                module.answer_all(&self.addresses[next..][..count], query, Worker::default, render)
+            }
+        };
+        let (window, measured) = filling.finish(workers);
+        (self.window, *reply_size) = (window, measured.max(1));
     }
+}
+
+/// Whether its debug data has to be parsed, and is not read in place.
+fn has_units(module: &Module) -> bool {
+    !matches!(module.sources.backend_name(), "index" | "gsym" | "symtab")
 }
 
 /// The bytes of replies beyond which rendering more at once only costs memory. A large window saves
-/// passes over the debug data, whose size goes with that of the code; an index needs no passes.
+/// passes over the units, whose size goes with that of the code.
 fn useful_window(module: &Module) -> usize {
-    if matches!(module.sources.backend_name(), "index" | "gsym" | "symtab") {
-        return SMALL_WINDOW;
-    }
     let code = module.sources.sections.iter().filter(|section| section.kind == SectionKind::Code);
     let size = code.fold(0, |size: u64, section| size.saturating_add(section.size));
-    usize::try_from(size.saturating_mul(3)).unwrap_or(usize::MAX).max(SMALL_WINDOW)
-}
-
-/// The rendered replies to some consecutive look-ups of a group.
-#[derive(Default)]
-struct Window {
-    first: usize,
-    places: Vec<Place>,
-    chunks: Vec<Vec<u8>>,
-    /// On average.
-    reply_size: usize,
-}
-
-impl Window {
-    fn get(&self, index: usize) -> Option<&[u8]> {
-        let place = self.places.get(index - self.first)?;
-        let Place { chunk, start, end } = *place;
-        (end != 0).then(|| &self.chunks[chunk as usize][start as usize..end as usize])
-    }
-}
-
-/// Where a reply is; all 0 until it is rendered.
-#[derive(Clone, Copy, Default)]
-struct Place {
-    chunk: u32,
-    start: u32,
-    end: u32,
-}
-
-/// One thread's replies. A single vector would double, and hold up to twice what it needs.
-#[derive(Default)]
-struct Worker {
-    chunks: Vec<Vec<u8>>,
-    /// With the position of each request. Threads that filled in one table would fight over it.
-    written: Vec<(u32, Place)>,
-}
-
-impl Worker {
-    fn needs_chunk(&self) -> bool {
-        self.chunks.last().is_none_or(|chunk| chunk.len() >= CHUNK_SIZE / 16 * 15)
-    }
-
-    fn add_chunk(&mut self, capacity: usize) {
-        // A long reply may have made the last one grow.
-        if let Some(last) = self.chunks.last_mut() {
-            last.shrink_to(CHUNK_SIZE);
-        }
-        self.chunks.push(Vec::with_capacity(capacity));
-    }
-
-    fn write(&mut self, index: usize, write: impl FnOnce(&mut Vec<u8>)) {
-        let chunk = self.chunks.len() - 1;
-        let out = &mut self.chunks[chunk];
-        let start = out.len() as u32;
-        write(out);
-        let end = u32::try_from(out.len()).unwrap_or(0);
-        self.written.push((index as u32, Place { chunk: chunk as u32, start, end }));
-    }
+    let size = if has_units(module) { size.saturating_mul(2) } else { 0 };
+    usize::try_from(size).unwrap_or(usize::MAX).max(SMALL_WINDOW)
 }

@@ -11,6 +11,7 @@ mod request;
 mod session;
 mod stream;
 mod waiting;
+mod window;
 
 pub(crate) use modules::Origin;
 pub(crate) use request::{ModuleName, Syntax, parse_number};

@@ -10,7 +10,7 @@ use bstr::ByteVec;
 use super::batch::Batch;
 use super::modules::{Modules, Origin};
 use super::replies::Replies;
-use super::request::{ModuleName, Request, Syntax, Target, Verb};
+use super::request::{ModuleName, Request, Syntax, Target, Verb, parse_plain_address};
 use super::stream::{self, Line, Output, Responder};
 use crate::error::Error;
 
@@ -218,7 +218,15 @@ impl Session {
 impl Responder for Session {
     fn accept(&mut self, line: Line<'_>, output: &mut Output) -> io::Result<()> {
         match line {
-            Line::Text(text) => self.ask(&clean(text, self.settings.syntax)),
+            Line::Text(text) => match parse_plain_address(text) {
+                Some(number)
+                    if self.settings.module.is_some() && self.settings.process.is_none() =>
+                {
+                    let request = Request { target: Target::Address(number), ..Request::default() };
+                    self.ask_address(&request, number);
+                }
+                _ => self.ask(&clean(text, self.settings.syntax)),
+            },
             Line::TooLong => {
                 self.warn(&format!(
                     "a request is longer than the limit of {} bytes",

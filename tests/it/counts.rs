@@ -106,5 +106,6 @@ fn a_large_section_can_be_read_in_any_order_under_any_budget() {
 fn a_small_budget_drops_units_and_changes_no_answer() {
     let program = Program::new(Shape::SMALL);
     let counts = program.count(program.tool().arg("--cache-size=200K"), &program.everywhere());
-    assert!(counts["units_parsed"] > 100);
+    // Its replies fill a dozen windows, and a pass for each would read every unit each time.
+    assert!((101..=200).contains(&counts["units_parsed"]), "{counts:?}");
 }
