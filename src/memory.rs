@@ -59,7 +59,20 @@ impl Budget {
                     || !entry.evict()
             })
         });
+        drop(loaded);
+        return_free_pages();
     }
+}
+
+/// glibc keeps what a thread frees for that thread. Without this, a batch in a large program under a
+/// budget of 256 MB takes a third more at its peak.
+fn return_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[expect(unsafe_code, reason = "the standard library has no such call")]
+    // SAFETY: it takes the allocator's locks, and touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0)
+    };
 }
 
 /// Bytes counted against a [`Budget`].

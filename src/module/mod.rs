@@ -5,7 +5,6 @@ mod answers;
 mod batch;
 mod folding;
 mod function;
-mod notes;
 mod stack;
 
 use std::fmt;
@@ -14,7 +13,6 @@ use std::sync::Arc;
 
 pub(crate) use self::address::{Address, NamedSymbol};
 pub use self::function::Span;
-pub(crate) use self::notes::Notes;
 use crate::binary::Binary;
 use crate::demangle::Demangler;
 use crate::facts::{Global, Local, Query};

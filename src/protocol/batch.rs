@@ -7,18 +7,13 @@
 use std::io::{self, Write};
 use std::ops::Range;
 
-use super::modules::{Modules, Opened};
+use super::group::{Group, SMALL_WINDOW};
+use super::modules::Modules;
 use super::stream::Output;
-use super::window::{Filling, Window, Worker};
-use crate::binary::SectionKind;
-use crate::facts::Answer;
-use crate::module::{Address, Module, Notes};
+use crate::module::Address;
 use crate::output::Printer;
 
 const MOST_REQUESTS: usize = 128 << 10;
-
-/// Enough replies to be worth starting threads for.
-const SMALL_WINDOW: usize = 6 << 20;
 
 /// The size of a reply, until some have been measured. Those for C++ are five times that.
 const GUESSED_REPLY_SIZE: usize = 256;
@@ -30,7 +25,7 @@ pub(super) struct Batch {
     /// By the position of the module.
     groups: Vec<Group>,
     requests: usize,
-    /// The bytes that rendered replies should take. They never take much more than twice that.
+    /// The bytes that rendered replies should take. Notes come on top.
     allowance: usize,
     reply_size: usize,
 }
@@ -44,18 +39,6 @@ enum Run {
         module: usize,
         count: usize,
     },
-}
-
-/// The look-ups in one module, in the order of the requests.
-#[derive(Default)]
-struct Group {
-    addresses: Vec<Address>,
-    /// As the requests gave them.
-    numbers: Vec<u64>,
-    written: usize,
-    window: Window,
-    /// The answers from that look-up on, where memory is short.
-    notes: Option<(usize, Notes)>,
 }
 
 impl Batch {
@@ -95,8 +78,7 @@ impl Batch {
         if self.groups.len() <= module {
             self.groups.resize_with(module + 1, Group::default);
         }
-        self.groups[module].addresses.push(address);
-        self.groups[module].numbers.push(number);
+        self.groups[module].push(address, number);
         self.requests += 1;
         match self.order.last_mut() {
             Some(Run::Lookups { module: last, count }) if *last == module => *count += 1,
@@ -128,7 +110,7 @@ impl Batch {
             };
             let opened = modules.opened(module);
             let group = &mut self.groups[module];
-            let share = self.allowance / self.requests * group.addresses.len();
+            let share = self.allowance / self.requests * group.len();
             for _ in 0..count {
                 group.write_next(opened, printer, share, &mut self.reply_size, &mut output.buffer);
                 output.flush_if_full()?;
@@ -141,86 +123,4 @@ impl Batch {
         self.requests = 0;
         Ok(())
     }
-}
-
-impl Group {
-    /// `share` is the bytes that its replies may take, and `reply_size` their average so far.
-    fn write_next(
-        &mut self,
-        opened: &Opened,
-        printer: &Printer,
-        share: usize,
-        reply_size: &mut usize,
-        out: &mut Vec<u8>,
-    ) {
-        let next = self.written;
-        if self.addresses.len() - next > 1 && self.window.get(next).is_none() {
-            self.render_more(opened, printer, share, reply_size);
-        }
-        match self.window.get(next) {
-            Some(reply) => out.extend_from_slice(reply),
-            None => opened.module.answer(self.addresses[next], printer.query(), |answer| {
-                printer.write_code(opened.subject(Some(self.numbers[next])), answer, out);
-            }),
-        }
-        self.written += 1;
-        if self.written == self.addresses.len() {
-            self.addresses.clear();
-            self.numbers.clear();
-            (self.written, self.window, self.notes) = (0, Window::default(), None);
-        }
-    }
-
-    #[inline(never)]
-    fn render_more(
-        &mut self,
-        opened: &Opened,
-        printer: &Printer,
-        share: usize,
-        reply_size: &mut usize,
-    ) {
-        let (module, next, query) = (&opened.module, self.written, printer.query());
-        let left = self.addresses.len() - next;
-        let mut size = share.min(useful_window(module));
-        let needs_passes = left > size / *reply_size && has_units(module);
-        if self.notes.is_none() && needs_passes && module.is_short_of_memory() {
-            self.window = Window::default();
-            self.notes = Some((next, module.take_notes(&self.addresses[next..], query)));
-        }
-        if self.notes.is_some() {
-            size = size.min(SMALL_WINDOW);
-        }
-
-        let count = left.div_ceil(left.div_ceil((size / *reply_size).max(1)));
-        let filling = Filling::new(next, count, size, std::mem::take(&mut self.window));
-        let render = |worker: &mut Worker, index: usize, answer: Answer<'_>| {
-            filling.write(worker, index, |out| {
-                printer.write_code(opened.subject(Some(self.numbers[next + index])), answer, out)
-            });
-        };
-        let workers = match &self.notes {
-            Some((first, notes)) => {
-                notes.answer_all(next - first..next - first + count, Worker::default, render)
-            }
-            None => {
-                module.answer_all(&self.addresses[next..][..count], query, Worker::default, render)
-            }
-        };
-        let (window, measured) = filling.finish(workers);
-        (self.window, *reply_size) = (window, measured.max(1));
-    }
-}
-
-/// Whether its debug data has to be parsed, and is not read in place.
-fn has_units(module: &Module) -> bool {
-    !matches!(module.sources.backend_name(), "index" | "gsym" | "symtab")
-}
-
-/// The bytes of replies beyond which rendering more at once only costs memory. A large window saves
-/// passes over the units, whose size goes with that of the code.
-fn useful_window(module: &Module) -> usize {
-    let code = module.sources.sections.iter().filter(|section| section.kind == SectionKind::Code);
-    let size = code.fold(0, |size: u64, section| size.saturating_add(section.size));
-    let size = if has_units(module) { size.saturating_mul(2) } else { 0 };
-    usize::try_from(size).unwrap_or(usize::MAX).max(SMALL_WINDOW)
 }

@@ -2,10 +2,13 @@
 //!
 //! `stream` cuts stdin into lines and says when replies are due, `request` reads a line, `session`
 //! finds its place in one of the `modules`, `replies` picks the kind of reply, and `batch` holds
-//! those that are owed.
+//! those that are owed. There, a `group` renders the look-ups of one module into a `window`, and
+//! takes `notes` of the answers that do not fit.
 
 mod batch;
+mod group;
 mod modules;
+mod notes;
 mod replies;
 mod request;
 mod session;

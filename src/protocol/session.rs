@@ -53,7 +53,7 @@ impl Session {
         printer: Printer,
         symbolizer: Symbolizer,
     ) -> Self {
-        let batch = Batch::new(usize::try_from(symbolizer.cache_size() / 4).unwrap_or(usize::MAX));
+        let batch = Batch::new(usize::try_from(symbolizer.cache_size() / 16).unwrap_or(usize::MAX));
         Self {
             modules: Modules::new(symbolizer, settings.origin.clone()),
             replies: Replies { program: program.to_owned(), printer, batch },

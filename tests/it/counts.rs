@@ -103,9 +103,12 @@ fn a_large_section_can_be_read_in_any_order_under_any_budget() {
 }
 
 #[test]
-fn a_small_budget_drops_units_and_changes_no_answer() {
+fn a_small_budget_costs_one_pass_for_each_batch() {
+    const BATCH: usize = 128 << 10;
     let program = Program::new(Shape::SMALL);
-    let counts = program.count(program.tool().arg("--cache-size=200K"), &program.everywhere());
-    // Its replies fill a dozen windows, and a pass for each would read every unit each time.
-    assert!((101..=200).contains(&counts["units_parsed"]), "{counts:?}");
+    let addresses = program.everywhere().repeat(20);
+    for (count, passes) in [(BATCH, 1), (addresses.len(), 2)] {
+        let counts = program.count(program.tool().arg("--cache-size=200K"), &addresses[..count]);
+        assert_eq!(counts["units_parsed"].div_ceil(100), passes, "{counts:?}");
+    }
 }

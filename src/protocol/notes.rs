@@ -1,75 +1,77 @@
-//! Answers that outlive the debug data that gave them.
+//! Answers that wait to be rendered.
 //!
-//! When the units of a binary do not all fit in memory, each pass over a batch reads them again.
-//! Replies to C++ are too long to be rendered in one pass. Their facts, with each string stored
-//! once, take a tenth of the room.
+//! Replies to C++ are too long to be kept for a whole batch. A second pass over the units would take
+//! a fifth longer, or twice as long if they do not all fit in memory. Their facts, with each string
+//! stored once, take a tenth of the room.
 
 use std::ops::Range;
 
-use super::{Address, Module};
 use crate::cursor::{Cursor, Leb128};
-use crate::facts::{Answer, Frame, Frames, Function, Location, Query, SourceFile, Symbol};
+use crate::facts::{Answer, Frame, Frames, Function, Location, SourceFile, Symbol};
 use crate::gsym::Tables;
 use crate::workers;
 
 const ANSWERS_PER_TASK: usize = 64;
 
-/// The answers for a list of addresses.
-pub(crate) struct Notes {
+#[derive(Default)]
+pub(super) struct Notes {
     pages: Vec<Page>,
-    /// For each address: its page, and its offset there.
-    places: Vec<(usize, usize)>,
+    /// By the number of the look-up: its page, and its offset there.
+    places: Vec<Option<(u32, usize)>>,
 }
 
-/// What one thread noted.
+/// What one thread notes.
 #[derive(Default)]
-struct Page {
+pub(super) struct Page {
     strings: Tables,
     /// Numbers in LEB128, in the order in which [`Page::write`] gives them.
     bytes: Vec<u8>,
-}
-
-impl Module {
-    /// Whether reading on will push units out of memory.
-    pub(crate) fn is_short_of_memory(&self) -> bool {
-        !self.sources.search.budget.has_room()
-    }
-
-    pub(crate) fn take_notes(&self, addresses: &[Address], query: Query) -> Notes {
-        let note = |(page, offsets): &mut (Page, Vec<_>), position, answer: Answer<'_>| {
-            offsets.push((position, page.bytes.len()));
-            page.write(answer);
-        };
-        let mut notes = Notes { pages: Vec::new(), places: vec![(0, 0); addresses.len()] };
-        for (page, offsets) in self.answer_all(addresses, query, Default::default, note) {
-            for (position, offset) in offsets {
-                notes.places[position] = (notes.pages.len(), offset);
-            }
-            notes.pages.push(page);
-        }
-        notes
-    }
+    /// The number of each look-up, with its offset.
+    contents: Vec<(usize, usize)>,
 }
 
 impl Notes {
-    /// As [`Module::answer_all`], for the addresses in `range`. Positions count from its start.
-    pub fn answer_all<S: Send>(
+    pub fn new(mut pages: Vec<Page>) -> Self {
+        let numbers = pages.iter().flat_map(|page| &page.contents).map(|&(number, _)| number + 1);
+        let mut places = vec![None; numbers.max().unwrap_or(0)];
+        for (page, position) in pages.iter_mut().zip(0..) {
+            for (number, offset) in std::mem::take(&mut page.contents) {
+                places[number] = Some((position, offset));
+            }
+        }
+        Self { pages, places }
+    }
+
+    /// No look-up from this one on has a note.
+    pub fn end(&self) -> usize {
+        self.places.len()
+    }
+
+    /// Calls `visit` on all cores with each look-up in `range` that has a note, roughly in order.
+    /// Returns the state of each thread.
+    pub fn for_each<S: Default + Send>(
         &self,
         range: Range<usize>,
-        state: impl Fn() -> S + Sync,
         visit: impl Fn(&mut S, usize, Answer<'_>) + Sync,
     ) -> Vec<S> {
-        let tasks: Vec<_> = self.places[range].chunks(ANSWERS_PER_TASK).collect();
-        workers::run(workers::count(), tasks.len(), state, |state, task| {
-            for (&(page, offset), position) in tasks[task].iter().zip(task * ANSWERS_PER_TASK..) {
-                let (frames, symbol) = Reader::new(&self.pages[page], offset).answer();
-                visit(state, position, Answer { frames: &frames, symbol });
+        let tasks = range.len().div_ceil(ANSWERS_PER_TASK);
+        workers::run(workers::count(), tasks, S::default, |state, task| {
+            for number in range.clone().skip(task * ANSWERS_PER_TASK).take(ANSWERS_PER_TASK) {
+                if let Some((page, offset)) = self.places[number] {
+                    let (frames, symbol) = Reader::new(&self.pages[page as usize], offset).answer();
+                    visit(state, number, Answer { frames: &frames, symbol });
+                }
             }
         })
     }
 }
 
 impl Page {
+    pub fn add(&mut self, number: usize, answer: Answer<'_>) {
+        self.contents.push((number, self.bytes.len()));
+        self.write(answer);
+    }
+
     fn write(&mut self, answer: Answer<'_>) {
         self.bytes.uleb(answer.frames.len() as u64);
         for frame in answer.frames {
