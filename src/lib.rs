@@ -2,10 +2,10 @@
 //!
 //! Make a [`Symbolizer`], open a binary to get a [`Module`], and ask that for [`Frame`]s:
 //!
-//! ```no_run
+//! ```
 //! let symbolizer = quicksym::Symbolizer::default();
-//! let module = symbolizer.open("target/debug/app")?;
-//! for frame in module.symbolize(0x1160) {
+//! let module = symbolizer.open("testdata/elf/gcc-cpp")?;
+//! for frame in module.symbolize(0x11c0) {
 //!     println!("{:?} at {:?}:{:?}", frame.function, frame.file, frame.line);
 //! }
 //! # Ok::<(), quicksym::Error>(())

@@ -73,7 +73,7 @@ pub(crate) fn unpack(contents: Contents) -> Result<Contents> {
     // Look at the start first, so that a compressed log or disk image is refused at once.
     let mut output = Vec::new();
     decoder.by_ref().take(4096).read_to_end(&mut output).map_err(failed)?;
-    super::Format::detect(&output)?;
+    super::find_parser(&output)?;
     decoder.read_to_end(&mut output).map_err(failed)?;
     if decoder.limit() == 0 {
         return Err(too_big(&contents));

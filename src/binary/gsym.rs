@@ -25,7 +25,7 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     });
     Ok(Binary {
         path: path.to_owned(),
-        format: Format::Gsym,
+        format: Format::GSYM,
         architecture: object::Architecture::Unknown,
         endian: reader.header().encoding.endian,
         address_size: 8,

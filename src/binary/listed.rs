@@ -157,7 +157,7 @@ pub(super) fn describe(
     );
     let is_unlinked = file.kind() == object::ObjectKind::Relocatable;
     // The sections of a Mach-O object file have distinct addresses already.
-    let is_relocatable = is_unlinked && format == Format::Pe;
+    let is_relocatable = is_unlinked && format == Format::PE;
     if is_relocatable {
         super::section::place_sections(&mut sections);
     }

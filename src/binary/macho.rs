@@ -12,12 +12,16 @@ use super::listed::{self, SymbolList};
 use super::{Binary, Contents, Format, Section, SectionKind};
 use crate::error::{Cause, Result};
 
+pub(super) fn detect(start: &[u8]) -> bool {
+    matches!(start, [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xfe, 0xed, 0xfa, 0xce | 0xcf, ..])
+}
+
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let file = object::File::parse(&contents.bytes()[..])?;
     Ok(Binary {
         base_address: text_address(&file).unwrap_or(0),
         build_id: file.mach_uuid()?.map(|uuid| Bytes::copy_from_slice(&uuid)).unwrap_or_default(),
-        ..listed::describe(path, &contents, &file, Format::MachO, kind_of, read_symbols)
+        ..listed::describe(path, &contents, &file, Format::MACH_O, kind_of, read_symbols)
     })
 }
 
@@ -158,7 +162,7 @@ pub(crate) fn architecture_name(binary: &Binary) -> Option<&'static str> {
     } else {
         Endianness::Big
     };
-    (binary.format == Format::MachO)
+    (binary.format == Format::MACH_O)
         .then(|| name_of(header.cputype.get(endian), header.cpusubtype.get(endian)))
 }
 

@@ -28,41 +28,38 @@ pub(crate) use section_data::{Relocations, SectionData};
 use crate::error::{Cause, Result};
 use crate::memory::Budget;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
-    Elf,
-    MachO,
-    Pe,
-    Wasm,
-    Gsym,
+/// Tells a container from the first bytes of a file.
+type Detect = fn(&[u8]) -> bool;
+type Parse = fn(&Path, Contents) -> Result<Binary>;
+
+/// COFF has no magic number to speak of, so it comes last.
+const CONTAINERS: [(Detect, Parse); 5] = [
+    (elf::detect, elf::parse),
+    (macho::detect, macho::parse),
+    (wasm::detect, wasm::parse),
+    (crate::gsym::is_gsym, gsym::parse),
+    (pe::detect, pe::parse),
+];
+
+fn find_parser(start: &[u8]) -> Result<Parse> {
+    let is_archive = || start.starts_with(b"!<arch>\n") || start.starts_with(b"!<thin>\n");
+    let found = CONTAINERS.iter().find(|(detect, _)| detect(start)).map(|&(_, parse)| parse);
+    found.ok_or_else(|| if is_archive() { Cause::Archive } else { Cause::NotAnObject })
 }
 
+/// The name of a container. Those that other modules treat specially have a constant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Format(&'static str);
+
 impl Format {
-    /// Tells the container from the first bytes of a file.
-    fn detect(start: &[u8]) -> Result<Self> {
-        match start {
-            [0x7f, b'E', b'L', b'F', ..] => Ok(Self::Elf),
-            [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xfe, 0xed, 0xfa, 0xce | 0xcf, ..] => {
-                Ok(Self::MachO)
-            }
-            [0, b'a', b's', b'm', ..] => Ok(Self::Wasm),
-            _ if crate::gsym::is_gsym(start) => Ok(Self::Gsym),
-            _ if pe::is_pe_or_coff(start) => Ok(Self::Pe),
-            _ if start.starts_with(b"!<arch>\n") || start.starts_with(b"!<thin>\n") => {
-                Err(Cause::Archive)
-            }
-            _ => Err(Cause::NotAnObject),
-        }
-    }
+    pub const ELF: Self = Self("elf");
+    pub const MACH_O: Self = Self("mach-o");
+    pub const PE: Self = Self("pe");
+    pub const WASM: Self = Self("wasm");
+    pub const GSYM: Self = Self("gsym");
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Elf => "elf",
-            Self::MachO => "mach-o",
-            Self::Pe => "pe",
-            Self::Wasm => "wasm",
-            Self::Gsym => "gsym",
-        }
+        self.0
     }
 }
 
@@ -135,13 +132,7 @@ impl Binary {
     /// Of a fat Mach-O file, [`macho::select`] must first choose a slice unless there is only one.
     pub fn parse(path: &Path, contents: Contents) -> Result<Self> {
         let contents = macho::select(contents, None)?;
-        match Format::detect(contents.bytes())? {
-            Format::Elf => elf::parse(path, contents),
-            Format::MachO => macho::parse(path, contents),
-            Format::Pe => pe::parse(path, contents),
-            Format::Wasm => wasm::parse(path, contents),
-            Format::Gsym => gsym::parse(path, contents),
-        }
+        find_parser(contents.bytes())?(path, contents)
     }
 
     /// The position of the section that ELF calls `name`, if it has bytes in this file.

@@ -17,7 +17,7 @@ const CHAINED_UNWIND_DATA: u8 = 0x20;
 
 const FUNCTION_ALIGNMENT: u64 = 16;
 
-pub(super) fn is_pe_or_coff(data: &[u8]) -> bool {
+pub(super) fn detect(data: &[u8]) -> bool {
     matches!(
         FileKind::parse(data),
         Ok(FileKind::Pe32 | FileKind::Pe64 | FileKind::Coff | FileKind::CoffBig)
@@ -34,7 +34,7 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
         .map(|pdb| [&pdb.guid()[..], &pdb.age().to_le_bytes()].concat());
     Ok(Binary {
         build_id: identity.map(Bytes::from).unwrap_or_default(),
-        ..listed::describe(path, &contents, &file, Format::Pe, kind_of, read_symbols)
+        ..listed::describe(path, &contents, &file, Format::PE, kind_of, read_symbols)
     })
 }
 

@@ -28,6 +28,10 @@ impl From<wasmparser::BinaryReaderError> for Cause {
     }
 }
 
+pub(super) fn detect(start: &[u8]) -> bool {
+    start.starts_with(b"\0asm")
+}
+
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let data = contents.bytes().clone();
     let mut sections = parse_sections(&data)?;
@@ -43,7 +47,7 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let mut binary = Binary {
         path: path.to_owned(),
         contents,
-        format: Format::Wasm,
+        format: Format::WASM,
         architecture: object::Architecture::Wasm32,
         endian: gimli::RunTimeEndian::Little,
         address_size: 4,

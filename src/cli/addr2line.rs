@@ -173,7 +173,7 @@ impl Addr2line {
 fn check_target(binary: &Binary, target: &str) -> Option<String> {
     let path = binary.path.display();
     let kind = match binary.format {
-        Format::Elf => format!("elf{}", 8 * u32::from(binary.address_size)),
+        Format::ELF => format!("elf{}", 8 * u32::from(binary.address_size)),
         format => format.name().to_owned(),
     };
     if target == "default" || target.starts_with(&kind) {

@@ -198,7 +198,7 @@ fn is_by_product(module: &Module) -> bool {
         .sections
         .iter()
         .any(|section| module.sources.sections.is_code(section.address));
-    binary.format == Format::Gsym || !has_code
+    binary.format == Format::GSYM || !has_code
 }
 
 fn is_bare(module: &Module) -> bool {

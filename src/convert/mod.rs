@@ -64,7 +64,7 @@ pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer,
     }
 
     // Only ELF states sizes. Elsewhere they are worked out and include padding, so they yield.
-    let described = if binary.format == Format::Elf { BTreeSet::new() } else { assembly.starts() };
+    let described = if binary.format == Format::ELF { BTreeSet::new() } else { assembly.starts() };
     debug.symbols.for_each_function(|symbol| {
         if symbol.is_code && !symbol.name.is_empty() {
             let is_described = described

@@ -42,7 +42,7 @@ pub(crate) struct Built {
 pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Error> {
     let (sources, binary) = (&*module.sources, module.binary());
     let failed = |cause: Cause| cause.at(module.path());
-    if binary.format == Format::Gsym {
+    if binary.format == Format::GSYM {
         return Err(failed(Cause::Unsuitable(
             "it is a GSYM file: index the binary instead".into(),
         )));
@@ -59,7 +59,7 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
     };
     // Call sites can double the GSYM, and serve to choose between folded functions. In Mach-O
     // those may show in the symbols alone.
-    let mut has_folded_code = binary.format == Format::MachO;
+    let mut has_folded_code = binary.format == Format::MACH_O;
     let (mut gsym, summary) = convert(has_folded_code)?;
     if summary.merged > 0 && !has_folded_code {
         has_folded_code = true;

@@ -72,7 +72,7 @@ pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> 
     let context = addr2line::Context::from_arc_dwarf(dwarf)?;
 
     let (mut verdict, mut finder) = (Verdict::default(), index.finder(Query::default()));
-    let origin = (holder.format == Format::Wasm)
+    let origin = (holder.format == Format::WASM)
         .then(|| wasm::code_in_dwarf(module.binary()))
         .flatten()
         .map_or(0, |(origin, _)| origin);

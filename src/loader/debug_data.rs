@@ -8,6 +8,7 @@ use super::{debug_file, dsym, objects, pdb};
 use crate::backend::Backend;
 use crate::backend::dwarf::{self, CodeMap, Dwarf};
 use crate::backend::go::Go;
+use crate::backend::pdb::Pdb;
 use crate::backend::shifted::Shifted;
 use crate::backend::symtab::SymbolTable;
 use crate::binary::{Binary, Format, SectionMap, wasm};
@@ -34,36 +35,14 @@ impl DebugData {
             );
         }
 
-        let mut others: Vec<Arc<dyn Backend>> = Vec::new();
-        let mut fullest = separate;
-        match binary.format {
-            Format::MachO if holder.is_none() => others
-                .extend(objects::follow_debug_map(binary, search).map(|map| Arc::new(map) as _)),
-            Format::Pe if holder.is_none() => {
-                if let Some(pdb) = pdb::find(binary, search).map(Arc::new) {
-                    others.push(pdb.clone());
-                    fullest = Some(Arc::new(
-                        binary.with_symbols(&pdb.path.clone(), move || pdb.symbols()),
-                    ));
-                }
-            }
-            Format::Wasm => others.extend(holder.as_ref().zip(wasm::code_in_dwarf(binary)).map(
-                |(holder, (origin, sections))| {
-                    let dwarf = open_dwarf(
-                        binary,
-                        holder.clone(),
-                        CodeMap { sections, size_at_zero: None },
-                        search,
-                    );
-                    Arc::new(Shifted { dwarf, origin }) as _
-                },
-            )),
-            _ => {}
-        }
-        let go =
-            Go::parse(binary).and_then(|go| search.note("Go function table", &binary.path, go));
-        others.extend(go.map(|go| Arc::new(go) as _));
+        let pdb = (binary.format == Format::PE && holder.is_none())
+            .then(|| pdb::find(binary, search).map(Arc::new))
+            .flatten();
+        let others = find_others(binary, holder.as_ref(), pdb.clone(), search);
 
+        let pdb_symbols =
+            pdb.map(|pdb| binary.with_symbols(&pdb.path.clone(), move || pdb.symbols()));
+        let fullest = pdb_symbols.map(Arc::new).or(separate);
         let symbol_files = symbol_files(binary, fullest.as_ref(), search);
         let symbols = SymbolTable::new(
             &symbol_files,
@@ -71,10 +50,10 @@ impl DebugData {
             search.warnings.clone(),
             search.budget.charge(0),
         );
-        let dwarf = holder.clone().filter(|_| binary.format != Format::Wasm).map(|holder| {
+        let dwarf = holder.clone().filter(|_| binary.format != Format::WASM).map(|holder| {
             // Only ELF gives a symbol its exact size.
             let has_code_at_zero =
-                binary.format == Format::Elf && !binary.is_relocatable && sections.is_code(0);
+                binary.format == Format::ELF && !binary.is_relocatable && sections.is_code(0);
             let sizes = has_code_at_zero
                 .then(|| symbols.find_aliases(0))
                 .into_iter()
@@ -103,13 +82,48 @@ impl DebugData {
     }
 }
 
+/// The backends besides plain DWARF, best first. `holder` is the file with the DWARF.
+fn find_others(
+    binary: &Arc<Binary>,
+    holder: Option<&Arc<Binary>>,
+    pdb: Option<Arc<Pdb>>,
+    search: &Arc<Search>,
+) -> Vec<Arc<dyn Backend>> {
+    let has_debug_map = binary.format == Format::MACH_O && holder.is_none();
+    let found = [
+        has_debug_map.then(|| objects::follow_debug_map(binary, search)).flatten().map(shared),
+        pdb.map(|pdb| pdb as _),
+        holder.and_then(|holder| open_wasm_dwarf(binary, holder, search)).map(shared),
+        Go::parse(binary)
+            .and_then(|go| search.note("Go function table", &binary.path, go))
+            .map(shared),
+    ];
+    found.into_iter().flatten().collect()
+}
+
+fn shared(backend: impl Backend + 'static) -> Arc<dyn Backend> {
+    Arc::new(backend)
+}
+
+/// WebAssembly's DWARF counts addresses from the code section.
+fn open_wasm_dwarf(
+    binary: &Arc<Binary>,
+    holder: &Arc<Binary>,
+    search: &Arc<Search>,
+) -> Option<Shifted> {
+    let (origin, sections) =
+        (binary.format == Format::WASM).then(|| wasm::code_in_dwarf(binary))??;
+    let code = CodeMap { sections, size_at_zero: None };
+    Some(Shifted { dwarf: open_dwarf(binary, holder.clone(), code, search), origin })
+}
+
 /// As in LLVM, a file found by build ID beats the binary's own DWARF.
 fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
     let by_container = match binary.format {
         _ if dwarf::is_in(binary) => None,
-        Format::MachO => dsym::find(binary, search),
-        Format::Wasm => debug_file::find_external(binary, search),
-        Format::Elf | Format::Pe | Format::Gsym => None,
+        Format::MACH_O => dsym::find(binary, search),
+        Format::WASM => debug_file::find_external(binary, search),
+        _ => None,
     };
     if by_container.is_some() {
         return by_container;
@@ -119,7 +133,7 @@ fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
         return by_build_id;
     }
     let local = debug_file::find_by_debug_link(binary, search).or(by_build_id);
-    if binary.format != Format::Elf || local.as_ref().is_some_and(dwarf::is_in) {
+    if binary.format != Format::ELF || local.as_ref().is_some_and(dwarf::is_in) {
         return local;
     }
     debug_file::fetch(&binary.build_id, search).or(local)
@@ -132,7 +146,7 @@ fn symbol_files(
     search: &Search,
 ) -> Vec<Arc<Binary>> {
     // Outside ELF, a table does not show whether it has been stripped.
-    let own = Some(binary).filter(|binary| binary.format == Format::Elf);
+    let own = Some(binary).filter(|binary| binary.format == Format::ELF);
     let full = own
         .into_iter()
         .chain(separate)

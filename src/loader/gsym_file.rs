@@ -13,7 +13,7 @@ const ROLE: &str = "GSYM file";
 
 pub(super) fn find(binary: &Binary, search: &Search) -> Option<Reader> {
     let read = |file: &Binary| Reader::parse(file.contents.bytes().clone());
-    if binary.format == Format::Gsym {
+    if binary.format == Format::GSYM {
         let is_plain = !index::is_index(binary.contents.bytes());
         return is_plain.then(|| search.note(ROLE, &binary.path, read(binary)))?;
     }
@@ -37,7 +37,7 @@ pub(super) fn places(binary: &Binary, search: &Search) -> impl Iterator<Item = P
 
 fn check_identity(file: &Binary, binary: &Binary) -> Result<()> {
     // llvm-gsymutil copies an ELF file's build ID, but not that of a PE file.
-    if !file.build_id.is_empty() || (binary.format == Format::Elf && !binary.build_id.is_empty()) {
+    if !file.build_id.is_empty() || (binary.format == Format::ELF && !binary.build_id.is_empty()) {
         return check_build_id(file, &binary.build_id);
     }
     // A binary without DWARF was stripped after the conversion, so its being newer says nothing.

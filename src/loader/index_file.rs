@@ -25,7 +25,7 @@ pub(super) fn find<'a>(
     let accept = |path: &PathBuf, index| {
         Indexed::new(index, path.clone(), binary.section_map(), search.warnings.clone())
     };
-    if binary.format == Format::Gsym {
+    if binary.format == Format::GSYM {
         return Some(accept(&binary.path, Index::parse(binary.contents.bytes()).ok()?));
     }
     let key = Key::of(binary);
@@ -62,7 +62,7 @@ pub(super) fn find_by_build_id(build_id: &[u8], search: &Search) -> Option<Binar
 
 /// Makes an index that is opened as a binary look like the one that it describes.
 pub(super) fn stand_in(mut file: Binary) -> Result<Binary> {
-    if file.format == Format::Gsym && index::is_index(file.contents.bytes()) {
+    if file.format == Format::GSYM && index::is_index(file.contents.bytes()) {
         let description = Index::parse(file.contents.bytes())?.description;
         (file.build_id, file.base_address) = (description.build_id, description.base_address);
         (file.address_size, file.is_relocatable) =
@@ -109,7 +109,7 @@ fn check_current<'a>(
     // An ELF build ID covers the debug data, where a Mach-O UUID does not. So nothing better than
     // what a complete index has can turn up, and there is no need to look.
     let is_complete = indexed.rank == Rank::Full && indexed.has_full_symbols && !indexed.has_gaps;
-    let is_vouched_for = is_complete && binary.format == Format::Elf && !binary.build_id.is_empty();
+    let is_vouched_for = is_complete && binary.format == Format::ELF && !binary.build_id.is_empty();
     if is_vouched_for
         && (!dwarf::is_in(binary) || dwarf_fingerprint(binary, binary)? == indexed.fingerprint)
     {
@@ -143,7 +143,7 @@ pub(super) fn provenance(binary: &Binary, debug: &DebugData) -> Result<Provenanc
 }
 
 fn dwarf_fingerprint(binary: &Binary, holder: &Binary) -> Result<u64> {
-    let is_sampled = binary.format == Format::Elf && !binary.build_id.is_empty();
+    let is_sampled = binary.format == Format::ELF && !binary.build_id.is_empty();
     let (mut hasher, mut total) = (crc32fast::Hasher::new(), 0u64);
     for section in [".debug_info", ".debug_line", ".debug_str", ".debug_line_str"]
         .into_iter()

@@ -126,7 +126,7 @@ impl Module {
             if address >= last.end {
                 // Only ELF has padding between its symbols. Elsewhere a gap is a nameless function.
                 let rule =
-                    if self.binary().format == Format::Elf { rule } else { SymbolRule::Covering };
+                    if self.binary().format == Format::ELF { rule } else { SymbolRule::Covering };
                 (last.symbol, last.end) = self.sources.debug().symbols.find_with_end(address, rule);
             }
             last.symbol
@@ -138,7 +138,7 @@ impl Module {
         };
         // LLVM adds no symbol to a function from a PDB, which has neither start nor declaration.
         let is_from_pdb =
-            self.binary().format == Format::Pe && start.is_none() && function.declaration_line == 0;
+            self.binary().format == Format::PE && start.is_none() && function.declaration_line == 0;
         if backend.includes_symbols() {
             Some(Symbol {
                 name: function.best_name(),

@@ -79,7 +79,7 @@ impl Module {
     }
 
     fn has_only_folded_aliases(&self) -> bool {
-        self.binary().format == Format::MachO && !self.binary().is_relocatable
+        self.binary().format == Format::MACH_O && !self.binary().is_relocatable
     }
 
     /// `symbol`, unless it is that of another function which was folded with `function`. Then it

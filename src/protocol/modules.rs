@@ -133,7 +133,7 @@ impl Modules {
         match (&opened.section, &self.origin) {
             (Some(section), _) => module.locate_in(section, number),
             (_, Origin::FileStart) => module.locate_file_offset(number),
-            (_, Origin::ImageBase) if module.binary().format == Format::Pe => {
+            (_, Origin::ImageBase) if module.binary().format == Format::PE => {
                 module.locate(number.checked_add(module.binary().base_address)?)
             }
             _ => module.locate(number),

@@ -11,7 +11,7 @@ use crate::support::{Sandbox, address_of, fixture, outside_tool, quicksym, secti
 const BUILDS: [&str; 4] = ["clang-lld", "clang-gold", "gcc-lld", "gcc-gold"];
 
 fn open(path: &Path) -> Module {
-    let options = Options::default().on_warning(|message| panic!("{message}"));
+    let options = Options::default().ignore_indexes().on_warning(|message| panic!("{message}"));
     Symbolizer::new(options).open(path).unwrap()
 }
 

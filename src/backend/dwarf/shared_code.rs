@@ -22,7 +22,7 @@ pub(super) fn may_be_folded(binary: &Binary) -> bool {
         ["LLD", "mold"].iter().any(|name| memchr::memmem::find(comment, name.as_bytes()).is_some())
     };
     !binary.is_relocatable
-        && (binary.format != Format::Elf
+        && (binary.format != Format::ELF
             || binary.find_section(".note.gnu.gold-version").is_some()
             || binary.find_stored(".comment").is_none_or(|comment| names_folder(comment.bytes())))
 }

@@ -42,7 +42,7 @@ impl Image {
             })
             .collect();
         Self {
-            fix_up_base: (binary.format == Format::MachO).then_some(binary.base_address),
+            fix_up_base: (binary.format == Format::MACH_O).then_some(binary.base_address),
             relocations: binary.find_stored(".rela.dyn").unwrap_or_default().bytes().clone(),
             ..Self::new(sections, binary.endian, binary.address_size)
         }

@@ -173,7 +173,7 @@ impl Backend for Go {
 
 fn has_build_info(binary: &Binary) -> bool {
     match binary.format {
-        Format::Pe => binary
+        Format::PE => binary
             .find_stored(".data")
             .is_some_and(|data| memmem::find(data.bytes(), b"\xff Go buildinf:").is_some()),
         _ => binary

@@ -20,6 +20,10 @@ use super::{
 };
 use crate::error::{Cause, Result};
 
+pub(super) fn detect(start: &[u8]) -> bool {
+    start.starts_with(b"\x7fELF")
+}
+
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     match object::FileKind::parse(&contents.bytes()[..])? {
         object::FileKind::Elf32 => parse_class::<elf::FileHeader32<Endianness>>(path, contents),
@@ -99,7 +103,7 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
 
     Ok(Binary {
         path: path.to_owned(),
-        format: Format::Elf,
+        format: Format::ELF,
         architecture: file.architecture(),
         endian: if endian.is_little_endian() {
             gimli::RunTimeEndian::Little

@@ -23,7 +23,7 @@ pub(super) fn open(path: &Path, architectures: &[String]) -> Result<Vec<(String,
     }
     match slices.first() {
         None => Err(Cause::Unsuitable("no matching architectures found".into()).at(path)),
-        Some(first) if first.binary.format == Format::Gsym => {
+        Some(first) if first.binary.format == Format::GSYM => {
             Err(Cause::Unsuitable("it is a GSYM file already".into()).at(path))
         }
         Some(_) => {

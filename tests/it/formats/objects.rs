@@ -48,7 +48,9 @@ fn an_unknown_section_is_told_the_ones_that_the_file_has() {
 
 #[test]
 fn the_library_describes_every_byte_of_a_function() {
-    let module = quicksym::Symbolizer::default().open(path(MODULE)).unwrap();
+    let module = quicksym::Symbolizer::new(quicksym::Options::default().ignore_indexes())
+        .open(path(MODULE))
+        .unwrap();
     for function in ["outer", "setup"] {
         let spans = module.symbolize_function(function);
         assert!(spans.windows(2).all(|pair| pair[0].addresses.end == pair[1].addresses.start
