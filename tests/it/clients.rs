@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use crate::support::{QUICKSYM, Run, Sandbox, fixture, line_of, outside_tool};
+use crate::support::{QUICKSYM, Run, Sandbox, fixture, line_of, outside_tool, section_range};
 
 /// A sandbox with a program built from `testdata/clients` as `app`.
 struct Bench(Sandbox);
@@ -120,17 +120,55 @@ fn perl_pprof() {
     );
 }
 
+/// A profile in perf's pipe format, with a sample at every byte of the code of `app`, which must
+/// be linked at the addresses that its file offsets give.
+fn written_profile(app: &Path) -> Vec<u8> {
+    const BASE: u64 = 0x5555_0000_0000;
+    let record = |kind: u32, body: &[u8]| {
+        let (in_user_mode, size) = (2_u16, 8 + body.len() as u16);
+        [&kind.to_ne_bytes()[..], &in_user_mode.to_ne_bytes(), &size.to_ne_bytes(), body].concat()
+    };
+    let words =
+        |words: &[u64]| words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>();
+    let pair = |first: u32, second: u32| [first, second].map(u32::to_ne_bytes).concat();
+    let (attribute, mapping, sample, process) = (64, 1, 9, pair(7, 7));
+
+    let (software_event, size, cpu_clock, period, address_and_thread) = (1, 64, 0, 1, 0b11);
+    let event = words(&[cpu_clock, period, address_and_thread, 0, 0, 0, 0]);
+    let mut path = app.as_os_str().as_encoded_bytes().to_vec();
+    path.resize(path.len() / 8 * 8 + 8, 0);
+    let mut profile = [
+        [b"PERFILE2", &words(&[16])[..]].concat(),
+        record(attribute, &[pair(software_event, size), event].concat()),
+        record(mapping, &[process.clone(), words(&[BASE, 1 << 20, 0]), path].concat()),
+    ]
+    .concat();
+    for address in section_range(app, ".text") {
+        profile.extend(record(sample, &[words(&[BASE + address]), process.clone()].concat()));
+    }
+    profile
+}
+
 #[test]
-#[ignore = "needs perf, the right to sample a process, and binutils 2.46"]
+#[ignore = "needs perf and binutils 2.46"]
 fn perf_report_by_source_line() {
-    let bench = Bench::build("g++", "", "busy.cpp");
+    let bench = Bench::build("g++", "-pie", "busy.cpp");
+    bench.0.write("written.data", written_profile(&bench.0.path("app")));
     let record = bench.0.program(outside_tool("perf")).env("HOME", bench.0.path(""));
-    record.args("record -e cpu-clock:u -F 500 -o perf.data ./app".split(' ')).succeeds();
-    let report = bench.compare("addr2line", |symbolizer| {
-        let flags = "report -i perf.data --stdio --dsos app --sort srcline".split(' ');
-        bench.client("perf", symbolizer).args(flags).succeeds()
+    let recorded =
+        record.args("record -e cpu-clock:u -F 500 -o perf.data ./app".split(' ')).output();
+    // Containers often forbid sampling.
+    let profiles =
+        ["written.data"].into_iter().chain(recorded.status.success().then_some("perf.data"));
+    bench.compare("addr2line", |symbolizer| {
+        let report = |profile| {
+            let flags = "report --stdio --dsos app --sort srcline -i".split(' ');
+            let report = bench.client("perf", symbolizer).args(flags).arg(profile).succeeds();
+            assert_has(&report, "busy.cpp", "mix");
+            report
+        };
+        profiles.clone().map(report).collect()
     });
-    assert_has(&report, "busy.cpp", "mix");
 }
 
 /// A sanitizer's report, without what changes from run to run.

@@ -1,4 +1,4 @@
-//! Closed streams, full disks, low limits and odd paths: what `docs/commands.md` promises for each.
+//! Closed streams, full disks, low limits and odd paths: what `docs/limits.md` promises for each.
 
 #![cfg(target_os = "linux")]
 
