@@ -1,7 +1,7 @@
 //! `quicksym index`: builds the indexes that make look-ups instant.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
@@ -12,9 +12,9 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::Run;
 use super::lookup::PlaceFlags;
-use crate::binary::Format;
+use crate::binary::{self, Contents, Format};
 use crate::error::Cause;
-use crate::index::Rank;
+use crate::index::{self, Rank};
 use crate::indexer::{self, Built};
 use crate::module::Module;
 use crate::options::Options;
@@ -56,6 +56,22 @@ struct Input {
     is_found: bool,
 }
 
+impl Input {
+    /// `PATH:ARCH` for each slice of a fat Mach-O file; any other input stays as it is.
+    fn each_architecture(self) -> Vec<Self> {
+        let slices = |path: &Path| binary::slices(&Contents::open(path).ok()?).ok()?;
+        let Some(slices) = slices(&self.path) else {
+            return vec![self];
+        };
+        let name = |slice: binary::Slice| {
+            let mut path = self.path.clone().into_os_string();
+            path.extend([":", slice.architecture].map(AsRef::<std::ffi::OsStr>::as_ref));
+            Self { path: path.into(), ..self }
+        };
+        slices.into_iter().map(name).collect()
+    }
+}
+
 impl Run for Index {
     fn run(self, program: &str) -> Result<ExitCode> {
         let started = Instant::now();
@@ -65,7 +81,11 @@ impl Run for Index {
             let _ = rustix::process::nice(19);
         }
         let mut status = ExitCode::SUCCESS;
-        let inputs = self.inputs(|error| status = super::report(program, &error));
+        let mut options = self.places.options();
+        let mut inputs = self.inputs(|error| status = super::report(program, &error));
+        if self.output.is_none() && options.default_architecture.is_none() {
+            inputs = inputs.into_iter().flat_map(Input::each_architecture).collect();
+        }
         ensure!(
             self.output.is_none() || matches!(&inputs[..], [Input { is_found: false, .. }]),
             "--output takes exactly one binary"
@@ -73,7 +93,6 @@ impl Run for Index {
 
         let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {wide_msg}")?;
         let bar = ProgressBar::new(inputs.len() as u64 * STEPS).with_style(style);
-        let mut options = self.places.options();
         let (warn, shown) = (options.warn, bar.clone());
         options.warn = Arc::new(move |message| shown.suspend(|| warn(message)));
         (options.disable_gsym, options.disable_indexes) = (true, true);
@@ -160,21 +179,23 @@ impl Index {
         }
 
         let name = input.path.display();
-        if self.output.is_none() && indexer::is_outranked(&path, &module) {
+        // Gaps in the debug data show only once all of it has been read.
+        let built = (!is_bare(&module)).then(|| indexer::build(&module, progress)).transpose()?;
+        if self.output.is_none()
+            && index::Index::open(&path).is_ok_and(|old| module.sources.is_outranked_by(&old))
+        {
             let kept = path.display();
             return Ok(Some((
                 0,
                 format!("{name}: kept {kept}, which was made from better debug data"),
             )));
         }
-        if is_bare(&module) {
+        let Some(built) = built else {
             let complaint = format!("'{name}' has no debug data and no function symbols");
             ensure!(input.is_found, complaint);
             (options.warn)(&format!("warning: {complaint}"));
             return Ok(None);
-        }
-
-        let built = indexer::build(&module, progress)?;
+        };
         let verdict = if self.verify { verify(&module, &built)? } else { String::new() };
         let size = built.bytes.len() as u64;
         built.write_to(&path)?;

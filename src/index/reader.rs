@@ -190,5 +190,5 @@ fn read_text(cursor: &mut Cursor<'_>) -> (u64, u64) {
 
 #[cold]
 pub(super) fn damaged() -> Cause {
-    Cause::damaged("a page of the index does not match its checksum")
+    Cause::damaged("a page of the index does not match its checksum: index the binary again")
 }

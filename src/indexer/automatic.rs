@@ -31,7 +31,7 @@ pub(crate) fn index_in_background(module: &Module) {
 }
 
 fn is_worth_indexing(module: &Module) -> Option<()> {
-    let sources = &module.sources;
+    let sources = Some(&module.sources).filter(|it| !it.search.options.disable_indexes)?;
     let holder = (sources.backend_name() == "dwarf").then(|| sources.debug().holder.as_ref())??;
     let info = &holder.sections[holder.find_section(".debug_info")?];
     (info.compression.map_or(info.size, |(_, size)| size) >= LARGE).then_some(())?;

@@ -18,7 +18,7 @@ use crate::convert::{self, Settings, write_atomically};
 use crate::error::{Cause, Error, Result};
 use crate::facts::{Query, SymbolRule};
 use crate::gsym::Detail;
-use crate::index::{Description, Extension, Index, Key, Piece, Provenance, Store};
+use crate::index::{Description, Extension, Key, Piece, Provenance, Store};
 use crate::module::Module;
 use crate::workers;
 
@@ -159,18 +159,6 @@ pub(crate) fn cache_path(module: &Module) -> Result<PathBuf, Error> {
     let folder = path.parent().unwrap_or(&path);
     std::fs::create_dir_all(folder).map_err(|error| Cause::from(error).at(folder))?;
     Ok(path)
-}
-
-/// Whether the index at `path` has more than a new one of `module` would. A stripped binary and its
-/// debug file share a key, and indexing the first must not cost what the second gave.
-pub(crate) fn is_outranked(path: &Path, module: &Module) -> bool {
-    let worth = |provenance: Provenance| (provenance.rank, provenance.has_full_symbols);
-    let is_better = |index: Index| {
-        let stored = worth(index.description.provenance);
-        module.sources.provenance().is_ok_and(|current| stored > worth(current))
-            && index.check_all().is_ok()
-    };
-    Index::open(path).is_ok_and(is_better)
 }
 
 impl Built {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::search::{Search, check_build_id};
 use crate::backend::dwarf;
-use crate::binary::{Binary, Format};
+use crate::binary::{Binary, Format, SymbolKind};
 use crate::error::{Cause, Result};
 use crate::gsym::Reader;
 use crate::index;
@@ -23,7 +23,7 @@ pub(super) fn find(binary: &Binary, search: &Search) -> Option<Reader> {
             return Err(Cause::Unsuitable("it is an index, and not used as one".into()));
         }
         let reader = read(&file)?;
-        check_identity(&file, binary).map(|()| reader)
+        check_identity(&file, &reader, binary).map(|()| reader)
     })
 }
 
@@ -35,15 +35,32 @@ pub(super) fn places(binary: &Binary, search: &Search) -> impl Iterator<Item = P
     [beside].into_iter().chain(elsewhere).filter(|_| !search.options.disable_gsym)
 }
 
-fn check_identity(file: &Binary, binary: &Binary) -> Result<()> {
+fn check_identity(file: &Binary, reader: &Reader, binary: &Binary) -> Result<()> {
     // llvm-gsymutil copies an ELF file's build ID, but not that of a PE file.
     if !file.build_id.is_empty() || (binary.format == Format::ELF && !binary.build_id.is_empty()) {
         return check_build_id(file, &binary.build_id);
     }
-    // A binary without DWARF was stripped after the conversion, so its being newer says nothing.
+    // A binary without DWARF may have been stripped after the conversion, and so be newer.
     let modified = |path: &Path| path.metadata()?.modified();
-    if dwarf::is_in(binary) && modified(&file.path)? < modified(&binary.path)? {
+    if modified(&file.path)? < modified(&binary.path)?
+        && (dwarf::is_in(binary) || lacks_a_function(reader, binary)?)
+    {
         return Err(Cause::Unsuitable("it has no build ID, and is older than the binary".into()));
     }
     Ok(())
+}
+
+/// A conversion makes a record of each function symbol.
+fn lacks_a_function(reader: &Reader, binary: &Binary) -> Result<bool> {
+    let starts_record =
+        |address| reader.find_record(address).is_ok_and(|(_, record)| record.start == address);
+    let mut is_lacking = false;
+    binary.container.for_each_symbol(binary, &mut |symbol| {
+        // LLVM keeps the bit that marks Thumb code.
+        is_lacking |= symbol.kind == SymbolKind::Function
+            && symbol.size != 0
+            && !starts_record(symbol.address)
+            && !starts_record(symbol.address | 1);
+    })?;
+    Ok(is_lacking)
 }

@@ -2,11 +2,14 @@
 
 use std::path::PathBuf;
 
+use foldhash::HashSet;
+
 use super::debug_data::DebugData;
 use super::gsym_file;
 use super::search::Search;
 use crate::backend::dwarf;
 use crate::backend::indexed::Indexed;
+use crate::backend::symtab::SymbolTable;
 use crate::binary::{Binary, Contents, Format, Section, SectionKind};
 use crate::error::{Cause, Result};
 use crate::index::{self, Description, Index, Key, Provenance, Rank, Store};
@@ -32,7 +35,7 @@ pub(super) fn find<'a>(
     let open = |path: &PathBuf, contents: Result<Contents>| {
         let index = Index::parse(contents?.bytes())?;
         check_identity(&index.description, binary, &key)?;
-        check_current(index.description.provenance, binary, &debug)?;
+        check_current(&index, binary, &debug)?;
         Ok(accept(path, index))
     };
     let stored = stores(search).filter_map(|store| store.place_to_look(&key).ok());
@@ -102,32 +105,69 @@ fn check_identity(description: &Description, binary: &Binary, key: &Key<'_>) -> 
 }
 
 fn check_current<'a>(
-    indexed: Provenance,
+    index: &Index,
     binary: &Binary,
     debug: impl Fn() -> &'a DebugData,
 ) -> Result<()> {
+    let (indexed, has_id) = (index.description.provenance, !binary.build_id.is_empty());
     // An ELF build ID covers the debug data, where a Mach-O UUID does not. So nothing better than
     // what a complete index has can turn up, and there is no need to look.
     let is_complete = indexed.rank == Rank::Full && indexed.has_full_symbols && !indexed.has_gaps;
-    let is_vouched_for = is_complete && binary.format == Format::ELF && !binary.build_id.is_empty();
+    let is_vouched_for = is_complete && binary.format == Format::ELF && has_id;
     if is_vouched_for
         && (!dwarf::is_in(binary) || dwarf_fingerprint(binary, binary)? == indexed.fingerprint)
     {
         return Ok(());
     }
     let current = provenance(binary, debug())?;
-    let complaint = if current.rank < indexed.rank {
-        return Ok(());
-    } else if current.rank > indexed.rank || current.has_full_symbols && !indexed.has_full_symbols {
-        "better debug data has turned up since it was made"
-    } else if current.fingerprint != indexed.fingerprint {
-        "the debug data has changed since it was made"
-    } else if indexed.has_gaps {
-        "some of the debug data was missing or damaged when it was made"
-    } else {
-        return Ok(());
-    };
+    let is_changed = current.fingerprint != indexed.fingerprint;
+    // Renaming a function changes no code, nor the build ID that GNU ld gives without debug data.
+    let may_be_renamed =
+        current.rank == Rank::Symbols && is_changed && (indexed.rank == Rank::Symbols || !has_id);
+    let complaint =
+        if (current.rank, current.has_full_symbols) > (indexed.rank, indexed.has_full_symbols) {
+            "better debug data has turned up since it was made"
+        } else if may_be_renamed && !has_every_symbol(index, &debug().symbols)? {
+            "the symbols have changed since it was made"
+        } else if current.rank < indexed.rank {
+            return Ok(());
+        } else if is_changed && current.rank != Rank::Symbols {
+            "the debug data has changed since it was made"
+        } else if indexed.has_gaps {
+            "some of the debug data was missing or damaged when it was made"
+        } else {
+            return Ok(());
+        };
     Err(Cause::Unsuitable(complaint.into()))
+}
+
+/// Stripping only takes symbols away.
+fn has_every_symbol(index: &Index, symbols: &SymbolTable) -> Result<bool> {
+    if !symbols.is_full() {
+        return Ok(true);
+    }
+    let indexed = (0..index.symbol_count())
+        .map(|position| index.symbol(position).map(|symbol| (symbol.name, symbol.address)))
+        .collect::<Result<HashSet<_>>>()?;
+    let mut present = symbols.entries().iter().map(|entry| symbols.symbol(entry));
+    Ok(present.all(|symbol| indexed.contains(&(symbol.name, symbol.address))))
+}
+
+/// Whether `index` is current, and has more than one made from `debug` with that `provenance`.
+pub(super) fn is_better(
+    index: &Index,
+    provenance: Provenance,
+    binary: &Binary,
+    debug: &DebugData,
+) -> bool {
+    let worth = |it: Provenance| (it.rank, it.has_full_symbols, !it.has_gaps);
+    let stored = index.description.provenance;
+    let has_more = worth(stored) > worth(provenance)
+        || provenance.rank == Rank::Symbols && index.symbol_count() > debug.symbols.entries().len();
+    has_more
+        && check_identity(&index.description, binary, &Key::of(binary)).is_ok()
+        && check_current(index, binary, || debug).is_ok()
+        && index.check_all().is_ok()
 }
 
 /// What an index made now would be drawn from. Gaps show only once all of it has been read.
@@ -137,7 +177,7 @@ pub(super) fn provenance(binary: &Binary, debug: &DebugData) -> Result<Provenanc
         Some(holder) => (Rank::Full, dwarf_fingerprint(binary, holder)?),
         None if has("pdb") => (Rank::Full, 0),
         None if has("debug-map") => (Rank::DebugMap, binary.contents.crc32()?.into()),
-        None => (Rank::Symbols, 0),
+        None => (Rank::Symbols, debug.symbols.checksum().into()),
     };
     Ok(Provenance { rank, fingerprint, has_full_symbols: debug.symbols.is_full(), has_gaps: false })
 }

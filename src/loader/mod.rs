@@ -23,11 +23,11 @@ pub(crate) use self::search::{Search, Step};
 use crate::backend::Backend;
 use crate::backend::gsym::Gsym;
 use crate::backend::indexed::Indexed;
-use crate::binary::{Binary, Section, SectionMap};
+use crate::binary::{Binary, Format, Section, SectionMap};
 use crate::counters::{self, Counter};
 use crate::error::{Cause, Error, Result};
 use crate::facts::{Query, Symbol, SymbolRule};
-use crate::index::Provenance;
+use crate::index::{Index, Provenance};
 use crate::memory::{Budget, Charge};
 use crate::options::Options;
 
@@ -104,7 +104,8 @@ impl Sources {
     #[inline]
     pub fn index(&self) -> Option<&Indexed> {
         let find = || {
-            let is_wanted = !self.search.options.disable_indexes;
+            let is_wanted =
+                !self.search.options.disable_indexes || self.binary.format == Format::GSYM;
             let index =
                 is_wanted.then(|| index_file::find(&self.binary, &self.search, || self.debug()))?;
             index.inspect(|_| self.search.explain(format_args!("backend: index")))
@@ -140,6 +141,13 @@ impl Sources {
             has_gaps: self.search.has_gaps(),
             ..index_file::provenance(&self.binary, self.debug())?
         })
+    }
+
+    /// Whether `index` has more than one made now would. A stripped binary and its debug file
+    /// share a key, and indexing the first must not cost what the second gave.
+    pub fn is_outranked_by(&self, index: &Index) -> bool {
+        let is_better = |ours| index_file::is_better(index, ours, &self.binary, self.debug());
+        self.provenance().is_ok_and(is_better)
     }
 
     /// What answers first: "index", "gsym", "dwarf", "symtab" and so on.

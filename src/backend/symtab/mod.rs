@@ -61,6 +61,13 @@ impl SymbolTable {
         self.sources.iter().any(|(binary, _)| binary.container.has_full_symbols())
     }
 
+    /// Of the names. Their addresses follow from the code.
+    pub fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        self.sources.iter().for_each(|(_, names)| hasher.update(names));
+        hasher.finalize()
+    }
+
     /// Every symbol, in address order.
     pub fn entries(&self) -> &[Entry] {
         self.sorted.get_or_init(|| {

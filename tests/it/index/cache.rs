@@ -121,3 +121,13 @@ fn a_large_binary_is_indexed_in_the_background_only_on_request() {
     }
     assert_eq!(ask(&sandbox, "llvm-symbolizer", "app", &requests), expected);
 }
+
+#[test]
+fn each_architecture_of_a_fat_file_gets_an_index() {
+    let sandbox = Sandbox::new();
+    sandbox.copy("formats/macho/fat", "bin/fat");
+    assert!(sandbox.quicksym("index bin").succeeds().contains("2 indexes"));
+    for slice in ["bin/fat:x86_64", "bin/fat:arm64"] {
+        assert_eq!(super::backend(&sandbox, slice), "index");
+    }
+}

@@ -2,8 +2,11 @@
 
 use std::fs;
 
+use bstr::ByteSlice;
+use object::{Object, ObjectSymbol};
+
 use super::{ask, backend};
-use crate::support::{Sandbox, address_list, address_of, line_of};
+use crate::support::{Sandbox, address_list, address_of, fixture, line_of};
 
 fn expected(marker: &str) -> String {
     format!("moved.c:{}\n", line_of("index/moved.c", marker))
@@ -70,4 +73,71 @@ fn a_binary_with_nothing_to_index_fails_only_if_it_is_named() {
     assert!(sandbox.quicksym("index bin/bare").fails(1).contains(complaint));
     let output = sandbox.quicksym("index bin").output();
     assert!(output.status.success() && output.stderr.contains(complaint), "{output:?}");
+}
+
+#[test]
+fn a_function_that_is_renamed_in_a_build_without_debug_data_is_noticed() {
+    for (name, old, new) in
+        [("elf/symbols-only", "framed", "rename"), ("index/no-id-before", "work", "idle")]
+    {
+        let sandbox = Sandbox::new();
+        let binary = sandbox.copy(name, "app");
+        let requests = address_list([address_of(&binary, old)]);
+        sandbox.quicksym("index app").succeeds();
+        let without_dwarf = fs::read(&binary).unwrap().replace(".debug_", ".other_");
+        sandbox.write("app", &without_dwarf);
+        assert_eq!(backend(&sandbox, "app"), "index");
+
+        sandbox.write("app", without_dwarf.replace(old, new));
+        assert!(ask(&sandbox, "addr2line -f", "app", &requests).starts_with(new), "{name}");
+        assert!(sandbox.quicksym("index app").succeeds().contains("from symbols alone"));
+        assert_eq!(backend(&sandbox, "app"), "index");
+    }
+}
+
+#[test]
+fn more_symbols_beat_fewer_whichever_was_indexed() {
+    let (sandbox, full) = (Sandbox::new(), fs::read(fixture("elf/symbols-only")).unwrap());
+    let file = object::File::parse(&*full).unwrap();
+    let symbol = file.symbol_by_name("framed").unwrap();
+    let entry = [symbol.address(), symbol.size()].map(u64::to_le_bytes).concat();
+    let mut fewer = full.replace("framed", [0; 6]);
+    let end = fewer.rfind(entry).unwrap() + 16;
+    fewer[end - 24..end].fill(0);
+    sandbox.write("full", &full);
+    sandbox.write("fewer", fewer);
+    let name = |binary| ask(&sandbox, "addr2line -f", binary, &address_list([symbol.address()]));
+
+    sandbox.quicksym("index fewer").succeeds();
+    assert!(!name("fewer").starts_with("framed") && name("full").starts_with("framed"));
+    sandbox.quicksym("index full").succeeds();
+    assert!(sandbox.quicksym("index fewer").succeeds().contains("kept"));
+    assert!(name("fewer").starts_with("framed"));
+}
+
+#[test]
+fn a_complete_index_is_not_replaced_once_its_split_dwarf_is_gone() {
+    let sandbox = Sandbox::new();
+    for name in ["gcc5", "gcc5-sample.dwo", "gcc5-second.dwo"] {
+        sandbox.copy(&format!("formats/split/{name}"), name);
+    }
+    assert!(!sandbox.quicksym("index gcc5").succeeds().contains("incomplete"));
+    fs::remove_file(sandbox.path("gcc5-sample.dwo")).unwrap();
+    assert!(sandbox.quicksym("index gcc5").output().stdout.contains("kept"));
+}
+
+#[test]
+fn an_older_gsym_without_a_build_id_must_have_the_functions_of_the_binary() {
+    let sandbox = Sandbox::new();
+    let bytes = fs::read(sandbox.copy("index/no-id-before", "app")).unwrap();
+    let start = address_of(sandbox.path("app"), "work");
+    sandbox.quicksym("llvm-gsymutil --convert app").succeeds();
+    let gsym = fs::File::options().append(true).open(sandbox.path("app.gsym")).unwrap();
+    gsym.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let without_dwarf = bytes.replace(".debug_", ".other_");
+    sandbox.write("app", &without_dwarf);
+    assert_eq!(backend(&sandbox, "app"), "gsym");
+
+    sandbox.write("app", without_dwarf.replace(start.to_le_bytes(), (start + 2).to_le_bytes()));
+    assert_eq!(backend(&sandbox, "app"), "symtab");
 }
