@@ -35,7 +35,7 @@ pub(crate) enum Cause {
     NotRegularFile,
     #[error("The file was not recognized as a valid object file")]
     NotAnObject,
-    #[error("an archive has no addresses: name one of its members")]
+    #[error("an archive has no addresses: extract a member, and name that")]
     Archive,
     #[error("could not find build ID")]
     BuildIdNotFound,

@@ -176,7 +176,9 @@ fn check_target(binary: &Binary, target: &str) -> Option<String> {
         Format::ELF => format!("elf{}", 8 * u32::from(binary.address_size)),
         format => format.name().to_owned(),
     };
-    if target == "default" || target.starts_with(&kind) {
+    // binutils also takes a triple, such as x86_64-pc-linux-gnu.
+    let is_triple = binary.format == Format::ELF && target.contains("-linux");
+    if target == "default" || is_triple || target.starts_with(&kind) {
         None
     } else if ["elf32-", "elf64-", "pe-", "pei-", "mach-o", "wasm"]
         .iter()

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
@@ -75,14 +75,21 @@ pub(super) struct Man {
     /// Print this command's page, to be saved as quicksym-COMMAND.1
     #[arg(value_parser = clap::builder::PossibleValuesParser::new(COMMANDS.iter().map(|entry| entry.name)))]
     command: Option<String>,
+
+    /// That of one of its actions, to be saved as quicksym-COMMAND-ACTION.1
+    action: Option<String>,
 }
 
 impl Run for Man {
     fn run(self, _program: &str) -> Result<ExitCode> {
         let mut whole = whole_command().after_help(EXAMPLES);
         whole.build();
-        let chosen = self.command.and_then(|name| whole.find_subcommand(name).cloned());
-        clap_mangen::Man::new(chosen.unwrap_or(whole)).render(&mut io::stdout().lock())?;
+        let mut chosen = &whole;
+        for name in self.command.iter().chain(&self.action) {
+            chosen =
+                chosen.find_subcommand(name).with_context(|| format!("no page for '{name}'"))?;
+        }
+        clap_mangen::Man::new(chosen.clone()).render(&mut io::stdout().lock())?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -1,6 +1,7 @@
 //! `quicksym links`: links that carry the names of the tools that quicksym stands in for.
 
 use std::env::consts::EXE_SUFFIX;
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -51,8 +52,9 @@ pub(super) fn make_links(directory: &Path) -> Result<Vec<PathBuf>> {
 
 /// A link to this program, or to a quicksym that was installed elsewhere and may be gone.
 fn is_own_link(link: &Path, program: &Path) -> bool {
+    let is_ours = |name: &OsStr| name.as_encoded_bytes().starts_with(b"quicksym");
     fs::read_link(link)
-        .is_ok_and(|target| target == program || target.file_stem() == Some("quicksym".as_ref()))
+        .is_ok_and(|target| target == program || target.file_name().is_some_and(is_ours))
 }
 
 fn replace_link(link: &Path, program: &Path) -> io::Result<()> {

@@ -102,6 +102,7 @@ fn find_personality(program: &OsStr) -> Option<&'static Entry> {
 
 fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
     let command = T::command().no_binary_name(true).bin_name(program.to_owned());
+    let command = ignore_empty_variables(command);
     let parsed = command
         .try_get_matches_from(T::prepare(arguments)?)
         .and_then(|mut matches| T::from_arg_matches_mut(&mut matches));
@@ -127,6 +128,19 @@ fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
     }
 }
 
+/// clap takes an empty variable for a missing value, but it is how scripts unset one.
+fn ignore_empty_variables(command: clap::Command) -> clap::Command {
+    let is_empty = |flag: &clap::Arg| {
+        flag.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty())
+    };
+    let command = command.mut_subcommands(ignore_empty_variables);
+    if command.get_arguments().any(is_empty) {
+        command.mut_args(|flag| if is_empty(&flag) { flag.env(None) } else { flag })
+    } else {
+        command
+    }
+}
+
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     crate::contained::silence();
@@ -135,9 +149,14 @@ pub fn main() -> ExitCode {
     let mut arguments = std::env::args_os();
     let invoked_as = arguments.next().unwrap_or_default();
     let mut arguments: Vec<_> = arguments.collect();
+    let personality = find_personality(&invoked_as);
+    if personality.is_none() && arguments.first().is_some_and(|first| first == "help") {
+        arguments.remove(0);
+        arguments.push("--help".into());
+    }
     let named = |first: &OsString| COMMANDS.iter().find(|entry| first == entry.name);
 
-    let (program, start) = if let Some(entry) = find_personality(&invoked_as) {
+    let (program, start) = if let Some(entry) = personality {
         (invoked_as.to_string_lossy().into_owned(), entry.start)
     } else if let Some(entry) = arguments.first().and_then(named) {
         arguments.remove(0);

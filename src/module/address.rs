@@ -70,6 +70,17 @@ impl Module {
         section.contains(address).then_some(Address(address))
     }
 
+    /// A separate debug file or a plain GSYM does not say where in the binary the code was.
+    pub(crate) fn check_file_offsets(&self) -> Result<(), Error> {
+        let sections = self.sources.sections.iter();
+        let mut code = sections.filter(|section| section.kind == SectionKind::Code).peekable();
+        if code.peek().is_some() && code.all(|section| section.file_range.is_empty()) {
+            let reason = "it holds no code, so it has no file offsets: name the binary itself";
+            return Err(Cause::Unsuitable(reason.into()).at(self.path()));
+        }
+        Ok(())
+    }
+
     /// Goes by the segments. A kernel module has none, so there it goes by the sections.
     pub(crate) fn locate_file_offset(&self, offset: u64) -> Option<Address> {
         let segments = &self.binary().segments;

@@ -82,12 +82,8 @@ impl Process {
     /// `substitute` is used in place of the mapped file that has its name, which must exist.
     pub fn open(source: Source, substitute: Option<PathBuf>) -> Result<Self, Error> {
         let mappings = source.read()?;
-        if let Some(path) = &substitute
-            && !mappings.iter().any(|mapping| stands_for(path, mapping))
-        {
-            return Err(
-                Cause::Unsuitable("the process has mapped no file of this name".into()).at(path)
-            );
+        if let Some(path) = &substitute {
+            check_substitute(path, &source, &mappings).map_err(|cause| cause.at(path))?;
         }
         Ok(Self {
             files: vec![None; mappings.len()],
@@ -187,6 +183,22 @@ impl Process {
                 .then(|| (place.address - first.addresses.start).wrapping_add(binary.base_address))
         })
     }
+}
+
+fn check_substitute(path: &Path, source: &Source, mappings: &[Mapping]) -> Result<()> {
+    let unsuitable = |reason: &str| Cause::Unsuitable(reason.into());
+    let mapping = mappings.iter().find(|mapping| stands_for(path, mapping));
+    let mapping =
+        mapping.ok_or_else(|| unsuitable("the process has mapped no file of this name"))?;
+    // The file at the path in a saved list may be the one that is another build.
+    if matches!(source, Source::Running { .. })
+        && let (Ok(given), Ok(mapped)) =
+            (Binary::open(path), Binary::open(&files::find(source, mapping)))
+        && given.build_id != mapped.build_id
+    {
+        return Err(unsuitable("the process has mapped another build of it"));
+    }
+    Ok(())
 }
 
 /// Whether `path` has the mapped file's name, or that name with `.debug` added.

@@ -147,6 +147,7 @@ impl Modules {
         };
         let section = match &self.origin {
             Origin::Section(name) => Some(module.find_section(name)?.clone()),
+            Origin::FileStart => module.check_file_offsets().map(|()| None)?,
             _ => None,
         };
         Ok(Opened { module, position, label: name.label().into_owned(), section })

@@ -107,6 +107,10 @@ impl Session {
                 self.ask_process(request.verb, number)
             }
             Target::Address(number) => self.ask_address(&request, number),
+            Target::Symbol { .. } if settings.process.is_some() && settings.module.is_none() => {
+                self.replies.complain_of(line, "--pid and --maps take run-time addresses alone");
+                self.pass(&request);
+            }
             Target::Symbol { name, offset } => self.ask_symbol(&request, name, offset),
             Target::EndMarker | Target::Nothing | Target::Malformed(_) => self.pass(&request),
         }

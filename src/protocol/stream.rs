@@ -104,8 +104,8 @@ impl Lines {
             start = text.len().min(end + 1);
             if std::mem::take(&mut self.is_first) {
                 line = line.strip_prefix(UTF8_MARK).unwrap_or(line);
-                if matches!(line, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-                    responder.warn("the input is UTF-16, which cannot be read: save it as UTF-8");
+                if let Some(fault) = find_saving_fault(line) {
+                    responder.warn(fault);
                 }
             }
             let line =
@@ -120,6 +120,22 @@ impl Lines {
         self.filled -= start;
         self.searched = self.filled;
         Ok(())
+    }
+}
+
+/// Why a list that starts with this line cannot be read.
+fn find_saving_fault(line: &[u8]) -> Option<&'static str> {
+    match line {
+        [0xff, 0xfe, ..]
+        | [0xfe, 0xff, ..]
+        | [1..=0xff, 0, 1..=0xff, 0, ..]
+        | [0, 1..=0xff, 0, 1..=0xff, ..] => {
+            Some("the input is UTF-16, which cannot be read: save it as UTF-8")
+        }
+        _ if line.trim_ascii().contains(&b'\r') => {
+            Some("a carriage return alone ends no line: save the input with line feeds")
+        }
+        _ => None,
     }
 }
 

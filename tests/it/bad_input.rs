@@ -86,3 +86,18 @@ fn response_files_that_cannot_be_used_are_refused() {
         assert!(message.contains(file) && message.contains(cause), "{message}");
     }
 }
+
+#[test]
+fn a_debug_file_has_no_file_offsets() {
+    let run = quicksym("addr2line --file-offsets 0x1100 -e").arg(fixture("elf/linked.debug"));
+    assert!(run.fails(1).contains("no file offsets"));
+}
+
+#[test]
+fn a_conversion_never_overwrites_its_input() {
+    let sandbox = Sandbox::new();
+    let before = fs::read(sandbox.copy("elf/gcc-dwarf5", "app")).unwrap();
+    let output = sandbox.quicksym("llvm-gsymutil --convert app -o ./app").output();
+    assert!(!output.status.success() && output.stderr.contains("the input itself"), "{output:?}");
+    assert!(fs::read(sandbox.path("app")).unwrap() == before);
+}

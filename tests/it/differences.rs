@@ -304,3 +304,9 @@ fn harmless_spellings_of_flags_are_accepted() {
         assert_eq!(quicksym(words).arg(&address).current_dir(fixture("elf")).succeeds(), reply);
     }
 }
+
+#[test]
+fn addr2line_names_a_variable_without_its_line() {
+    let address = address_of(fixture("elf/gcc-dwarf4"), "sink");
+    assert_eq!(ask("addr2line", "-f", "gcc-dwarf4", address_list([address])), "sink\n??:?\n");
+}

@@ -32,6 +32,8 @@ fn completions_and_man_pages_cover_commands_and_flags() {
     }
     let page = quicksym("man").succeeds();
     assert!(page.contains(".TH quicksym 1") && page.contains(r"quicksym\-links(1)"), "{page}");
+    assert!(quicksym("man cache prune").succeeds().contains(r"\-\-max\-size"));
+    assert!(quicksym("help index").succeeds().contains("--verify"));
     assert!(quicksym("man addr2line").succeeds().contains(r"\-\-basenames"));
 }
 

@@ -109,6 +109,22 @@ fn unreadable_mappings_are_an_error() {
     assert!(sandbox.quicksym("addr2line --pid 0 0x1").fails(1).contains("/proc/0/maps"));
 }
 
+#[test]
+fn a_request_that_is_no_run_time_address_gets_a_message() {
+    let sandbox = Sandbox::new();
+    sandbox.write("maps", mappings("elf/gcc-dwarf5", BASE, fixture("elf/gcc-dwarf5")));
+    let output = sandbox.quicksym("llvm-addr2line --maps maps main+4").output();
+    assert!(output.stdout == "??:0\n" && output.stderr.contains("'main+4'"), "{output:?}");
+}
+
+#[test]
+fn an_empty_variable_is_unset() {
+    for variable in ["QUICKSYM_PID", "QUICKSYM_MAPS", "QUICKSYM_MAPS_ROOT"] {
+        let run = quicksym("main -e").arg(fixture("elf/gcc-dwarf5")).env(variable, "");
+        assert!(run.succeeds().starts_with("main\n"), "{variable}");
+    }
+}
+
 #[cfg(target_os = "linux")]
 mod running {
     use super::*;
@@ -125,6 +141,14 @@ mod running {
         let run = quicksym("--pid").arg(landmark().to_string());
         let reply = run.stdin(request).succeeds();
         assert!(reply.contains("running::landmark"), "{reply}");
+    }
+
+    #[test]
+    fn another_build_is_no_substitute() {
+        let (sandbox, own) = (Sandbox::new(), std::env::current_exe().unwrap());
+        let namesake = sandbox.copy("elf/gcc-dwarf5", own.file_name().unwrap());
+        let run = quicksym("0 --pid").arg(landmark().to_string()).arg("-e").arg(namesake);
+        assert!(run.fails(1).contains("another build"));
     }
 
     #[test]

@@ -51,13 +51,22 @@ fn a_list_as_people_save_it_gives_the_same_replies() {
 
 #[test]
 fn utf16_is_named_as_the_cause() {
-    let text = format!("\u{feff}{0}\r\n{0}", main_function().0);
-    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+    let orders = [u16::to_le_bytes, u16::to_be_bytes];
+    for (mark, to_bytes) in
+        ["\u{feff}", ""].into_iter().flat_map(|mark| orders.map(|it| (mark, it)))
+    {
+        let text = format!("{mark}{0}\r\n{0}", main_function().0);
         let input: Vec<_> = text.encode_utf16().flat_map(to_bytes).collect();
         let output = in_fixtures("addr2line -e gcc-dwarf5").stdin(input).output();
         assert!(output.stderr.contains("UTF-16"), "{output:?}");
         assert_eq!(output.stdout, "??:0\n??:0\n");
     }
+}
+
+#[test]
+fn lines_that_end_in_a_carriage_return_alone_are_named_as_the_cause() {
+    let output = in_fixtures("llvm-addr2line -e gcc-dwarf5").stdin("11\r60\r").output();
+    assert!(output.stderr.contains("carriage return"), "{output:?}");
 }
 
 #[test]

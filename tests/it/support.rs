@@ -78,13 +78,16 @@ impl Sandbox {
         self.program(QUICKSYM).args(words.split_whitespace())
     }
 
-    /// Likewise, on Linux with 2 GB of address space and 5 s of processor time. A signal ends it
-    /// past either. `QUICKSYM_TEST_PROGRAM` names another build to run, such as an optimised one.
+    /// Likewise, on Linux with 2 GB of address space and 5 s of processor time, or 50 s for a build
+    /// that is not optimised. A signal ends it past either. `QUICKSYM_TEST_PROGRAM` names an
+    /// optimised build to run.
     pub fn capped(&self, words: &str) -> Run {
-        let program = env::var_os("QUICKSYM_TEST_PROGRAM").unwrap_or(QUICKSYM.into());
+        let optimised = env::var_os("QUICKSYM_TEST_PROGRAM");
+        let seconds = if cfg!(debug_assertions) && optimised.is_none() { 50 } else { 5 };
+        let program = optimised.unwrap_or(QUICKSYM.into());
         let run = if cfg!(target_os = "linux") {
-            let script = r#"ulimit -v 2000000 && ulimit -t 5 && exec "$0" "$@""#;
-            self.program("sh").args(["-c", script]).arg(program)
+            let script = format!(r#"ulimit -v 2000000 && ulimit -t {seconds} && exec "$0" "$@""#);
+            self.program("sh").args(["-c", &script]).arg(program)
         } else {
             self.program(program)
         };

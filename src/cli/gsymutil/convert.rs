@@ -122,6 +122,9 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn convert(&mut self, sources: &Sources, target: &Path) -> Result<(), Stop> {
+        if same_file::is_same_file(target, &sources.binary.path).unwrap_or(false) {
+            return Err(Cause::Unsuitable("it is the input itself".into()).at(target).into());
+        }
         let (writer, summary) = convert::convert(sources, &self.settings).map_err(failed)?;
         self.write_summary(&writer, &summary)?;
         let mut written = Vec::new();
