@@ -73,6 +73,19 @@ pub(super) fn find_obstacle(start: &[u8]) -> Option<&'static str> {
         [0x1f, 0x8b, 8, ..]
         | [0x28, 0xb5, 0x2f, 0xfd, ..]
         | [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, ..]
+        // LZ4, its legacy frame, and the skippable frame that pzstd starts with.
+        | [0x04 | 0x50..=0x5f, 0x22 | 0x2a, 0x4d, 0x18, ..]
+        | [0x02, 0x21, 0x4c, 0x18, ..]
+        // zlib, compress and lzma.
+        | [0x78, 0x01 | 0x9c | 0xda, ..]
+        | [0x1f, 0x9d, ..]
+        | [0x5d, 0, 0, ..]
+        | [b'L', b'Z', b'I', b'P', 1, ..]
+        | [0x89, b'L', b'Z', b'O', ..]
+        | [0xff, 6, 0, 0, b's', b'N', b'a', b'P', ..]
+        | [b'7', b'z', 0xbc, 0xaf, ..]
+        | [b'R', b'a', b'r', b'!', 0x1a, ..]
         | [b'P', b'K', 3, 4, ..] => Some("the file is compressed; unpack it first"),
         _ => None,
     }

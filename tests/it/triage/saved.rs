@@ -162,3 +162,15 @@ fn an_unreadable_log_is_named_and_the_others_are_read() {
     let summary = triage("--format summary").arg(sandbox.path("logs/a.log")).output();
     assert!(!summary.stdout.contains("No crashes found"), "{summary:?}");
 }
+
+#[test]
+fn a_compressed_log_is_an_error() {
+    // How the output of bzip2, lzma, lz4, pzstd and zlib starts.
+    let starts: [&[u8]; 5] =
+        [b"BZh91AY&SY", b"\x5d\0\0\x80\0", b"\x04\x22\x4d\x18", b"\x50\x2a\x4d\x18", b"\x78\x9c"];
+    for start in starts {
+        let output = triage("--format json --fail-on any").stdin(start).output();
+        assert_eq!(output.status.code(), Some(2), "{start:x?}");
+    }
+    assert_eq!(text("BZh9 is a word\n"), "BZh9 is a word\n");
+}
