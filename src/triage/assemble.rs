@@ -211,7 +211,10 @@ impl Assembler {
             return Some((index, true));
         }
         let may_join = |report: &Report| {
-            report.has_header || frame.number.is_some() || report.stream == at.stream
+            report.has_header
+                || frame.number.is_some()
+                || report.stream == at.stream
+                || at.line.is_numbered(at.margin)
         };
         let with_stack =
             self.find(at, |report| may_join(report) && !is_top && !report.stacks.is_empty());
@@ -309,5 +312,5 @@ fn starts_backtrace(report: &Report, frame: &LogFrame, at: Position<'_>) -> bool
     let first = report.stacks.first().and_then(|stack| stack.entries.first());
     let has_gap = at.line.number > report.last_line + 1;
     first.is_some_and(|first| first.site.as_deref() == frame.site.as_ref())
-        || has_gap && !at.line.follows_another_stream(at.margin)
+        || has_gap && (at.line.is_numbered(at.margin) || !at.line.follows_another_stream(at.margin))
 }

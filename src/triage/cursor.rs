@@ -100,6 +100,23 @@ pub(super) fn last_word_start(text: &[u8]) -> usize {
     word + if text[word..].starts_with("\u{feff}".as_bytes()) { 3 } else { 0 }
 }
 
+/// Likewise, but after any prefix that has no space behind it: `12:`, `app:test:` or `[job]`.
+/// The word may be a path, whose folders may hold the same characters.
+pub(super) fn last_field_start(text: &[u8]) -> usize {
+    let start = last_word_start(text);
+    let word = &text[start..];
+    let first_slash = memchr::memchr2(b'/', b'\\', word).unwrap_or(word.len());
+    let ends_prefix = |&at: &usize| {
+        let is_drive = matches!(word[..=at], [b'A'..=b'Z', b':']) && at + 1 == first_slash;
+        !is_drive && (at < first_slash || word[at] == b':' && is_rooted(&word[at + 1..]))
+    };
+    start + memchr::memrchr3_iter(b':', b']', b'|', word).find(ends_prefix).map_or(0, |at| at + 1)
+}
+
+pub(super) fn is_rooted(path: &[u8]) -> bool {
+    matches!(path, [b'/', ..] | [b'.', b'/', ..] | [b'.', b'.', b'/', ..])
+}
+
 /// The `(` that the `)` at `close` pairs with.
 pub(super) fn opening_parenthesis(text: &[u8], close: usize) -> Option<usize> {
     let mut depth = 0_usize;

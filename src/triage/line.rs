@@ -52,6 +52,16 @@ impl Line<'_> {
         &self.text[..margin.min(limits::LOG_PREFIX)]
     }
 
+    /// Whether the prefix ends in a line number, as `cat -n` and `grep -n` write it. CTest's number,
+    /// which names a writer, has a space after it.
+    pub fn is_numbered(&self, margin: usize) -> bool {
+        let [before @ .., b':' | b'\t'] = self.prefix(margin) else {
+            return false;
+        };
+        let number = before.rsplit(|byte| b" :".contains(byte)).next().unwrap_or_default();
+        !number.is_empty() && number.iter().all(u8::is_ascii_digit)
+    }
+
     /// Whether the line before came from another writer than the one that `margin` names.
     pub fn follows_another_stream(&self, margin: usize) -> bool {
         let mut previous = Visible::default();
@@ -96,8 +106,16 @@ impl Visible {
     }
 }
 
-/// ECMA-48: ESC, perhaps `[` and parameters, then intermediate bytes and one final byte.
+/// ECMA-48: ESC, perhaps `[` and parameters, then intermediate bytes and one final byte. A control
+/// string, such as a hyperlink or Buildkite's timestamp, runs to a BEL or to the sequence `ESC \`.
 fn escape_length(bytes: &[u8]) -> usize {
+    const BELL: u8 = 7;
+    if let [_, b']' | b'_' | b'P' | b'X' | b'^', string @ ..] = bytes
+        && let Some(end) = memchr::memchr2(BELL, ESCAPE, string)
+        && let [last @ BELL, ..] | [last @ ESCAPE, b'\\', ..] = string[end..]
+    {
+        return 2 + end + usize::from(last == BELL);
+    }
     let (start, inner) = match bytes.get(1) {
         Some(b'[') => (2, 0x20..0x40),
         _ => (1, 0x20..0x30),

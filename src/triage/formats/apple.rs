@@ -191,6 +191,8 @@ fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
             .map(cursor::last_word_start)
     });
     let (start, number, module) = words.skip(1).take(6).find_map(|start| {
+        let end = start + Cursor::new(head, start).word().len();
+        let start = cursor::last_field_start(&head[..end]);
         let mut after = Cursor::new(head, start);
         let number = after.decimal()?;
         (after.spaces() > 0 && (after.at - start >= 3 || start == 0))

@@ -49,7 +49,7 @@ fn read_fault(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     rest.eat(" sp")?;
     let process_end = memchr::memrchr(b']', &text[..cause_end])?;
     let signal = kind::find(&text[process_end..cause_end], SIGNALS)?;
-    let margin = cursor::last_word_start(&text[..process_end]);
+    let margin = cursor::last_field_start(&text[..process_end]);
     events.push(What::Begin(Header::new(signal, &text[margin..cause_end])).at(margin));
 
     let mut frame = LogFrame::new(text.len()..text.len(), annotation::write, Membership::Continues);

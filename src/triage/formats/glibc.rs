@@ -84,13 +84,17 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
     Some(frame.at(start))
 }
 
-/// A path may hold spaces, so a relative last word belongs to a rooted word before it.
+/// A path may hold spaces, so a relative last word belongs to a rooted word before it, unless
+/// something between them ends like a prefix.
 fn path_start(text: &[u8]) -> usize {
-    let is_rooted = |start: &usize| {
-        matches!(text[*start..], [b'/', ..] | [b'.', b'/', ..] | [b'.', b'.', b'/', ..])
+    let previous = |&start: &usize| {
+        let before = text[..start].strip_suffix(b" ")?;
+        (!matches!(before, [.., b':' | b'|' | b']' | b'>']))
+            .then(|| cursor::last_field_start(before))
     };
-    let previous =
-        |&start: &usize| Some(cursor::last_word_start(text[..start].strip_suffix(b" ")?));
-    let last = cursor::last_word_start(text);
-    std::iter::successors(Some(last), previous).take(4).find(is_rooted).unwrap_or(last)
+    let last = cursor::last_field_start(text);
+    std::iter::successors(Some(last), previous)
+        .take(4)
+        .find(|&start| cursor::is_rooted(&text[start..]))
+        .unwrap_or(last)
 }

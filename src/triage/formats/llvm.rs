@@ -74,7 +74,7 @@ fn read_exported_frame(text: &[u8]) -> Option<Event> {
     let pc = rest.hex()?;
     let module_end = text[..before].trim_ascii_end().len();
     let module = cursor::last_word_start(&text[..module_end]);
-    let margin = cursor::last_word_start(text[..module].trim_ascii_end());
+    let margin = cursor::last_field_start(text[..module].trim_ascii_end());
     let number = Cursor::new(text, margin).decimal()?;
 
     let mut frame =

@@ -11,6 +11,8 @@
 
 use std::fmt::{self, Write};
 
+use bstr::ByteSlice;
+
 use super::{Format, kind, numbered};
 use crate::triage::crash::PREVIOUS_ACCESS;
 use crate::triage::cursor::{self, Cursor};
@@ -133,7 +135,8 @@ fn find_kind(message: &[u8]) -> String {
 /// UBSan's `FILE:LINE:COLUMN: runtime error: MESSAGE`, which has a stack only on request.
 fn read_runtime_error(text: &[u8]) -> Option<Event> {
     let (end, rest) = Cursor::after(text, ": runtime error: ")?;
-    let margin = cursor::last_word_start(&text[..end]);
+    let file = text[..end].trim_end_with(|c| c == ':' || c.is_ascii_digit());
+    let margin = cursor::last_field_start(file);
     let place = &text[margin..end];
     let location = Some(Source::parse(b"", place)).filter(|location| location.line != 0);
     // Go prints `panic: runtime error: `.

@@ -34,7 +34,12 @@ fn prefixes_colours_and_line_endings_change_nothing() {
     let clean = clean();
     let expected = sorted(signatures(&clean));
     assert_eq!(expected.len(), 16);
-    let changes: [fn(usize, &str) -> String; 13] = [
+    let changes: [fn(usize, &str) -> String; 18] = [
+        |n, line| format!("\x1b_bk;t={}\x07{line}", 1_700_000_000_000 + n),
+        |_, line| format!("\x1b]8;;https://ci/1\x1b\\job\x1b]8;;\x1b\\ {line}"),
+        |_, line| format!("/ci/t/run.sh: {line}"),
+        |_, line| format!("app:test:{line}"),
+        |_, line| format!("[job1]{line}"),
         |n, line| format!("2026-01-02T03:04:05.{n:07}Z {line}"),
         |n, line| format!("test\tRun tests\t2026-01-02T03:04:05.{n:07}Z {line}"),
         |n, line| format!("2026-01-02T03:04:05.{n:06}Z 01E \x1b[0K{line}\x1b[0;m"),
@@ -70,11 +75,19 @@ fn added_lines_get_the_prefix_and_ending_of_their_frame() {
 
 #[test]
 fn a_prefix_may_change_on_every_line() {
-    let clean = log("asan-use-after-free") + &log("asan-leak") + &log("asan-null.markup");
-    assert_eq!(
-        signatures(&each_line(&clean, |n, line| format!("{n:6}\t{line}"))),
-        signatures(&clean)
-    );
+    let relative = log("plain-handler").replace("/ci/build/", "build/");
+    let names = ["asan-use-after-free", "asan-leak", "asan-null.markup", "ubsan-add.no-stack"];
+    let clean = names.map(log).concat() + &relative + &written::samples()[1];
+    // `cat -n`, `grep -n` and a script's name.
+    let changes: [fn(usize, &str) -> String; 3] = [
+        |n, line| format!("{n:6}\t{line}"),
+        |n, line| format!("{n}:{line}"),
+        |_, line| format!("/ci/t/run.sh: {line}"),
+    ];
+    for change in changes {
+        let saved = each_line(&clean, change);
+        assert_eq!(sorted(signatures(&saved)), sorted(signatures(&clean)), "{}", change(1, "LINE"));
+    }
 }
 
 #[test]
