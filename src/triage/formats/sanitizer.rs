@@ -139,11 +139,16 @@ fn read_runtime_error(text: &[u8]) -> Option<Event> {
     let margin = cursor::last_field_start(file);
     let place = &text[margin..end];
     let location = Some(Source::parse(b"", place)).filter(|location| location.line != 0);
-    // Go prints `panic: runtime error: `.
-    if location.is_none() && place != b"<unknown>" && !place.ends_with(b")") {
+    let known = kind::find(rest.rest(), kind::UNDEFINED_BEHAVIOR);
+    // Go has runtime errors too, which its tests log after `FILE:LINE`.
+    let is_report = match &location {
+        Some(location) => location.column != 0 || known.is_some(),
+        None => known.is_some() && (place == b"<unknown>" || place.ends_with(b")")),
+    };
+    if !is_report || matches!(place, [b'\'' | b'"', ..]) {
         return None;
     }
-    let kind = kind::find(rest.rest(), kind::UNDEFINED_BEHAVIOR).unwrap_or("undefined-behavior");
+    let kind = known.unwrap_or("undefined-behavior");
     Some(What::Begin(Header { location, ..Header::new(kind, rest.rest()) }).at(margin))
 }
 
@@ -175,7 +180,11 @@ fn read_summary(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     } else {
         find_kind(rest.rest())
     };
-    events.push(What::End(Some(Header::new(kind, rest.rest()))).at(margin));
+    // A script that searches for summaries quotes one, which must not stand in for a report.
+    let is_quoted =
+        b"'\"".iter().any(|&quote| memchr::memchr_iter(quote, &text[..margin]).count() % 2 == 1);
+    let summary = (!is_quoted && !rest.is_at_end()).then(|| Header::new(kind, rest.rest()));
+    events.push(What::End(summary).at(margin));
 
     let body = numbered::parse_body(text, rest.at, Role::Adjusted)?;
     let start = rest.at + body.names.len() + 1;

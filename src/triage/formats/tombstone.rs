@@ -40,7 +40,9 @@ impl Format for Tombstone {
             self.in_other_threads = true;
             events.push(What::End(None).at(margin));
         } else {
-            let membership = if self.in_other_threads {
+            // ART lists the threads of a live process this way.
+            let is_dump = cursor::contains(line.text, "native: #");
+            let membership = if self.in_other_threads || is_dump {
                 Membership::Bystander
             } else {
                 Membership::Starts("backtrace")

@@ -206,6 +206,12 @@ fn lines_that_only_resemble_crashes_are_left_alone() {
         DEBUG: BUG: this should not happen\n\
         #3 see the notes (part+1)\n\
         \tadd them (/all)\n\
+        \x20   x_test.go:42: runtime error: invalid memory address or nil pointer dereference\n\
+        recovered in serve(): runtime error: integer divide by zero\n\
+        + grep -c 'SUMMARY: AddressSanitizer: ' test.log\n\
+        + grep \"^SUMMARY: AddressSanitizer: heap-use-after-free\" test.log\n\
+        + grep 'a.c:1:2: runtime error: division by zero' test.log\n\
+        I art :   native: #00 pc 002441c5  /system/lib/libart.so (art::DumpNativeStack(int)+60)\n\
         killed by signal 9 (SIGKILL)\n";
     assert_eq!(text(noise), noise);
     assert_eq!(crashes(noise), Vec::<serde_json::Value>::new());
