@@ -8,6 +8,9 @@ use super::frame::{Site, Source};
 /// Labels the other side of a data race.
 pub(super) const PREVIOUS_ACCESS: &str = "previous access";
 
+/// The family of the format for the kernel's own crashes.
+pub(super) const KERNEL: &str = "kernel";
+
 #[derive(Default)]
 pub(super) struct Crash {
     pub header: Header,

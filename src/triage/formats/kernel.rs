@@ -1,4 +1,4 @@
-//! Linux oopses, warnings and panics, on x86 and arm64.
+//! Linux oopses, warnings and panics, and the reports of the kernel's checkers, on x86 and arm64.
 //!
 //! ```text
 //! BUG: kernel NULL pointer dereference, address: 0000000000000008
@@ -16,6 +16,7 @@ use std::fmt::{self, Write};
 use bstr::ByteSlice;
 
 use super::{Format, kind};
+use crate::triage::crash::{KERNEL, PREVIOUS_ACCESS};
 use crate::triage::cursor::{self, Cursor};
 use crate::triage::event::{self, Event, Header, LogFrame, Membership, Standing, Symbolized, What};
 use crate::triage::frame::{Image, Place, Role, Site, Source, SymbolCheck};
@@ -35,26 +36,64 @@ const HEADERS: &[(&str, Option<&str>)] = &[
     ("kernel BUG at ", Some("kernel-bug")),
     ("BUG: ", Some("kernel-bug")),
     ("UBSAN: ", None),
-    ("WARNING: CPU: ", Some("kernel-warning")),
+    ("WARNING: CPU: ", Some(WARNING)),
+    ("WARNING: possible ", Some("lockdep")),
+    ("WARNING: inconsistent lock", Some("lockdep")),
+    ("WARNING: suspicious RCU", Some("lockdep")),
+    ("WARNING: bad unlock", Some("lockdep")),
+    ("WARNING: held lock", Some("lockdep")),
+    ("WARNING: SOFTIRQ-safe", Some("lockdep")),
+    ("WARNING: HARDIRQ-safe", Some("lockdep")),
     ("INFO: task ", Some("hung-task")),
+    ("INFO: rcu_", Some("rcu-stall")),
+    ("unreferenced object 0x", Some("memory-leak")),
     ("general protection fault", Some("general-protection-fault")),
     ("Oops: ", Some("kernel-oops")),
     ("Kernel panic - not syncing", Some("kernel-panic")),
 ];
 
-/// Lines from a header to its trace, at most.
+const WARNING: &str = "kernel-warning";
+
+/// The reports that list their frames with no `Call Trace:` before them.
+const BARE: [&str; 4] = ["BUG: KFENCE: ", "BUG: KMSAN: ", "BUG: KCSAN: ", "unreferenced object"];
+
+/// In a header that follows from another report: a panic, or the holder of a hung task's lock.
+const CONSEQUENCES: [&str; 6] =
+    ["Fatal exception", "panic_on_", "kmsan.panic", "softlockup", "hung_task", "blocked on a"];
+
+/// How the line before a further stack starts, and that stack's label.
+const SECTIONS: &[(&str, &str)] = &[
+    ("kfence-#", "allocated"),
+    ("Allocated by task ", "allocated"),
+    ("allocated by task ", "allocated"),
+    ("Freed by task ", "freed"),
+    ("freed by task ", "freed"),
+    ("Uninit was stored", "uninitialized value stored"),
+    ("Uninit was created", "uninitialized value created"),
+    ("Local variable ", "uninitialized value created"),
+    ("</TASK>", "related"),
+];
+
+/// Lines without frames from a header to its trace, at most.
 const HEADER_REACH: u64 = 100;
 
 const INLINE: &str = " [inline]";
 
 #[derive(Default)]
 pub(super) struct Kernel {
-    /// A header that no frame has followed yet. `BUG: ` alone is too common to count as a crash.
-    header: Option<(u64, Header)>,
+    pending: Option<Pending>,
     state: State,
     build_id: Vec<u8>,
-    /// arm64 starts its trace with the faulting address, which it has printed as `pc : ` before.
+    /// arm64 and KFENCE start a trace with the faulting address, which they have printed before.
     faulting: Option<Place>,
+}
+
+/// A header counts only once a frame or the `CPU: … Comm:` line shows that a kernel wrote it.
+struct Pending {
+    header: Header,
+    last_line: u64,
+    /// The next frame is the crash's own. Lockdep, for one, lists other stacks first.
+    is_at_trace: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -63,13 +102,15 @@ enum State {
     Outside,
     BeforeTrace,
     InTrace,
-    /// After its end, an oops repeats its `RIP` line.
+    /// In one of the [`BARE`] reports, which end with their `Comm:` line.
+    InBareTrace,
+    /// After its end, a report may repeat its `RIP` line.
     Ended,
 }
 
 impl Format for Kernel {
     fn family(&self) -> &'static str {
-        "kernel"
+        KERNEL
     }
 
     fn marks(&self) -> &'static [&'static str] {
@@ -78,8 +119,11 @@ impl Format for Kernel {
             r" \[inline\]",
             r"\bBUG(: | at )",
             "UBSAN: ",
-            "WARNING: CPU: ",
-            "INFO: task ",
+            "WARNING: (CPU: |possible (circ|recur|irq)|inconsistent lock|suspicious RCU)",
+            "WARNING: (bad unlock|held lock|(SOFT|HARD)IRQ-safe)",
+            r", CPU#\d+: ",
+            "INFO: (task |rcu_[a-z]+ (self-)?detected)",
+            "unreferenced object 0x",
             "Oops: ",
             "general protection fault",
             "Unable to handle kernel ",
@@ -88,101 +132,181 @@ impl Format for Kernel {
             r"---\[ end ",
             "</TASK>",
             " Comm: ",
-            "(Allocated|Freed) by task ",
+            "([Aa]llocated|[Ff]reed) by task ",
+            " bytes by (task|interrupt) ",
+            "Uninit was ",
+            r"Local variable \S+ created at:",
         ]
     }
 
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
         let text = line.text;
-        self.header.take_if(|(number, _)| line.number - *number > HEADER_REACH);
+        self.pending.take_if(|pending| line.number - pending.last_line > HEADER_REACH);
         if let Some(margin) = cursor::find(text, "---[ end ") {
-            (self.state, self.header) = (State::Ended, None);
+            (self.state, self.pending) = (State::Ended, None);
             events.push(What::End(None).at(margin));
-        } else if let Some(before) =
-            text.strip_suffix(b"Call Trace:").or_else(|| text.strip_suffix(b"Call trace:"))
-        {
-            if self.state != State::BeforeTrace {
-                self.begin(line, before.len(), events);
+        } else if text.ends_with(b"Call Trace:") || text.ends_with(b"Call trace:") {
+            if self.state == State::BeforeTrace {
+                self.state = State::InTrace;
+            } else {
+                self.pending.get_or_insert_with(|| Pending::unnamed(line)).is_at_trace = true;
             }
-            self.state = State::InTrace;
-        } else if let Some(margin) = cursor::find(text, "Allocated by task ") {
-            events.push(What::Section("allocated").at(margin));
-        } else if let Some(margin) = cursor::find(text, "Freed by task ") {
-            events.push(What::Section("freed").at(margin));
-        } else if let Some(before) = text.strip_suffix(b"</TASK>") {
-            events.push(What::Section("related").at(before.len()));
+        } else if let Some(section) = read_section(text) {
+            // KCSAN has such a line before its first stack too.
+            if self.pending.is_none() {
+                events.push(section);
+            }
         } else if cursor::contains(text, " Comm: ") {
-            // With CONFIG_STACKTRACE_BUILD_ID, the kernel's own ID ends this line.
-            self.build_id = hex::decode(&text[cursor::last_word_start(text)..])
-                .ok()
-                .filter(|id| id.len() == 20)
-                .unwrap_or_default();
+            self.read_task(line, events);
         } else {
-            self.note_header(line);
-            self.read_frame(line, events);
+            let is_header = self.note_header(line).is_some();
+            self.read_frame(line, is_header, events);
         }
     }
+}
+
+impl Pending {
+    fn new(header: Header, line: &Line<'_>) -> Self {
+        Self {
+            is_at_trace: is_bare(&header),
+            header: Header { line: Some(line.number), ..header },
+            last_line: line.number,
+        }
+    }
+
+    fn unnamed(line: &Line<'_>) -> Self {
+        Self::new(Header::new("call-trace", b""), line)
+    }
+}
+
+fn is_bare(header: &Header) -> bool {
+    BARE.iter().any(|phrase| header.message.starts_with(phrase))
+}
+
+fn read_header(text: &[u8]) -> Option<Header> {
+    // Since Linux 6.19: `WARNING: FILE:LINE at FUNCTION, CPU#1: TASK/PID`.
+    let warning = cursor::contains(text, ", CPU#").then_some(&("WARNING: ", Some(WARNING)));
+    let (start, rest, kind) = warning.into_iter().chain(HEADERS).find_map(|&(phrase, kind)| {
+        let (start, rest) = Cursor::after(text, phrase)?;
+        // Not the end of `DEBUG: `.
+        (!text[..start].last().is_some_and(u8::is_ascii_alphabetic)).then_some((start, rest, kind))
+    })?;
+    let kind = kind.map_or_else(|| kind::from_words(rest.rest()), str::to_owned);
+    let mut header = Header::new(kind, &text[start..]).with_sections();
+    if matches!(&*header.kind, "kernel-panic" | "hung-task")
+        && CONSEQUENCES.iter().any(|cause| cursor::contains(rest.rest(), cause))
+    {
+        header.standing = Standing::Consequence;
+    }
+    Some(header)
+}
+
+fn read_section(text: &[u8]) -> Option<Event> {
+    let find = |&(phrase, label): &(&str, _)| Some((cursor::find(text, phrase)?, label));
+    // KCSAN: `read-write (marked) to 0xffff… of 4 bytes by task 7 on cpu 0:`.
+    let access = || {
+        let before = &text[..cursor::find(text, " to 0x")?];
+        let kind = before
+            .strip_suffix(b")")
+            .map_or(before, |open| open.rsplit_once_str(" (").map_or(open, |(kind, _)| kind));
+        cursor::contains(text, " bytes by ")
+            .then(|| (cursor::last_field_start(kind), PREVIOUS_ACCESS))
+    };
+    let (margin, label) = SECTIONS.iter().find_map(find).or_else(access)?;
+    Some(What::Section(label).at(margin))
 }
 
 impl Kernel {
     /// An oops has several lines that could start one. The first says most.
     fn note_header(&mut self, line: &Line<'_>) -> Option<()> {
-        let text = line.text;
-        let (start, rest, kind) = HEADERS.iter().find_map(|&(phrase, kind)| {
-            let (start, rest) = Cursor::after(text, phrase)?;
-            // Not the end of `DEBUG: `.
-            (!text[..start].last().is_some_and(u8::is_ascii_alphabetic))
-                .then_some((start, rest, kind))
-        })?;
-        let kind = kind.map_or_else(|| kind::from_words(rest.rest()), str::to_owned);
-        let mut header = Header::new(kind, &text[start..]).with_sections();
-        if ["Fatal exception", "panic_on_", "softlockup", "hung_task"]
-            .iter()
-            .any(|cause| cursor::contains(rest.rest(), cause))
-        {
-            header.standing = Standing::Consequence;
-        }
-        let is_sequel = matches!(&*header.kind, "kernel-oops" | "general-protection-fault");
-        if self.header.is_none() || !is_sequel {
-            self.header = Some((line.number, header));
-            self.state = State::Outside;
+        let header = read_header(line.text)?;
+        let is_sequel = header.standing == Standing::Consequence
+            || matches!(&*header.kind, "kernel-oops" | "general-protection-fault");
+        let has_first = self
+            .pending
+            .as_ref()
+            .is_some_and(|first| first.header.standing == Standing::Crash && !first.is_at_trace);
+        if !(is_sequel && has_first) {
+            (self.pending, self.state) = (Some(Pending::new(header, line)), State::Outside);
         }
         Some(())
     }
 
-    fn begin(&mut self, line: &Line<'_>, margin: usize, events: &mut Vec<Event>) {
-        let (number, header) =
-            self.header.take().unwrap_or((line.number, Header::new("call-trace", b"")));
-        events.push(What::Begin(Header { line: Some(number), ..header }).at(margin));
-        self.state = State::BeforeTrace;
+    /// `CPU: 0 PID: 7 Comm: insmod Not tainted 6.12.0 #1`.
+    fn read_task(&mut self, line: &Line<'_>, events: &mut Vec<Event>) -> Option<()> {
+        let text = line.text;
+        let margin = cursor::find(text, "CPU: ")?;
+        // With CONFIG_STACKTRACE_BUILD_ID, the kernel's own ID ends this line.
+        self.build_id = hex::decode(&text[cursor::last_word_start(text)..])
+            .ok()
+            .filter(|id| id.len() == 20)
+            .unwrap_or_default();
+        self.state = if let Some(pending) = self.pending.take() {
+            events.push(What::Begin(pending.header).at(margin));
+            State::BeforeTrace
+        } else if self.state == State::InBareTrace {
+            events.push(What::End(None).at(margin));
+            State::Ended
+        } else {
+            State::Outside
+        };
+        Some(())
     }
 
-    fn read_frame(&mut self, line: &Line<'_>, events: &mut Vec<Event>) -> Option<()> {
+    /// Begins the report that a frame shows to be one, if any.
+    fn begin(&mut self, line: &Line<'_>, is_rip: bool) -> Option<Header> {
+        if is_rip && matches!(self.state, State::Outside | State::Ended) {
+            let mut pending = self.pending.take().unwrap_or_else(|| Pending::unnamed(line));
+            if self.state == State::Ended {
+                pending.header.standing = Standing::Consequence;
+            }
+            self.state = State::BeforeTrace;
+            return Some(pending.header);
+        }
+        self.pending.as_mut()?.last_line = line.number;
+        let header = self.pending.take_if(|pending| pending.is_at_trace)?.header;
+        self.state = if is_bare(&header) { State::InBareTrace } else { State::InTrace };
+        Some(header)
+    }
+
+    fn read_frame(
+        &mut self,
+        line: &Line<'_>,
+        is_header: bool,
+        events: &mut Vec<Event>,
+    ) -> Option<()> {
         let (mut frame, is_exact) = self.parse_frame(event::without_doubt(line.text))?;
+        let place = frame.site.as_ref().map(|site| &site.place);
         let before = &line.text[..frame.span.start];
+        if is_header {
+            let is_access = before.ends_with(b" read in ") || before.ends_with(b" write in ");
+            self.faulting = place.filter(|_| is_access).cloned();
+            // The next lines give the same address again.
+            return None;
+        }
         let mut margin = before.len();
         let mut role = if is_exact { Role::Exact } else { Role::Return };
-        if let Some(start) = before.rfind("RIP: ") {
+        let rip = before.rfind("RIP: ");
+        if let Some(start) = rip {
             (margin, role) = (start, Role::Exact);
-            if self.state == State::Outside {
-                self.begin(line, margin, events);
-            }
         } else if let Some(start) = before.strip_suffix(b"pc : ") {
             (margin, role, frame.membership) = (start.len(), Role::Exact, Membership::Mention);
-            self.faulting = frame.site.as_ref().map(|site| site.place.clone());
+            self.faulting = place.cloned();
         } else if let Some(start) =
             before.strip_suffix(b"? ").or_else(|| before.strip_suffix(b"lr : "))
         {
             (margin, frame.membership) = (start.len(), Membership::Mention);
-        } else if self.header.as_ref().is_some_and(|(number, _)| *number == line.number) {
-            // The next lines give the same address again.
-            return None;
-        } else if self
-            .faulting
-            .take_if(|place| frame.site.as_ref().is_some_and(|site| site.place == *place))
-            .is_some()
-        {
+        } else if self.faulting.take_if(|faulting| place == Some(faulting)).is_some() {
             role = Role::Exact;
+        }
+        events.extend(self.begin(line, rip.is_some()).map(|header| What::Begin(header).at(margin)));
+        let is_outside = match self.state {
+            State::Outside | State::Ended => true,
+            State::BeforeTrace => rip.is_none(),
+            State::InTrace | State::InBareTrace => false,
+        };
+        if is_outside && frame.membership == Membership::Continues {
+            frame.membership = Membership::Bystander;
         }
         if let Some(site) = &mut frame.site {
             site.role = role;

@@ -4,6 +4,7 @@ mod binaries;
 mod damage;
 mod folding;
 mod formats;
+mod kernel;
 mod live;
 mod markup;
 mod reports;

@@ -78,7 +78,7 @@ fn android_tombstone() {
 }
 
 /// `NAME+OFFSET/SIZE` for the address after the function's only call.
-fn after_call(name: &str) -> String {
+pub fn after_call(name: &str) -> String {
     let bytes = fs::read(fixture("triage/bin/my-driver.ko")).unwrap();
     let file = object::File::parse(&*bytes).unwrap();
     let symbol = file.symbol_by_name(name).unwrap();
