@@ -15,6 +15,7 @@ mod chunks;
 mod event;
 mod frame;
 mod list;
+mod name;
 
 mod crash;
 mod markup;
@@ -33,7 +34,6 @@ mod assemble;
 mod rewrite;
 mod stack;
 
-mod name;
 mod skip;
 
 mod signature;

@@ -2,6 +2,8 @@
 //!
 //! Signatures are made of these names, so the result for a given name must never change.
 
+use std::borrow::Cow;
+
 /// Stands for a lambda's call operator or a closure.
 pub(super) const LAMBDA: &str = "{lambda}";
 
@@ -17,7 +19,7 @@ pub(super) fn normalize(name: &str) -> String {
     if name.starts_with("-[") || name.starts_with("+[") {
         return name.split_inclusive(']').next().unwrap_or(name).to_owned();
     }
-    let name = unescape_rust(name);
+    let name = tidy_rust(name);
     let bare = strip_brackets(&unwrap_self_type(&name));
     let mut scopes: Vec<&str> = Vec::new();
     for scope in bare.split("::").map(strip_suffixes) {
@@ -35,25 +37,15 @@ pub(super) fn normalize(name: &str) -> String {
     scopes.join("::")
 }
 
-/// Some tools read a legacy Rust name as C++, which leaves its escapes in.
-fn unescape_rust(name: &str) -> String {
-    const ESCAPES: [(&str, &str); 10] = [
-        ("_$", "$"),
-        ("$LT$", "<"),
-        ("$GT$", ">"),
-        ("$LP$", "("),
-        ("$RP$", ")"),
-        ("$RF$", "&"),
-        ("$u20$", " "),
-        ("$u7b$", "{"),
-        ("$u7d$", "}"),
-        ("..", "::"),
-    ];
-    let is_escaped = name.contains("$LT$") || name.contains("$u7b$");
-    ESCAPES
-        .iter()
-        .filter(|_| is_escaped)
-        .fold(name.to_owned(), |name, (escape, text)| name.replace(escape, text))
+/// A legacy Rust name that was demangled as C++ keeps its escapes and its hash. This drops them.
+pub(super) fn tidy_rust(name: &str) -> Cow<'_, str> {
+    let tidy = || {
+        let (path, last) = name.rsplit_once("::")?;
+        last.split([' ', '.']).next().filter(|hash| is_rust_hash(hash))?;
+        let parts: String = path.split("::").map(|part| format!("{}{part}", part.len())).collect();
+        Some(rustc_demangle::try_demangle(&format!("_ZN{parts}E")).ok()?.to_string())
+    };
+    tidy().map_or(name.into(), Cow::Owned)
 }
 
 /// Rust's `<Type as Trait>::method` and `<Type>::method` become `Type::method`.

@@ -10,7 +10,8 @@ use super::binaries::{Binaries, Build};
 use super::code;
 use super::cursor;
 use super::frame::{Image, Place, Role, Site, Source, SymbolCheck};
-use crate::demangle::Demangler;
+use super::name;
+use crate::demangle::{Demangler, Dialect};
 use crate::facts::{self, Answer, PathStyle, Query};
 use crate::frame::Frame;
 use crate::limits;
@@ -40,6 +41,7 @@ pub(super) struct Found {
 
 pub(super) struct Resolver {
     binaries: Binaries,
+    demangler: Demangler,
     /// Of frames that were not interrupted by a signal, and of those that were.
     caches: [HashMap<Site, Rc<Found>>; 2],
     /// For runs of folded frames with their caller.
@@ -49,7 +51,20 @@ pub(super) struct Resolver {
 
 impl Resolver {
     pub fn new(binaries: Binaries) -> Self {
-        Self { binaries, caches: Default::default(), settled: HashMap::default(), cached_size: 0 }
+        Self {
+            binaries,
+            demangler: Demangler::new(Dialect::Llvm).within_budget(CACHE_SIZE as u64),
+            caches: Default::default(),
+            settled: HashMap::default(),
+            cached_size: 0,
+        }
+    }
+
+    /// A name from a log, as a look-up would have spelled it. glibc and old tombstones do not demangle.
+    pub fn respell(&self, printed: &str) -> String {
+        let mut name = Vec::new();
+        self.demangler.write(printed.as_bytes(), &mut name);
+        name::tidy_rust(&cursor::owned(&name)).into_owned()
     }
 
     pub fn find(&mut self, site: &Site, was_interrupted: bool) -> Rc<Found> {
@@ -346,7 +361,7 @@ fn chain(answer: Answer<'_>, role: Role, demangler: &Demangler) -> Option<Vec<So
     Some(sources.collect())
 }
 
-/// Without the version that a symbol table may add, or the prefix that sanitizers hide.
+/// Without the version that a symbol table may add, the prefix that sanitizers hide, or Rust's hash.
 fn function_name(name: &[u8]) -> String {
     let name = name
         .trim_start_with(|c| c == '_')
@@ -354,7 +369,8 @@ fn function_name(name: &[u8]) -> String {
         .filter(|_| name.starts_with(b"__"))
         .unwrap_or(name);
     let version = cursor::find(name, "@@").or_else(|| cursor::find(name, "@GLIBC"));
-    one_line(&name[..version.unwrap_or(name.len())])
+    let name = cursor::owned(&name[..version.unwrap_or(name.len())]);
+    one_line(name::tidy_rust(&name).as_bytes())
 }
 
 /// A name in a binary must not be able to add lines to a log.

@@ -91,7 +91,11 @@ fn flatten(entries: Vec<Entry>, resolver: &mut Resolver) -> Vec<Frame> {
         }
         previous = Some(address);
 
-        let mut sources = chosen.cloned().unwrap_or(entry.printed);
+        let mut sources = chosen.cloned().unwrap_or_else(|| {
+            let respell =
+                |source: Source| Source { function: resolver.respell(&source.function), ..source };
+            entry.printed.into_iter().map(respell).collect()
+        });
         if sources.is_empty() {
             sources.push(Source::default());
         }

@@ -72,23 +72,18 @@ fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
     })?;
     let address = rest.hex()?;
     rest.spaces();
-    let path_end = [" (", " in "].iter().filter_map(|end| cursor::find(rest.rest(), end)).min();
-    let path = &rest.rest()[..path_end.unwrap_or(rest.rest().len())];
+    let path = &rest.rest()[..path_length(rest.rest())];
     rest.at += path.len();
 
     let mut image = Image::named(path);
     let mut exported = None;
     while rest.eat(" (").is_some() {
-        let mut depth = 1_usize;
-        let length = rest.rest().iter().position(|&byte| {
-            depth = depth + usize::from(byte == b'(') - usize::from(byte == b')');
-            depth == 0
-        })?;
+        let length = note_length(rest.rest())?;
         let note = &rest.rest()[..length];
         rest.at += length + 1;
         if let Some(id) = note.strip_prefix(b"BuildId: ") {
             image.build_id = hex::decode(id).ok()?;
-        } else if !note.starts_with(b"offset 0x") && note != b"deleted" {
+        } else if !note.starts_with(b"offset 0x") && !matches!(note, b"deleted" | b"???") {
             let named = note
                 .rsplit_once_str("+")
                 .filter(|(_, offset)| offset.first().is_some_and(u8::is_ascii_digit));
@@ -107,4 +102,23 @@ fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
         ..LogFrame::new(text.len()..text.len(), annotation::write, membership)
     };
     Some(frame.at(start))
+}
+
+/// A path may hold ` (1)`, but a note has a space or nothing after it.
+fn path_length(text: &[u8]) -> usize {
+    let starts_note = |&at: &usize| {
+        note_length(&text[at + 2..])
+            .is_none_or(|length| matches!(text.get(at + length + 3), None | Some(b' ')))
+    };
+    let note = text.find_iter(" (").take(8).find(starts_note);
+    note.into_iter().chain(cursor::find(text, " in ")).min().unwrap_or(text.len())
+}
+
+/// Up to the `)` that closes a note.
+fn note_length(text: &[u8]) -> Option<usize> {
+    let mut depth = 1_usize;
+    text.iter().position(|&byte| {
+        depth = depth + usize::from(byte == b'(') - usize::from(byte == b')');
+        depth == 0
+    })
 }

@@ -5,6 +5,7 @@ mod damage;
 mod folding;
 mod formats;
 mod kernel;
+mod keys;
 mod live;
 mod markup;
 mod reports;
