@@ -18,7 +18,7 @@ pub(super) struct Report {
     pub is_cut_off: bool,
     /// Frames were left out at [`limits::CRASH_SIZE`].
     pub passed_limit: bool,
-    family: &'static str,
+    pub family: &'static str,
     stream: Stream,
     /// Two of its lines have had the same prefix. A header may follow unfinished output, and some
     /// prefixes change on every line; until then, lines of any stream may join.

@@ -20,6 +20,7 @@ pub(super) struct Crash {
     pub frames: Vec<Frame>,
     /// The stacks that explain it, such as where memory was freed, with their labels.
     pub related: Vec<(&'static str, Vec<Frame>)>,
+    pub is_kernel: bool,
     /// The log starts or ends within the stack.
     pub is_cut_off: bool,
 }

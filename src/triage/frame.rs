@@ -34,9 +34,21 @@ impl Image {
 
     /// It belongs to the operating system, and so differs from machine to machine.
     pub fn is_system(&self) -> bool {
-        const DIRECTORIES: [&str; 7] =
-            ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/system/", "/apex/", "/System/"];
-        self.is_no_file() || DIRECTORIES.iter().any(|directory| self.path.starts_with(directory))
+        const DIRECTORIES: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
+        self.is_no_file()
+            || self.is_platform()
+            || DIRECTORIES.iter().any(|directory| self.path.starts_with(directory))
+    }
+
+    /// It is part of Android or of an Apple system, where users install nothing of their own.
+    pub fn is_platform(&self) -> bool {
+        let path = &self.path;
+        // A simulator has its system in a folder of the host's.
+        let path = path.split_once("/RuntimeRoot").map_or(&**path, |(_, path)| path);
+        ["/system/", "/apex/", "/System/Library/", "/System/iOSSupport/"]
+            .iter()
+            .any(|directory| path.starts_with(directory))
+            || path.starts_with("/usr/lib/") && path.ends_with(".dylib")
     }
 }
 

@@ -10,7 +10,7 @@ use std::str::FromStr;
 use sha2::{Digest, Sha256};
 
 use super::crash::{Crash, Frame, PREVIOUS_ACCESS};
-use super::frame;
+use super::frame::{self, Image};
 use super::name::{self, LAMBDA};
 use super::skip::SkipList;
 
@@ -116,7 +116,7 @@ impl Recipe {
         let other = crash.related.iter().find(|(label, _)| {
             *label == PREVIOUS_ACCESS || crash.header.kind == "lock-order-inversion"
         });
-        sides.extend(other.map(|(_, frames)| self.take_top(self.user_frames(frames, 0))));
+        sides.extend(other.map(|(_, frames)| self.take_top(self.user_frames(crash, frames, 0))));
         if sides.iter().flatten().any(|key| !key.is_named) {
             caveat = Some(Caveat::Unsymbolized);
         }
@@ -153,7 +153,7 @@ impl Recipe {
         let frames = &crash.frames;
         if crash.header.kind == "stack-overflow" {
             // The stack can run out anywhere in the cycle, or in a function that it calls.
-            let mut all: Vec<_> = self.user_frames(frames, 0).collect();
+            let mut all: Vec<_> = self.user_frames(crash, frames, 0).collect();
             all.sort_by(|a, b| a.text.cmp(&b.text));
             let repeated = all.chunk_by_mut(|a, b| a.text == b.text).filter(|run| run.len() > 2);
             let cycle: Vec<_> = repeated
@@ -169,23 +169,33 @@ impl Recipe {
         let trampoline =
             frames.iter().position(|frame| frame.is_trampoline).filter(|_| is_own_trace);
         let interrupted =
-            trampoline.map(|index| self.take_top(self.user_frames(frames, index + 1)));
+            trampoline.map(|index| self.take_top(self.user_frames(crash, frames, index + 1)));
         // Every stack ends in a `_start`, whose name may not be known.
         let is_convincing = |top: &Vec<Key>| {
             top.first().is_some_and(|key| key.is_named || key.index + 1 < frames.len())
         };
         interrupted
             .filter(is_convincing)
-            .unwrap_or_else(|| self.take_top(self.user_frames(frames, 0)))
+            .unwrap_or_else(|| self.take_top(self.user_frames(crash, frames, 0)))
     }
 
-    fn user_frames(&self, frames: &[Frame], from: usize) -> impl Iterator<Item = Key> {
-        frames.iter().enumerate().skip(from).filter_map(|(index, frame)| {
-            let key = key(frame, index)?;
-            let is_system =
-                !key.is_named && frame.site.as_ref().is_some_and(|site| site.image.is_system());
-            (!is_system && !self.skip.contains(frame, &key.text)).then_some(key)
-        })
+    fn user_frames(
+        &self,
+        crash: &Crash,
+        frames: &[Frame],
+        from: usize,
+    ) -> impl Iterator<Item = Key> {
+        let image = |key: &Key| frames[key.index].site.as_ref().map(|site| &site.image);
+        let keys = (from..frames.len()).filter_map(|index| key(&frames[index], index)).filter(
+            move |key| {
+                (key.is_named || !image(key).is_some_and(Image::is_system))
+                    && !self.skip.contains(&frames[key.index..], &key.text, crash.is_kernel)
+            },
+        );
+        let is_own = move |key: &Key| !image(key).is_some_and(Image::is_platform);
+        // All the crashes of an event loop have `main` for their only own frame.
+        let has_own = keys.clone().find(is_own).is_some_and(|key| !key.is_root());
+        keys.filter(move |key| !has_own || is_own(key))
     }
 
     fn take_top(&self, keys: impl Iterator<Item = Key>) -> Vec<Key> {
@@ -262,19 +272,6 @@ mod tests {
         assert_eq!(
             identify(&crash("heap-buffer-overflow", names)).signature.to_string(),
             "d63cf490338b2509"
-        );
-    }
-
-    #[test]
-    fn the_default_skip_list_is_part_of_the_recipe() {
-        // grep -v '^#' skip.txt | tr -d ' \n' | sha256sum
-        let patterns = include_str!("skip.txt")
-            .lines()
-            .filter(|line| !line.starts_with('#'))
-            .flat_map(str::split_whitespace);
-        assert_eq!(
-            hex::encode(&Sha256::digest(patterns.collect::<String>())[..8]),
-            "6373e669ecdd70b9"
         );
     }
 

@@ -3,8 +3,54 @@
 use foldhash::HashSet;
 
 use super::crash::Frame;
+use super::name;
+
+const ANYWHERE: &str = include_str!("skip.txt");
+const IN_KERNEL: &str = include_str!("skip-kernel.txt");
+const WITHOUT_SOURCE: &str = include_str!("interceptors.txt");
 
 pub(crate) struct SkipList {
+    anywhere: Patterns,
+    in_kernel: Patterns,
+    without_source: Patterns,
+}
+
+impl SkipList {
+    /// The default lists and `patterns`: `NAME`, `module:NAME` or `file:PATH`, with `*` and `?`.
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
+        Self {
+            anywhere: Patterns::new(words(ANYWHERE).chain(patterns)),
+            in_kernel: Patterns::new(words(IN_KERNEL)),
+            without_source: Patterns::new(words(WITHOUT_SOURCE)),
+        }
+    }
+
+    /// Whether the first of `frames`, whose normalized name is `name`, is machinery.
+    pub(super) fn contains(&self, frames: &[Frame], name: &str, is_kernel: bool) -> bool {
+        let Some(frame) = frames.first() else {
+            return false;
+        };
+        if self.anywhere.contains(frame, name) {
+            return true;
+        }
+        if !is_kernel {
+            return !frame.source.has_file() && self.without_source.contains(frame, name);
+        }
+        // The kernel's machinery inlines only its own helpers, whose names change often.
+        let host = frames.iter().find(|frame| !frame.source.inlined);
+        self.in_kernel.contains(frame, name)
+            || host.is_some_and(|host| {
+                self.in_kernel.contains(host, &name::normalize(&host.source.function))
+            })
+    }
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
+}
+
+#[derive(Default)]
+struct Patterns {
     /// Function patterns that have no wildcard, which most do not.
     names: HashSet<String>,
     functions: Vec<String>,
@@ -12,21 +58,10 @@ pub(crate) struct SkipList {
     files: Vec<String>,
 }
 
-impl SkipList {
-    /// The default list and `patterns`: `NAME`, `module:NAME` or `file:PATH`, with `*` and `?`.
-    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
-        let mut list = Self {
-            names: HashSet::default(),
-            functions: Vec::new(),
-            modules: Vec::new(),
-            files: Vec::new(),
-        };
-        let defaults = include_str!("skip.txt")
-            .lines()
-            .filter(|line| !line.starts_with('#'))
-            .flat_map(str::split_whitespace);
-        defaults.for_each(|pattern| list.add(pattern));
-        patterns.into_iter().for_each(|pattern| list.add(pattern));
+impl Patterns {
+    fn new<'a>(patterns: impl Iterator<Item = &'a str>) -> Self {
+        let mut list = Self::default();
+        patterns.for_each(|pattern| list.add(pattern));
         list
     }
 
@@ -44,8 +79,7 @@ impl SkipList {
         }
     }
 
-    /// `name` is the frame's normalized name.
-    pub(super) fn contains(&self, frame: &Frame, name: &str) -> bool {
+    fn contains(&self, frame: &Frame, name: &str) -> bool {
         let any = |patterns: &[String], text: &str| {
             !text.is_empty()
                 && patterns.iter().any(|pattern| matches(pattern.as_bytes(), text.as_bytes()))
@@ -83,7 +117,17 @@ fn matches(pattern: &[u8], text: &[u8]) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use sha2::{Digest, Sha256};
+
     use super::*;
+
+    #[test]
+    fn the_default_lists_are_part_of_the_recipe() {
+        // grep -hv '^#' skip.txt skip-kernel.txt interceptors.txt | tr -d ' \n' | sha256sum
+        let patterns: String =
+            [ANYWHERE, IN_KERNEL, WITHOUT_SOURCE].into_iter().flat_map(words).collect();
+        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "e4d55f78f2276dee");
+    }
 
     #[test]
     fn a_pattern_covers_the_whole_text() {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::assemble::{Entry, Report};
-use super::crash::{Crash, Frame};
+use super::crash::{Crash, Frame, KERNEL};
 use super::frame::{Place, Role, Site, Source};
 use super::resolve::Resolver;
 
@@ -13,6 +13,7 @@ pub(super) fn build_crash(report: Report, resolver: &mut Resolver) -> Crash {
     let mut crash = Crash {
         header: report.header,
         line: report.line,
+        is_kernel: report.family == KERNEL,
         is_cut_off: report.is_cut_off,
         ..Crash::default()
     };

@@ -116,3 +116,42 @@ fn a_warning_counts_when_its_only_trace_is_the_panic_that_it_causes() {
     );
     assert_eq!(bugs(&written), json!([["kernel-warning", ["get"]]]));
 }
+
+#[test]
+fn lockdep_is_known_by_the_caller_of_the_lock() {
+    let written = format!(
+        "WARNING: possible circular locking dependency detected\n\
+         ffff8880 (&a){{+.+.}}-{{3:3}}, at: get+0x20/0x80\n-> #1 (&a){{+.+.}}-{{3:3}}:\n{}\
+         stack backtrace:\n{TASK}{}",
+        stack("lock_acquire other").repeat(60),
+        trace(
+            "dump_stack_lvl print_circular_bug check_noncircular __lock_acquire lock_acquire __mutex_lock get"
+        ),
+    );
+    assert_eq!(bugs(&written), json!([["lockdep", ["get"]]]));
+}
+
+#[test]
+fn a_hung_task_is_known_by_what_waits() {
+    let waiting =
+        trace("__schedule schedule schedule_preempt_disabled __mutex_lock.constprop.0 get")
+            .replace("<TASK>\n", "<TASK>\n any_helper kernel/sched/core.c:1 [inline]\n");
+    let written = format!(
+        "INFO: task a:9 blocked for more than 120 seconds.\n{waiting}\
+         INFO: task a:9 is blocked on a mutex likely owned by task b:8.\n{}",
+        trace("__schedule hold")
+    );
+    assert_eq!(bugs(&written), json!([["hung-task", ["get"]]]));
+}
+
+#[test]
+fn a_panic_or_a_failed_check_is_known_by_its_caller() {
+    let written = format!(
+        "kernel BUG at lib/list_debug.c:62!\nOops: invalid opcode: 0000 [#1] SMP\n{TASK}\
+         RIP: 0010:__list_del_entry_valid_or_report+0x20/0x80\n{}{END}\
+         Kernel panic - not syncing: no device\n{TASK}{}",
+        trace("put"),
+        trace("dump_stack_lvl vpanic panic get"),
+    );
+    assert_eq!(bugs(&written), json!([["kernel-bug", ["put"]], ["kernel-panic", ["get"]]]));
+}

@@ -40,3 +40,58 @@ fn legacy_rust_names_lose_their_escapes_and_hash() {
     assert_eq!(crash["frames"][1]["function"], "shop::sell");
     assert_eq!(crash["keys"], json!(["shop::Cart::pay", "shop::sell"]));
 }
+
+#[test]
+fn the_frames_of_android_count_only_if_the_user_has_none() {
+    let system = [
+        "/apex/com.android.runtime/lib64/bionic/libc.so (abort+164)",
+        "/apex/com.android.art/lib64/libart.so (art::Runtime::Abort(char const*)+704)",
+        "/system/lib64/libhwui.so (android::draw()+8)",
+    ];
+    let own = [
+        "/data/app/libx.so (_JNIEnv::GetObjectClass(_jobject*)+8)",
+        "/data/app/libx.so (Java_x_get+24)",
+    ];
+    assert_eq!(tombstone(&[&system[..], &own].concat())["keys"], json!(["Java_x_get"]));
+    assert_eq!(tombstone(&system)["keys"], json!(["art::Runtime::Abort", "android::draw"]));
+}
+
+#[test]
+fn so_do_those_of_apple() {
+    for (caller, keys) in [
+        ("-[View draw:]", json!(["-[View draw:]"])),
+        ("main", json!(["-[NSArray objectAtIndex:]", "main"])),
+    ] {
+        let written = format!(
+            "Exception Type:  EXC_CRASH (SIGABRT)\n\nLast Exception Backtrace:\n\
+             0   CoreFoundation \t0x180000010 __exceptionPreprocess + 164\n\
+             1   CoreFoundation \t0x180000020 -[NSArray objectAtIndex:] + 136\n\
+             2   App            \t0x100000030 {caller} + 12\n\nBinary Images:\n\
+             0x100000000 - 0x10000ffff App arm64  <{0}> /Applications/App\n\
+             0x180000000 - 0x18000ffff CoreFoundation arm64  <{0}> /System/Library/Frameworks/CoreFoundation.framework/CoreFoundation\n",
+            "ab".repeat(16)
+        );
+        assert_eq!(only_crash(&written)["keys"], keys);
+    }
+}
+
+#[test]
+fn a_program_may_use_the_names_of_the_kernel_or_of_interceptors() {
+    for name in ["print_report", "instrument_load", "panic", "time", "send"] {
+        assert_eq!(
+            asan(&[&format!("{name} /src/a.c:1"), "main /src/a.c:2"])["keys"],
+            json!([name, "main"])
+        );
+    }
+}
+
+#[test]
+fn an_interceptor_is_no_key_however_it_is_linked() {
+    for frame in [
+        "stat (/gone/app+0x10)",
+        "__interceptor_stat.part.0 (/gone/app+0x10)",
+        "stat (/gone/libasan.so.8+0x10)",
+    ] {
+        assert_eq!(asan(&[frame, "scan /src/a.c:1"])["keys"], json!(["scan"]));
+    }
+}
