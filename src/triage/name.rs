@@ -34,7 +34,26 @@ pub(super) fn normalize(name: &str) -> String {
             _ => scopes.push(scope),
         }
     }
+    // gcc does not say how deeply a lambda is nested.
+    scopes.dedup_by(|inner, outer| *inner == LAMBDA && *outer == LAMBDA);
     scopes.join("::")
+}
+
+/// The first lambda among the template arguments in a name from gcc, normalized.
+pub(super) fn find_lambda_argument(name: &str) -> Option<String> {
+    let end = name.find("::<lambda(").or_else(|| name.find("::{lambda("))?;
+    let mut depth = 0_usize;
+    let start = name[..end].rfind(|c| {
+        let is_start = depth == 0 && matches!(c, '<' | '(' | ',');
+        match c {
+            '>' | ')' => depth += 1,
+            '<' | '(' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        is_start
+    })?;
+    let function = normalize(name[start + 1..end].trim_start());
+    (!function.is_empty()).then(|| format!("{function}::{LAMBDA}"))
 }
 
 /// A legacy Rust name that was demangled as C++ keeps its escapes and its hash. This drops them.

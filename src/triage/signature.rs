@@ -17,6 +17,9 @@ use super::skip::SkipList;
 /// Frames without names may be machinery too, so they do not count toward the depth.
 const MOST_KEYS: usize = 32;
 
+/// How many callers of a lambda are searched for its type.
+const LAMBDA_REACH: usize = 4;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Signature([u8; 8]);
 
@@ -42,6 +45,7 @@ pub(super) enum Caveat {
     NoUserCode,
     CutOff,
     Folded,
+    Lambda,
 }
 
 impl Caveat {
@@ -52,6 +56,7 @@ impl Caveat {
             Self::NoUserCode => "no-user-code",
             Self::CutOff => "cut-off",
             Self::Folded => "folded",
+            Self::Lambda => "lambda",
         }
     }
 
@@ -65,6 +70,9 @@ impl Caveat {
             }
             Self::Folded => {
                 "a frame lies in code that several functions share, and the first by name stands for all"
+            }
+            Self::Lambda => {
+                "the only key is a lambda in an unknown function, so several bugs may share the signature"
             }
             Self::NoUserCode => {
                 "every frame is on the skip list, so several bugs may share the signature"
@@ -126,6 +134,9 @@ impl Recipe {
         sides.sort();
         let mut keys = sides.join(&"--".to_owned());
 
+        if keys.iter().all(|key| key == LAMBDA || key == "--") {
+            caveat = Some(Caveat::Lambda);
+        }
         if keys.is_empty() {
             let known =
                 crash.frames.iter().enumerate().filter_map(|(index, frame)| key(frame, index));
@@ -195,17 +206,39 @@ impl Recipe {
         let is_own = move |key: &Key| !image(key).is_some_and(Image::is_platform);
         // All the crashes of an event loop have `main` for their only own frame.
         let has_own = keys.clone().find(is_own).is_some_and(|key| !key.is_root());
-        keys.filter(move |key| !has_own || is_own(key))
+        keys.filter(move |key| !has_own || is_own(key)).map(move |key| match &*key.text {
+            LAMBDA => {
+                Key { text: self.place_lambda(&frames[key.index + 1..]).unwrap_or(key.text), ..key }
+            }
+            _ => key,
+        })
+    }
+
+    /// gcc calls an inlined lambda just `operator()`, but the templates that call it name its type.
+    fn place_lambda(&self, callers: &[Frame]) -> Option<String> {
+        for (index, caller) in callers.iter().enumerate().take(LAMBDA_REACH) {
+            let function = &caller.source.function;
+            let found = name::find_lambda_argument(function);
+            if found.is_some()
+                || !self.skip.contains(&callers[index..], &name::normalize(function), false)
+            {
+                return found;
+            }
+        }
+        None
     }
 
     fn take_top(&self, keys: impl Iterator<Item = Key>) -> Vec<Key> {
         let mut top: Vec<Key> = Vec::new();
         for key in keys {
             if let Some(callee) = top.last_mut() {
+                if callee.text == LAMBDA && key.text.ends_with(LAMBDA) {
+                    callee.text.clone_from(&key.text);
+                }
                 if callee.text == key.text {
                     continue;
                 }
-                // gcc does not say which function a lambda is in. Its caller says the same.
+                // gcc does not say which function a lambda is in, if that calls it directly.
                 if callee.text.strip_prefix(&key.text).and_then(|rest| rest.strip_prefix("::"))
                     == Some(LAMBDA)
                 {

@@ -95,3 +95,15 @@ fn an_interceptor_is_no_key_however_it_is_linked() {
         assert_eq!(asan(&[frame, "scan /src/a.c:1"])["keys"], json!(["scan"]));
     }
 }
+
+#[test]
+fn a_lambda_is_known_by_its_function_with_either_compiler() {
+    let invoke = "/usr/include/c++/12/bits/invoke.h:61";
+    let clang = asan(&["io::disk(int)::$_0::operator()() const /src/a.cc:6"]);
+    assert_eq!(clang["keys"], json!(["io::disk::{lambda}"]));
+    let caller = format!("__invoke_impl<void, io::disk(std::map<int, int>)::<lambda()>&> {invoke}");
+    let lambda = "operator() /src/a.cc:6";
+    assert_eq!(asan(&[lambda, &caller])["keys"], clang["keys"]);
+    assert_eq!(asan(&[lambda, lambda, &caller])["keys"], clang["keys"]);
+    assert_eq!(asan(&[lambda, "_FUN /src/a.cc:6"])["caveat"], "lambda");
+}
