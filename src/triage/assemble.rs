@@ -16,6 +16,8 @@ pub(super) struct Report {
     pub line: u64,
     pub stacks: Vec<Stack>,
     pub is_cut_off: bool,
+    /// Its last line has come.
+    pub is_complete: bool,
     /// Frames were left out at [`limits::CRASH_SIZE`].
     pub passed_limit: bool,
     pub family: &'static str,
@@ -129,7 +131,7 @@ impl Assembler {
             if let Some(summary) = summary.filter(|_| !report.has_header && !is_sequel) {
                 report.header = summary;
             }
-            self.has_ended = true;
+            (self.has_ended, report.is_complete) = (true, true);
             self.finished.push(report);
         }
     }
@@ -192,8 +194,14 @@ impl Assembler {
     /// The log is over, and `line` is the one after its last line ending.
     pub fn finish(&mut self, line: u64) {
         for report in &mut self.open {
-            report.is_cut_off |=
-                report.has_header && report.stacks.len() <= 1 && line - report.last_line <= 1;
+            // A thread starts in the C library, whose frames may have no names.
+            let may_be_whole = !report.has_header
+                && report
+                    .last_entry()
+                    .and_then(|entry| entry.site.as_ref())
+                    .is_some_and(|site| site.image.is_system());
+            let is_in_own_stack = report.stacks.len() <= 1 && report.next_label.is_none();
+            report.is_cut_off |= is_in_own_stack && !may_be_whole && line - report.last_line <= 1;
         }
         self.close_if(|_| true);
     }
@@ -253,6 +261,7 @@ impl Assembler {
             header,
             stacks: Vec::new(),
             is_cut_off: false,
+            is_complete: false,
             passed_limit: false,
             family: at.family,
             stream: at.stream,

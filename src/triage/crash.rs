@@ -23,6 +23,8 @@ pub(super) struct Crash {
     pub is_kernel: bool,
     /// The log starts or ends within the stack.
     pub is_cut_off: bool,
+    /// The report's last line is in the log, so none of its stacks is missing.
+    pub is_complete: bool,
 }
 
 #[derive(Clone, Default)]

@@ -75,7 +75,7 @@ impl Caveat {
                 "the only key is a lambda in an unknown function, so several bugs may share the signature"
             }
             Self::NoUserCode => {
-                "every frame is on the skip list, so several bugs may share the signature"
+                "every frame is on the skip list or in a signal handler, so several bugs may share the signature"
             }
             Self::CutOff => "the stack is cut off, so the whole log may give another signature",
         }
@@ -112,19 +112,28 @@ impl Key {
 
 impl Recipe {
     pub(super) fn identify(&self, crash: &Crash) -> Identity {
-        let top = self.top(crash);
+        let (top, is_handler) = self.top(crash);
         let culprit = top.first().map(|key| key.index);
-        let is_short = top.len() < self.depth && top.last().is_none_or(|key| !key.is_root());
-        let mut caveat = (crash.is_cut_off && is_short).then_some(Caveat::CutOff);
+        let is_short =
+            |top: &[Key]| top.len() < self.depth && !top.last().is_some_and(Key::is_root);
+        let mut caveat = (crash.is_cut_off && is_short(&top)).then_some(Caveat::CutOff);
+        if is_handler {
+            caveat = Some(Caveat::NoUserCode);
+        }
         if top.iter().any(|key| !crash.frames[key.index].alternatives.is_empty()) {
             caveat = Some(Caveat::Folded);
         }
         let mut sides = vec![top];
         // Which side of a race or a deadlock comes second is up to the scheduler.
-        let other = crash.related.iter().find(|(label, _)| {
-            *label == PREVIOUS_ACCESS || crash.header.kind == "lock-order-inversion"
-        });
+        let is_deadlock = crash.header.kind == "lock-order-inversion";
+        let other =
+            crash.related.iter().find(|(label, _)| *label == PREVIOUS_ACCESS || is_deadlock);
         sides.extend(other.map(|(_, frames)| self.take_top(self.user_frames(crash, frames, 0))));
+        let has_two_sides = other.is_some() || is_deadlock || crash.header.kind == "data-race";
+        let may_lack_frames = !crash.is_complete && crash.related.len() <= 1;
+        if has_two_sides && may_lack_frames && sides.get(1).is_none_or(|side| is_short(side)) {
+            caveat = Some(Caveat::CutOff);
+        }
         if sides.iter().flatten().any(|key| !key.is_named) {
             caveat = Some(Caveat::Unsymbolized);
         }
@@ -160,7 +169,8 @@ impl Recipe {
         Identity { signature, keys, caveat, culprit }
     }
 
-    fn top(&self, crash: &Crash) -> Vec<Key> {
+    /// Also says whether the keys are only those of a signal handler.
+    fn top(&self, crash: &Crash) -> (Vec<Key>, bool) {
         let frames = &crash.frames;
         if crash.header.kind == "stack-overflow" {
             // The stack can run out anywhere in the cycle, or in a function that it calls.
@@ -172,7 +182,7 @@ impl Recipe {
                 .take(MOST_KEYS)
                 .collect();
             if !cycle.is_empty() {
-                return cycle;
+                return (cycle, false);
             }
         }
         // A program that prints its own stack does so in a signal handler, the same for every bug.
@@ -185,9 +195,14 @@ impl Recipe {
         let is_convincing = |top: &Vec<Key>| {
             top.first().is_some_and(|key| key.is_named || key.index + 1 < frames.len())
         };
-        interrupted
-            .filter(is_convincing)
-            .unwrap_or_else(|| self.take_top(self.user_frames(crash, frames, 0)))
+        if let Some(top) = interrupted.filter(is_convincing) {
+            return (top, false);
+        }
+        // The unwinder stops at a call through a null pointer. But a stack that reaches `main`
+        // shows that the trampoline was a wrong guess.
+        let mut all = self.user_frames(crash, frames, 0);
+        let is_handler = trampoline.is_some() && !all.any(|key| key.is_root());
+        (self.take_top(self.user_frames(crash, frames, 0)), is_handler)
     }
 
     fn user_frames(

@@ -15,6 +15,7 @@ pub(super) fn build_crash(report: Report, resolver: &mut Resolver) -> Crash {
         line: report.line,
         is_kernel: report.family == KERNEL,
         is_cut_off: report.is_cut_off,
+        is_complete: report.is_complete,
         ..Crash::default()
     };
     for mut stack in report.stacks {

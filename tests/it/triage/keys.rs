@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::only_crash;
+use super::{log, only_crash};
 
 /// An ASan report with these frames, each a function and its place.
 fn asan(frames: &[&str]) -> Value {
@@ -106,4 +106,10 @@ fn a_lambda_is_known_by_its_function_with_either_compiler() {
     assert_eq!(asan(&[lambda, &caller])["keys"], clang["keys"]);
     assert_eq!(asan(&[lambda, lambda, &caller])["keys"], clang["keys"]);
     assert_eq!(asan(&[lambda, "_FUN /src/a.cc:6"])["caveat"], "lambda");
+}
+
+#[test]
+fn a_backtrace_that_ends_at_the_signal_has_a_caveat() {
+    let handler: String = log("plain-handler").split_inclusive('\n').take(2).collect();
+    assert_eq!(only_crash(&(handler + "exit 1\ndone\n"))["caveat"], "no-user-code");
 }

@@ -187,3 +187,21 @@ fn a_compressed_log_is_an_error() {
     }
     assert_eq!(text("BZh9 is a word\n"), "BZh9 is a word\n");
 }
+
+#[test]
+fn wherever_a_log_is_cut_its_signature_is_the_same_or_has_a_caveat() {
+    for name in ["tsan-race", "plain-handler"] {
+        let clean = log(name);
+        let whole = only_crash(&clean);
+        assert!(whole["caveat"].is_null());
+        for (end, _) in clean.match_indices('\n') {
+            for crash in crashes(&clean[..=end]) {
+                assert!(
+                    crash["signature"] == whole["signature"] || crash["caveat"].is_string(),
+                    "{}",
+                    &clean[..=end]
+                );
+            }
+        }
+    }
+}
