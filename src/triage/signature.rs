@@ -282,14 +282,18 @@ fn key(frame: &Frame, index: usize) -> Option<Key> {
     }
 }
 
-/// Replaces each word that holds a digit, outside quotes, with `N`.
+/// Replaces each word that holds a digit, outside quotes, with `N`. The name in `NAME[PID]` stays.
 fn mask_numbers(message: &str) -> String {
-    let is_value = |word: &str| word.contains(|c: char| c.is_ascii_digit()) && !word.contains('\'');
-    message
-        .split_whitespace()
-        .map(|word| if is_value(word) { "N" } else { word })
-        .collect::<Vec<_>>()
-        .join(" ")
+    let mask = |word: &str| {
+        let (name, value) = word.split_at(word.find('[').unwrap_or(0));
+        let is_value = value.contains(|c: char| c.is_ascii_digit()) && !word.contains('\'');
+        match name {
+            _ if !is_value => word.to_owned(),
+            "" => "N".to_owned(),
+            _ => format!("{name}[N]"),
+        }
+    };
+    message.split_whitespace().map(mask).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]

@@ -113,3 +113,9 @@ fn a_backtrace_that_ends_at_the_signal_has_a_caveat() {
     let handler: String = log("plain-handler").split_inclusive('\n').take(2).collect();
     assert_eq!(only_crash(&(handler + "exit 1\ndone\n"))["caveat"], "no-user-code");
 }
+
+#[test]
+fn a_jump_to_null_in_dmesg_is_known_by_its_program() {
+    let line = "app2[149]: segfault at 0 ip 0000000000000000 sp 00007ffc error 14\n";
+    assert_eq!(only_crash(line)["keys"], json!(["app2[N] segfault at N"]));
+}
