@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::event::{Header, LogFrame, Membership, Standing};
+use super::event::{Header, LogFrame, Membership, STACK_TRACE, Standing};
 use super::frame::{Site, Source};
 use super::line::{Line, Stream};
 use super::resolve::Found;
@@ -11,6 +11,9 @@ use crate::limits;
 /// A report that has had no event for this many lines is over.
 const PATIENCE: u64 = 1000;
 
+/// Lines from a message to its optional stack, at most. UBSan's notes come between them.
+const STACK_REACH: u64 = 20;
+
 pub(super) struct Report {
     pub header: Header,
     pub line: u64,
@@ -18,6 +21,8 @@ pub(super) struct Report {
     pub is_cut_off: bool,
     /// Its last line has come.
     pub is_complete: bool,
+    /// Another process's report was under way in the same stream.
+    pub is_interleaved: bool,
     /// Frames were left out at [`limits::CRASH_SIZE`].
     pub passed_limit: bool,
     pub family: &'static str,
@@ -66,6 +71,24 @@ impl Report {
         self.header.pc.is_some() && !self.has_own_stack()
     }
 
+    /// The next stack is its own or one that it has announced, and has no address to go by.
+    fn expects_stack(&self) -> bool {
+        self.next_label.is_some()
+            || self.header.process.is_some() && self.header.pc.is_none() && !self.has_own_stack()
+    }
+
+    fn may_take(&self, frame: &LogFrame, at: Position<'_>) -> bool {
+        if self.header.is_stack_optional && self.stacks.is_empty() {
+            let is_near = at.line.number - self.last_line <= STACK_REACH
+                || at.line.follows_another_stream(at.margin);
+            return is_near && frame.membership == Membership::Starts(STACK_TRACE);
+        }
+        self.has_header
+            || frame.number.is_some()
+            || self.stream == at.stream
+            || at.line.is_numbered(at.margin)
+    }
+
     fn last_entry(&mut self) -> Option<&mut Entry> {
         self.stacks.last_mut()?.entries.last_mut()
     }
@@ -104,25 +127,42 @@ impl Assembler {
         {
             self.open.remove(index);
         }
-        // Two processes may each print a header before either prints its stack.
+        // Processes that share a stream may each begin a report before the other's is over.
+        let is_beside = |report: &Report| report.stream == at.stream && report.family == at.family;
         self.close_if(|report| {
-            report.stream == at.stream && report.family == at.family && !report.awaits_stack()
+            let is_of_another =
+                report.header.process.is_some() && report.header.process != header.process;
+            is_beside(report) && !is_of_another && !report.awaits_stack()
         });
-        self.start(header, true, at);
+        let index = self.start(header, true, at);
+        if self.open[..index].iter().any(is_beside) {
+            self.open
+                .iter_mut()
+                .filter(|report| is_beside(report))
+                .for_each(|report| report.is_interleaved = true);
+        }
     }
 
     pub fn section(&mut self, label: &'static str, at: Position<'_>) {
         // ASan says where a thread was created after its `SUMMARY` line.
-        let index = self.find(at, |_| true).unwrap_or_else(|| {
-            self.start(Header::default().standing(Standing::Consequence), false, at)
-        });
+        let index = self
+            .find(at, Report::has_own_stack)
+            .or_else(|| self.find(at, |_| true))
+            .unwrap_or_else(|| {
+                self.start(Header::default().standing(Standing::Consequence), false, at)
+            });
         self.touch(index, at).next_label = Some(label);
     }
 
     pub fn end(&mut self, summary: Option<Header>, at: Position<'_>) {
         // Test runners repeat summaries, so one that ends nothing counts only if it is the first.
         let is_remnant = summary.is_some() && !self.has_ended;
-        let found = self.find(at, |report| !report.awaits_stack());
+        let is_summarized = |report: &Report| {
+            report.has_own_stack()
+                && summary.as_ref().is_some_and(|summary| summary.kind == report.header.kind)
+        };
+        let found =
+            self.find(at, is_summarized).or_else(|| self.find(at, |report| !report.awaits_stack()));
         if let Some(index) =
             found.or_else(|| is_remnant.then(|| self.start(Header::default(), false, at)))
         {
@@ -218,15 +258,12 @@ impl Assembler {
             self.open[index].next_label = None;
             return Some((index, true));
         }
-        let may_join = |report: &Report| {
-            report.has_header
-                || frame.number.is_some()
-                || report.stream == at.stream
-                || at.line.is_numbered(at.margin)
+        let may_join = |report: &Report| report.may_take(frame, at);
+        let fits = |report: &Report| {
+            may_join(report)
+                && if is_top { report.expects_stack() } else { !report.stacks.is_empty() }
         };
-        let with_stack =
-            self.find(at, |report| may_join(report) && !is_top && !report.stacks.is_empty());
-        if let Some(index) = with_stack.or_else(|| self.find(at, may_join)) {
+        if let Some(index) = self.find(at, fits).or_else(|| self.find(at, may_join)) {
             let report = &mut self.open[index];
             let follows_inline = report
                 .last_entry()
@@ -262,6 +299,7 @@ impl Assembler {
             stacks: Vec::new(),
             is_cut_off: false,
             is_complete: false,
+            is_interleaved: false,
             passed_limit: false,
             family: at.family,
             stream: at.stream,

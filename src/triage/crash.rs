@@ -25,6 +25,8 @@ pub(super) struct Crash {
     pub is_cut_off: bool,
     /// The report's last line is in the log, so none of its stacks is missing.
     pub is_complete: bool,
+    /// Its lines were mixed with another report's, with no prefix to tell them apart.
+    pub is_interleaved: bool,
 }
 
 #[derive(Clone, Default)]

@@ -51,6 +51,10 @@ pub(super) struct Header {
     pub has_sections: bool,
     /// The run-time address of the crash, which pairs interleaved headers with their stacks.
     pub pc: Option<u64>,
+    /// The writer's process ID, in a report that has a last line to wait for.
+    pub process: Option<u64>,
+    /// A stack is this report's only if it is a sanitizer's and follows closely.
+    pub is_stack_optional: bool,
     /// For a report that may come without a stack.
     pub location: Option<Source>,
 }
@@ -123,6 +127,9 @@ impl LogFrame {
         What::Frame(Box::new(self)).at(margin)
     }
 }
+
+/// The kind of a sanitizer's stack that has no header.
+pub(super) const STACK_TRACE: &str = "stack-trace";
 
 /// How a frame stands to the report around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

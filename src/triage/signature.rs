@@ -46,6 +46,7 @@ pub(super) enum Caveat {
     CutOff,
     Folded,
     Lambda,
+    Interleaved,
 }
 
 impl Caveat {
@@ -57,6 +58,7 @@ impl Caveat {
             Self::CutOff => "cut-off",
             Self::Folded => "folded",
             Self::Lambda => "lambda",
+            Self::Interleaved => "interleaved",
         }
     }
 
@@ -73,6 +75,9 @@ impl Caveat {
             }
             Self::Lambda => {
                 "the only key is a lambda in an unknown function, so several bugs may share the signature"
+            }
+            Self::Interleaved => {
+                "the reports of several processes overlap, so frames may be another crash's; give each a file with the sanitizers' log_path"
             }
             Self::NoUserCode => {
                 "every frame is on the skip list or in a signal handler, so several bugs may share the signature"
@@ -160,6 +165,9 @@ impl Recipe {
                 .map(|location| frame::base_name(&location.file).to_owned());
             keys = file.into_iter().chain([mask_numbers(&crash.header.message)]).collect();
             caveat = Some(Caveat::NoStack);
+        }
+        if crash.is_interleaved {
+            caveat = Some(Caveat::Interleaved);
         }
         let lines = std::iter::once(&crash.header.kind).chain(&keys);
         let digest = lines

@@ -16,6 +16,7 @@ pub(super) fn build_crash(report: Report, resolver: &mut Resolver) -> Crash {
         is_kernel: report.family == KERNEL,
         is_cut_off: report.is_cut_off,
         is_complete: report.is_complete,
+        is_interleaved: report.is_interleaved,
         ..Crash::default()
     };
     for mut stack in report.stacks {

@@ -13,7 +13,7 @@ use std::fmt::{self, Write};
 use super::{Format, numbered, sanitizer};
 use crate::limits;
 use crate::triage::cursor;
-use crate::triage::event::{Event, LogFrame, Membership, Symbolized};
+use crate::triage::event::{Event, LogFrame, Membership, STACK_TRACE, Symbolized};
 use crate::triage::frame::{Image, Place, Role, Site};
 use crate::triage::line::{Line, PerStream};
 use crate::triage::markup::{Element, Layout};
@@ -92,7 +92,7 @@ fn read_frame(
         }
         b"bt" => {
             let mut frame =
-                LogFrame::new(span, sanitizer::write_frame, Membership::Starts("stack-trace"));
+                LogFrame::new(span, sanitizer::write_frame, Membership::Starts(STACK_TRACE));
             frame.number = Some(element.frame_number(0).ok()?);
             (frame, 1, untagged)
         }

@@ -17,7 +17,7 @@ use super::{Format, kind, numbered};
 use crate::triage::crash::PREVIOUS_ACCESS;
 use crate::triage::cursor::{self, Cursor};
 use crate::triage::event::{
-    Event, Header, LogFrame, Membership, Standing, Style, Symbolized, What,
+    Event, Header, LogFrame, Membership, STACK_TRACE, Standing, Style, Symbolized, What,
 };
 use crate::triage::frame::{Role, Source};
 use crate::triage::line::Line;
@@ -43,6 +43,7 @@ const SECTIONS: &[(&str, &str)] = &[
     ("Previous read of", PREVIOUS_ACCESS),
     ("Previous atomic ", PREVIOUS_ACCESS),
     ("Location is heap block", "allocated"),
+    ("is located in stack of", "related"),
     ("value was created by", "uninitialized value created"),
     ("created by", "thread created"),
 ];
@@ -70,6 +71,7 @@ impl Format for Sanitizer {
             r"created by (T\d|thread|main|an? )",
             "Previous (write|read|atomic)",
             "Location is heap",
+            "is located in stack of",
         ]
     }
 
@@ -99,9 +101,11 @@ impl Sanitizer {
         rest.spaces();
         let message = rest.rest();
         // The process ID tells a report from a script or a test that quotes one.
-        let margin = match text[..start].trim_ascii_end().strip_suffix(b"==") {
-            Some(before) => cursor::find(before, "==")?,
-            None => cursor::contains(message, "(pid=").then_some(start)?,
+        let (margin, mut process) = match text[..start].trim_ascii_end().strip_suffix(b"==") {
+            Some(before) => {
+                (cursor::find(before, "==")?, Cursor::new(before, before.rfind("==")? + 2))
+            }
+            None => (start, Cursor::after(message, "(pid=")?.1),
         };
         let kind = find_kind(message);
         let mut header = Header::new(&kind, named).with_sections();
@@ -109,6 +113,8 @@ impl Sanitizer {
         if kind == LEAK {
             self.has_direct_leak = false;
             header.standing = Standing::Announcement;
+        } else {
+            header.process = process.decimal();
         }
         Some(What::Begin(header).at(margin))
     }
@@ -149,11 +155,15 @@ fn read_runtime_error(text: &[u8]) -> Option<Event> {
         return None;
     }
     let kind = known.unwrap_or("undefined-behavior");
-    Some(What::Begin(Header { location, ..Header::new(kind, rest.rest()) }).at(margin))
+    Some(
+        What::Begin(Header { location, is_stack_optional: true, ..Header::new(kind, rest.rest()) })
+            .at(margin),
+    )
 }
 
 fn read_section(text: &[u8]) -> Option<Event> {
-    const OPENINGS: [&str; 8] = [
+    const OPENINGS: [&str; 9] = [
+        "Address 0x",
         "freed by",
         "previously ",
         "Location is",
@@ -227,7 +237,7 @@ fn read_frame(text: &[u8]) -> Option<Event> {
         pc: head.pc,
         site: body.site,
         printed,
-        ..LogFrame::new(head.start..body.end, style, Membership::Starts("stack-trace"))
+        ..LogFrame::new(head.start..body.end, style, Membership::Starts(STACK_TRACE))
     };
     Some(frame.at(head.start))
 }

@@ -122,6 +122,38 @@ fn headers_of_two_processes_find_their_own_stacks() {
 }
 
 #[test]
+fn reports_that_overlap_in_one_stream_keep_their_stacks_and_have_a_caveat() {
+    // Like a double free, this one has no `pc` in its header.
+    let first = log("asan-use-after-free").replace(" at pc ", " at ");
+    let second = log("asan-overflow");
+    let [(a, rest), (b, other)] =
+        [&first, &second].map(|log| log.split_at(log.find("    #0").unwrap()));
+    let (stack, sections) = rest.split_at(rest.find("freed by").unwrap());
+    let expected = sorted(signatures(&format!("{first}{second}")));
+    for parts in [
+        [a, b, stack, sections, other],
+        [a, stack, b, sections, other],
+        [b, a, other, stack, sections],
+    ] {
+        let mixed = parts.concat();
+        assert_eq!(sorted(signatures(&mixed)), expected, "{mixed}");
+        assert!(crashes(&mixed).iter().all(|crash| crash["caveat"] == "interleaved"));
+    }
+    assert!(crashes(&format!("{first}{second}")).iter().all(|crash| crash["caveat"].is_null()));
+}
+
+#[test]
+fn a_message_without_a_stack_adopts_none() {
+    let message = log("ubsan-add.no-stack").lines().next().unwrap().to_owned() + "\n";
+    let llvm = " #0 0x00007fb81e5e84b0 Parser::parse() /src/parser.cpp:3:4\n".to_owned();
+    let later = "ok\n".repeat(50) + "    #0 0x1234 in parse /src/parser.c:3:4\n";
+    for stack in [llvm, later] {
+        let apart = [signatures(&message), signatures(&stack)].concat();
+        assert_eq!(sorted(signatures(&format!("{message}{stack}"))), sorted(apart));
+    }
+}
+
+#[test]
 fn a_header_may_follow_unfinished_output() {
     let clean = log("asan-overflow");
     let joined = format!("50%\rrunning test 7...{}", clean.split_once('\n').unwrap().1);
