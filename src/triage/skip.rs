@@ -9,6 +9,9 @@ const ANYWHERE: &str = include_str!("skip.txt");
 const IN_KERNEL: &str = include_str!("skip-kernel.txt");
 const WITHOUT_SOURCE: &str = include_str!("interceptors.txt");
 
+/// Bounds the search for the function that a frame is inlined into.
+const DEEPEST_INLINING: usize = 32;
+
 pub(crate) struct SkipList {
     anywhere: Patterns,
     in_kernel: Patterns,
@@ -37,7 +40,7 @@ impl SkipList {
             return !frame.source.has_file() && self.without_source.contains(frame, name);
         }
         // The kernel's machinery inlines only its own helpers, whose names change often.
-        let host = frames.iter().find(|frame| !frame.source.inlined);
+        let host = frames.iter().take(DEEPEST_INLINING).find(|frame| !frame.source.inlined);
         self.in_kernel.contains(frame, name)
             || host.is_some_and(|host| {
                 self.in_kernel.contains(host, &name::normalize(&host.source.function))
@@ -126,7 +129,7 @@ mod tests {
         // grep -hv '^#' skip.txt skip-kernel.txt interceptors.txt | tr -d ' \n' | sha256sum
         let patterns: String =
             [ANYWHERE, IN_KERNEL, WITHOUT_SOURCE].into_iter().flat_map(words).collect();
-        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "e4d55f78f2276dee");
+        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "89cd1dfb1b6613c1");
     }
 
     #[test]

@@ -152,6 +152,12 @@ impl Format for Kernel {
                 self.pending.get_or_insert_with(|| Pending::unnamed(line)).is_at_trace = true;
             }
         } else if let Some(section) = read_section(text) {
+            // Only a kernel ends a trace so, even one whose frames a script has rewritten.
+            if text.ends_with(b"</TASK>") {
+                events.extend(
+                    self.begin(line, false).map(|header| What::Begin(header).at(section.margin)),
+                );
+            }
             // KCSAN has such a line before its first stack too.
             if self.pending.is_none() {
                 events.push(section);
@@ -284,7 +290,9 @@ impl Kernel {
             // The next lines give the same address again.
             return None;
         }
-        let mut margin = before.len();
+        // kmemleak and old kernels put `[<ADDRESS>] ` before each frame.
+        let address = before.strip_suffix(b">] ").and_then(|before| before.rfind("[<"));
+        let mut margin = address.unwrap_or(before.len());
         let mut role = if is_exact { Role::Exact } else { Role::Return };
         let rip = before.rfind("RIP: ");
         if let Some(start) = rip {

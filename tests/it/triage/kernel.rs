@@ -85,7 +85,10 @@ fn kfence_starts_at_the_faulting_instruction_and_may_repeat_its_trace() {
 #[test]
 fn kmemleak() {
     let leak = |name| {
-        format!("unreferenced object 0xffff8880 (size 32):\n  backtrace (crc 0):\n{}", stack(name))
+        format!(
+            "unreferenced object 0xffff8880 (size 32):\n  backtrace:\n{}",
+            stack(name).replace(' ', "    [<00000000c0ffee00>] ")
+        )
     };
     let written = leak("__kmalloc_noprof make a b") + &leak("kmem_cache_alloc copy a b");
     assert_eq!(
@@ -154,4 +157,11 @@ fn a_panic_or_a_failed_check_is_known_by_its_caller() {
         trace("dump_stack_lvl vpanic panic get"),
     );
     assert_eq!(bugs(&written), json!([["kernel-bug", ["put"]], ["kernel-panic", ["get"]]]));
+}
+
+#[test]
+fn a_trace_whose_frames_cannot_be_read_is_still_a_crash() {
+    let written = "INFO: task a:9 blocked for more than 120 seconds.\n\
+        Call Trace:\n <TASK>\n get (drivers/x.c:14)\n </TASK>\n";
+    assert_eq!(only_crash(written)["caveat"], "no-stack");
 }
