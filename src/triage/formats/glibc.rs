@@ -6,6 +6,8 @@
 //! ./app() [0x40115f]    ./app[0x40115f]                  not position-independent
 //! ```
 
+use std::ops::Range;
+
 use bstr::ByteSlice;
 
 use super::{Format, annotation};
@@ -13,6 +15,9 @@ use crate::triage::cursor::{self, Cursor};
 use crate::triage::event::{Event, LogFrame, Membership};
 use crate::triage::frame::{Image, Place, Role, Site, Source, SymbolCheck};
 use crate::triage::line::Line;
+
+/// Where linkers put a program that is not position-independent.
+const FIXED_ADDRESSES: Range<u64> = 1 << 16..1 << 40;
 
 #[derive(Default)]
 pub(super) struct Glibc;
@@ -69,7 +74,9 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
             }
         }
         // Without an offset, only a path tells a frame from `table[0x10]`.
-        None if inside.is_empty() && image.path.contains('/') && pc >= 0x10000 => Place::Linked(pc),
+        None if inside.is_empty() && image.path.contains('/') && FIXED_ADDRESSES.contains(&pc) => {
+            Place::Linked(pc)
+        }
         None => return None,
     };
     if image.path.is_empty() {

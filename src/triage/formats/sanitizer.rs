@@ -151,7 +151,7 @@ fn read_runtime_error(text: &[u8]) -> Option<Event> {
         Some(location) => location.column != 0 || known.is_some(),
         None => known.is_some() && (place == b"<unknown>" || place.ends_with(b")")),
     };
-    if !is_report || matches!(place, [b'\'' | b'"', ..]) {
+    if !is_report || matches!(text[cursor::last_word_start(file)], b'\'' | b'"') {
         return None;
     }
     let kind = known.unwrap_or("undefined-behavior");

@@ -213,6 +213,7 @@ fn lines_that_only_resemble_crashes_are_left_alone() {
         + grep 'a.c:1:2: runtime error: division by zero' test.log\n\
         I art :   native: #00 pc 002441c5  /system/lib/libart.so (art::DumpNativeStack(int)+60)\n\
         Oops: something\nCall Trace:\n  at foo\n\
+        expected ./data/table[0x7ffe12345678]\n\
         killed by signal 9 (SIGKILL)\n";
     assert_eq!(text(noise), noise);
     assert_eq!(crashes(noise), Vec::<serde_json::Value>::new());
