@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::cursor;
 use super::event::{Header, LogFrame, Membership, STACK_TRACE, Standing};
 use super::frame::{Site, Source};
 use super::line::{Line, Stream};
@@ -73,13 +74,16 @@ impl Report {
 
     /// The next stack is its own or one that it has announced, and has no address to go by.
     fn expects_stack(&self) -> bool {
-        self.next_label.is_some()
-            || self.header.process.is_some() && self.header.pc.is_none() && !self.has_own_stack()
+        let Header { process, pc, standing, .. } = self.header;
+        let is_due = process.is_some() && pc.is_none() && standing != Standing::Announcement;
+        self.next_label.is_some() || is_due && !self.has_own_stack()
     }
 
     fn may_take(&self, frame: &LogFrame, at: Position<'_>) -> bool {
         if self.header.is_stack_optional && self.stacks.is_empty() {
+            // With markup, all the modules of the process come first.
             let is_near = at.line.number - self.last_line <= STACK_REACH
+                || cursor::contains(at.line.previous, "{{{")
                 || at.line.follows_another_stream(at.margin);
             return is_near && frame.membership == Membership::Starts(STACK_TRACE);
         }

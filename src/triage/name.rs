@@ -304,5 +304,12 @@ mod tests {
         fn any_name_is_taken(name in "(operator|[<>()\\[\\]{}`' :.$&é-]|as|\\$LT\\$){0,12}") {
             proptest::prop_assert!(!normalize(&name).contains("::::"));
         }
+
+        #[test]
+        fn any_caller_and_any_rust_path_is_taken(name in "(::|::<lambda\\(|[<>(), é1.]|\\$u[0-9a-f]{0,6}\\$){0,12}") {
+            let lambda = find_lambda_argument(&name);
+            proptest::prop_assert!(lambda.is_none_or(|lambda| lambda.ends_with(LAMBDA)));
+            tidy_rust(&format!("{name}::h0123456789abcdef"));
+        }
     }
 }

@@ -20,7 +20,7 @@ use crate::triage::event::{
     Event, Header, LogFrame, Membership, STACK_TRACE, Standing, Style, Symbolized, What,
 };
 use crate::triage::frame::{Role, Source};
-use crate::triage::line::Line;
+use crate::triage::line::{Line, PerStream};
 
 /// Messages that do not open with their kind. The names are those of the `SUMMARY` line.
 const KINDS: &[(&str, &str)] = &[
@@ -52,6 +52,8 @@ const SECTIONS: &[(&str, &str)] = &[
 pub(super) struct Sanitizer {
     /// The current leak report has a direct leak, which explains its indirect ones.
     has_direct_leak: bool,
+    /// The process that last announced leaks.
+    leaking: PerStream<Option<u64>>,
 }
 
 impl Format for Sanitizer {
@@ -78,9 +80,9 @@ impl Format for Sanitizer {
     fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
         let text = line.text;
         if let Some(event) = read_frame(text)
-            .or_else(|| self.read_header(text))
+            .or_else(|| self.read_header(line))
             .or_else(|| read_runtime_error(text))
-            .or_else(|| self.read_leak(text))
+            .or_else(|| self.read_leak(line))
         {
             events.push(event);
         } else if read_summary(text, events).is_none() {
@@ -90,7 +92,8 @@ impl Format for Sanitizer {
 }
 
 impl Sanitizer {
-    fn read_header(&mut self, text: &[u8]) -> Option<Event> {
+    fn read_header(&mut self, line: &Line<'_>) -> Option<Event> {
+        let text = line.text;
         let (start, mut rest) =
             Cursor::after(text, "ERROR: ").or_else(|| Cursor::after(text, "WARNING: "))?;
         let named = rest.rest();
@@ -110,22 +113,24 @@ impl Sanitizer {
         let kind = find_kind(message);
         let mut header = Header::new(&kind, named).with_sections();
         header.pc = Cursor::after(message, "pc 0x").and_then(|(_, mut pc)| pc.hex());
+        header.process = process.decimal();
         if kind == LEAK {
             self.has_direct_leak = false;
+            *self.leaking.reset(line.stream(margin)) = header.process;
             header.standing = Standing::Announcement;
-        } else {
-            header.process = process.decimal();
         }
         Some(What::Begin(header).at(margin))
     }
 
     /// Each leak is a crash of its own.
-    fn read_leak(&mut self, text: &[u8]) -> Option<Event> {
+    fn read_leak(&mut self, line: &Line<'_>) -> Option<Event> {
+        let text = line.text;
         let (start, is_direct) = match cursor::find(text, "Direct leak of ") {
             Some(start) => (start, true),
             None => (cursor::find(text, "Indirect leak of ")?, false),
         };
         let mut header = Header::new(LEAK, text[start..].strip_suffix(b" allocated from:")?);
+        header.process = *self.leaking.get(line.stream(start));
         self.has_direct_leak |= is_direct;
         if self.has_direct_leak && !is_direct {
             header.standing = Standing::Consequence;

@@ -143,6 +143,26 @@ fn reports_that_overlap_in_one_stream_keep_their_stacks_and_have_a_caveat() {
 }
 
 #[test]
+fn leaks_wait_for_their_stacks_across_another_report() {
+    let (leak, other) = (log("asan-leak"), log("asan-null"));
+    for start in ["Direct leak", "    #0"] {
+        let (head, rest) = leak.split_at(leak.find(start).unwrap());
+        assert_eq!(
+            sorted(signatures(&format!("{head}{other}{rest}"))),
+            sorted(signatures(&format!("{leak}{other}")))
+        );
+    }
+}
+
+#[test]
+fn markup_may_come_between_a_message_and_its_stack() {
+    let (message, markup) = (log("ubsan-add.no-stack"), log("asan-null.markup"));
+    let stack = &markup[markup.find("{{{reset").unwrap()..markup.find("SUMMARY").unwrap()];
+    let crash = only_crash(&format!("{}\n{stack}", message.lines().next().unwrap()));
+    assert_eq!(crash["keys"], only_crash(&markup)["keys"]);
+}
+
+#[test]
 fn a_message_without_a_stack_adopts_none() {
     let message = log("ubsan-add.no-stack").lines().next().unwrap().to_owned() + "\n";
     let llvm = " #0 0x00007fb81e5e84b0 Parser::parse() /src/parser.cpp:3:4\n".to_owned();
