@@ -21,6 +21,7 @@ pub(crate) use self::debug_data::DebugData;
 use self::debuginfod::Artifact;
 pub(crate) use self::search::{Search, Step};
 use crate::backend::Backend;
+use crate::backend::go::Go;
 use crate::backend::gsym::Gsym;
 use crate::backend::indexed::Indexed;
 use crate::binary::{Binary, Format, Section, SectionMap};
@@ -42,6 +43,8 @@ pub(crate) struct Sources {
     index: OnceLock<Option<Indexed>>,
     gsym: OnceLock<Option<Gsym>>,
     debug: OnceLock<DebugData>,
+    /// For names alone. Apart from `debug`, so that an unknown name starts no search for debug data.
+    go: OnceLock<Option<Go>>,
     _charge: Charge,
 }
 
@@ -92,6 +95,7 @@ impl Sources {
             index: OnceLock::new(),
             gsym: OnceLock::new(),
             debug: OnceLock::new(),
+            go: OnceLock::new(),
         }
     }
 
@@ -172,6 +176,11 @@ impl Sources {
     pub fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
         let indexed = self.index().and_then(|index| index.read(|index| index.find_named(name)));
         let mut found = indexed.unwrap_or_else(|| self.debug().symbols.find_named(name));
+        if found.is_empty()
+            && let Some(go) = self.go.get_or_init(|| Go::parse(&self.binary)?.ok())
+        {
+            found = go.find_named(name);
+        }
         // An export is in the debug file's table too.
         found.dedup_by_key(|symbol| symbol.address);
         found

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use gimli::{Endianity, RunTimeEndian};
 
+use super::relocations;
 use crate::binary::{Binary, Format, SectionKind};
 
 /// The bits of a Mach-O chained fix-up that hold its target.
@@ -19,6 +20,7 @@ pub(super) struct Image {
     fix_up_base: Option<u64>,
     /// `.rela.dyn`: lld leaves the pointers of a position-independent program zero in the file.
     relocations: Bytes,
+    file_size: usize,
     relocated: OnceLock<Vec<(u64, u64)>>,
 }
 
@@ -31,6 +33,7 @@ impl Image {
             pointer_size,
             fix_up_base: None,
             relocations: Bytes::new(),
+            file_size: 0,
             relocated: OnceLock::new(),
         }
     }
@@ -44,6 +47,7 @@ impl Image {
         Self {
             fix_up_base: (binary.format == Format::MACH_O).then_some(binary.base_address),
             relocations: binary.find_stored(".rela.dyn").unwrap_or_default().bytes().clone(),
+            file_size: binary.contents.bytes().len(),
             ..Self::new(sections, binary.endian, binary.address_size)
         }
     }
@@ -72,12 +76,12 @@ impl Image {
         Some(self.resolve(element(array, index, self.pointer_size)?, self.word(array, index)?))
     }
 
-    /// The addresses at which a pointer to `target` is stored, in the section at `start`.
-    pub fn pointers_to(&self, target: u64, start: u64) -> impl Iterator<Item = u64> {
+    /// Each word of the section at `start`: its address, and where it points if it is a pointer.
+    pub fn pointers(&self, start: u64) -> impl Iterator<Item = (u64, u64)> {
         let words = self.bytes(start).unwrap_or_default().chunks_exact(self.pointer_size as usize);
         words.enumerate().filter_map(move |(index, word)| {
             let address = element(start, index as u64, self.pointer_size)?;
-            (self.resolve(address, self.decode(word)) == target).then_some(address)
+            Some((address, self.resolve(address, self.decode(word))))
         })
     }
 
@@ -101,16 +105,9 @@ impl Image {
         }
     }
 
-    /// The place and addend of each entry. One that is relative to the load address has no symbol,
-    /// and its addend is the whole pointer.
     fn read_relocations(&self) -> Vec<(u64, u64)> {
-        let size = self.pointer_size as usize;
-        let entries = self.relocations.chunks_exact(3 * size);
-        let mut relocated: Vec<_> = entries
-            .map(|entry| (self.decode(&entry[..size]), self.decode(&entry[2 * size..])))
-            .collect();
-        relocated.sort_unstable();
-        relocated
+        let most = self.file_size / self.pointer_size as usize;
+        relocations::parse(&self.relocations, self.endian, self.pointer_size as u8, most)
     }
 }
 

@@ -1,22 +1,26 @@
 //! Go's own function table, which the run time needs for stack traces and `strip` therefore keeps.
 
 mod image;
+mod relocations;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod samples;
 mod table;
 #[cfg(test)]
 mod tests;
 
+use std::sync::OnceLock;
+
 use memchr::memmem;
 use smallvec::SmallVec;
 
 use super::Backend;
+use super::symtab::NameIndex;
 use crate::binary::{Binary, Format, SectionKind};
 use crate::error::{Cause, Result};
-use crate::facts::{Frame, Function, Location, Query, SourceFile};
+use crate::facts::{Frame, Function, Location, Query, SourceFile, Symbol};
 use crate::limits::INLINE_DEPTH;
 use image::Image;
-use table::{Record, Table, VERSIONS, Version};
+use table::{Record, Table, Version};
 
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", "__gopclntab"];
 
@@ -29,6 +33,7 @@ const FUNCTIONS_PER_PART: u64 = 512;
 pub(crate) struct Go {
     image: Image,
     table: Table,
+    names: OnceLock<NameIndex>,
 }
 
 impl Go {
@@ -42,14 +47,10 @@ impl Go {
         }
         let image = Image::of(binary);
         let module_sections: Vec<_> = MODULE_SECTIONS.iter().filter_map(address_of).collect();
-        let parse = |address| Table::parse(&image, address, &module_sections);
-        let table = match named {
-            Some(address) => parse(address),
-            // PE has no section for it, and an external linker merges it into `.data.rel.ro`.
-            None => possible_headers(&image)
-                .find_map(|address| parse(address).ok())
-                .ok_or_else(|| Cause::damaged("not found")),
-        };
+        // PE has no section for it, and an external linker merges it into `.data.rel.ro`.
+        let header = named.or_else(|| Table::find_header(&image, &module_sections));
+        let table = (header.ok_or_else(|| Cause::damaged("not found")))
+            .and_then(|address| Table::parse(&image, address, &module_sections));
         Some(table.map_err(|cause| cause.within("Go's function table")).and_then(|mut table| {
             // Before Go 1.13, which also brought the build information, inlined calls had other layouts.
             if table.version() == Version::Go1_2 && !has_build_info {
@@ -62,10 +63,28 @@ impl Go {
                     .any(|section| section.kind == SectionKind::Code && section.contains(entry))
             };
             match table.entry(&image, 0).is_some_and(is_code) {
-                true => Ok(Self { image, table }),
+                true => Ok(Self { image, table, names: OnceLock::new() }),
                 false => Err(Cause::damaged("Go's function table does not describe this code")),
             }
         }))
+    }
+
+    /// The functions called `name`, in address order.
+    pub fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
+        let symbol = |index: usize| self.symbol(index as u64).unwrap_or_default();
+        let count = self.table.function_count as usize;
+        self.names.get_or_init(|| NameIndex::new(count, symbol)).find(name, symbol)
+    }
+
+    fn symbol(&self, index: u64) -> Option<Symbol<'_>> {
+        let record = self.table.record(&self.image, index)?;
+        Some(Symbol {
+            name: self.table.name(&self.image, record.name),
+            address: record.entry,
+            size: self.table.entry(&self.image, index + 1)?.checked_sub(record.entry)?,
+            file: None,
+            is_code: true,
+        })
     }
 
     fn find_record(&self, address: u64) -> Option<Record> {
@@ -181,17 +200,4 @@ fn has_build_info(binary: &Binary) -> bool {
             .or_else(|| binary.find_section("__go_buildinfo"))
             .is_some(),
     }
-}
-
-/// Every place in the data that starts like a table, newest version first.
-fn possible_headers(image: &Image) -> impl Iterator<Item = u64> {
-    VERSIONS.into_iter().rev().flat_map(move |(magic, _)| {
-        let mut start = [0; 6];
-        gimli::Endianity::write_u32(image.endian, &mut start, magic);
-        image.sections.iter().flat_map(move |(address, bytes)| {
-            memmem::find_iter(bytes, &start)
-                .into_owned()
-                .map(|offset| address.wrapping_add(offset as u64))
-        })
-    })
 }

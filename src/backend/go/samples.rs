@@ -2,11 +2,13 @@
 
 use gimli::RunTimeEndian;
 
+#[cfg(fuzzing)]
+use super::table::VERSIONS;
 use super::*;
 
 pub(super) const TEXT: u64 = 0x1000;
-const TABLE: u64 = 0x8000;
-const MODULE: u64 = 0x9000;
+pub(super) const TABLE: u64 = 0x8000;
+pub(super) const MODULE: u64 = 0x9000;
 
 /// Where the parts are, from the start of the table.
 const FUNCTIONS: u64 = 0x60;
@@ -115,7 +117,12 @@ pub(super) fn build(
         _ => out.at(CALLS).numbers(4, &[0, 1, 11, within(NAMES, 7), 12]),
     };
 
-    out.at(MODULE - TABLE).words(&[0, TABLE, TABLE + NAMES]).words(&[0; 18]).words(&[
+    // After the header come the names or, in the first version, two sizes and the functions.
+    let module = match version {
+        Version::Go1_2 => [TABLE, 0, 0, TABLE + 8 + pointer_size as u64],
+        _ => [TABLE, TABLE + NAMES, 0, 0],
+    };
+    out.at(MODULE - TABLE).words(&[0]).words(&module).words(&[0; 16]).words(&[
         TEXT,
         TEXT + 32,
         TEXT,
@@ -127,7 +134,7 @@ pub(super) fn build(
 
 pub(super) fn parse(bytes: Vec<u8>, endian: RunTimeEndian, pointer_size: usize) -> Result<Go> {
     let image = Image::new(vec![(TABLE, bytes.into())], endian, pointer_size as u8);
-    Table::parse(&image, TABLE, &[MODULE]).map(|table| Go { image, table })
+    Table::parse(&image, TABLE, &[MODULE]).map(|table| Go { image, table, names: OnceLock::new() })
 }
 
 /// One of the tables, with the bits flipped that are set in `changes`.

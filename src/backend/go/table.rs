@@ -30,6 +30,7 @@ pub(super) const VERSIONS: [(u32, Version); 4] = [
 
 /// Positions in `moduledata`, in words.
 const MODULE_NAMES: u64 = 1;
+const MODULE_FUNCTIONS_1_2: u64 = 3;
 const MODULE_END_OF_CODE: u64 = 21;
 const MODULE_TEXT: u64 = 22;
 const MODULE_FUNCTION_DATA_1_18: u64 = 38;
@@ -93,6 +94,23 @@ impl Table {
         }
     }
 
+    /// The address of the header that the run time uses. Searching for a header's bytes would also
+    /// find the table of another Go program that this one embeds.
+    pub fn find_header(image: &Image, module_sections: &[u64]) -> Option<u64> {
+        let mut pointers = module_sections.iter().flat_map(|&section| image.pointers(section));
+        pointers.find_map(|(place, target)| {
+            Self::parse_header(image, target)?.has_module_at(image, place).then_some(target)
+        })
+    }
+
+    /// Whether the pointer to the header at `place` is the first field of `moduledata`.
+    fn has_module_at(&self, image: &Image, place: u64) -> bool {
+        match self.version {
+            Version::Go1_2 => image.pointer(place, MODULE_FUNCTIONS_1_2) == Some(self.functions),
+            _ => image.pointer(place, MODULE_NAMES) == Some(self.names),
+        }
+    }
+
     fn parse_header(image: &Image, address: u64) -> Option<Self> {
         let magic = image.u32(address, 0)?;
         let version = VERSIONS.iter().find(|(known, _)| *known == magic)?.1;
@@ -103,7 +121,10 @@ impl Table {
         };
         let words =
             address.checked_add(8).filter(|_| u64::from(pointer_size) == image.pointer_size)?;
-        let function_count = image.word(words, 0).filter(|&count| count <= u32::MAX.into())?;
+        // Each function has at least 8 bytes in the list.
+        let room = image.bytes(address)?.len() as u64 / 8;
+        let function_count =
+            image.word(words, 0).filter(|&count| count <= room.min(u32::MAX.into()))?;
         let part = |index: u64| match version {
             Version::Go1_2 => Some(address),
             Version::Go1_16 => address.checked_add(image.word(words, 2 + index)?),
@@ -133,9 +154,9 @@ impl Table {
 
     /// With cgo, C code comes first in `.text`, so the section's address will not do for `text`.
     fn read_module(&mut self, image: &Image, address: u64, sections: &[u64]) -> Result<()> {
-        let mut places = sections.iter().flat_map(|&section| image.pointers_to(address, section));
-        let Some(module) =
-            places.find(|&place| image.pointer(place, MODULE_NAMES) == Some(self.names))
+        let mut pointers = sections.iter().flat_map(|&section| image.pointers(section));
+        let Some((module, _)) =
+            pointers.find(|&(place, target)| target == address && self.has_module_at(image, place))
         else {
             return if self.text == 0 {
                 Err(Cause::damaged("no module data says where the code starts"))

@@ -2,7 +2,8 @@
 
 use gimli::RunTimeEndian;
 
-use super::samples::{TEXT, build, parse};
+use super::samples::{MODULE, TABLE, TEXT, build, parse};
+use super::table::VERSIONS;
 use super::*;
 
 fn describe(go: &Go, address: u64) -> Vec<String> {
@@ -26,6 +27,31 @@ fn every_version_gives_lines_and_inlined_calls() {
             }
             assert_eq!(go.boundaries(0), [0, 8, 12, 16, 32].map(|offset| TEXT + offset));
         }
+    }
+}
+
+#[test]
+fn the_table_of_an_embedded_program_is_passed_over() {
+    const EMBEDDED: u64 = 0x2000;
+    for (magic, version) in VERSIONS {
+        let bytes = bytes::Bytes::from(build(magic, version, RunTimeEndian::Little, 8));
+        // The variable that holds the embedded bytes points at them too.
+        let variable = [EMBEDDED, bytes.len() as u64, 0, 0].map(u64::to_le_bytes).concat();
+        let sections = vec![(0x100, variable.into()), (EMBEDDED, bytes.clone()), (TABLE, bytes)];
+        let image = Image::new(sections, RunTimeEndian::Little, 8);
+        assert_eq!(Table::find_header(&image, &[0x100, MODULE]), Some(TABLE), "{version:?}");
+        assert_eq!(Table::find_header(&image, &[0x100]), None, "{version:?}");
+    }
+}
+
+#[test]
+fn a_function_is_found_by_name() {
+    for (magic, version) in VERSIONS {
+        let go =
+            parse(build(magic, version, RunTimeEndian::Big, 4), RunTimeEndian::Big, 4).unwrap();
+        let [symbol] = go.find_named(b"main.f")[..] else { panic!("{version:?}") };
+        assert_eq!((symbol.address, symbol.size), (TEXT, 32));
+        assert_eq!(go.find_named(b"main.g"), []);
     }
 }
 

@@ -8,7 +8,8 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use self::sorted::{Entry, NameIndex};
+use self::sorted::Entry;
+pub(super) use self::sorted::NameIndex;
 use crate::binary::{Binary, RawSymbol, SectionMap, SymbolKind, string_at};
 use crate::counters::{self, Counter};
 use crate::error::Warnings;

@@ -57,6 +57,8 @@ fn assert_stripped_program_has_lines(settings: &str, flags: &[&str], linker_flag
             inlined
         );
     }
+    let by_name = || sandbox.quicksym(&format!("addr2line -fi -e stripped main.outer+{position}"));
+    assert_eq!(chain(&by_name().succeeds()), inlined);
     sandbox.quicksym("llvm-gsymutil --convert stripped -o out.gsym").succeeds();
     assert_eq!(chain(&sandbox.quicksym("-e out.gsym").arg(&address).succeeds()), inlined);
     sandbox.quicksym("index stripped").succeeds();
@@ -65,6 +67,7 @@ fn assert_stripped_program_has_lines(settings: &str, flags: &[&str], linker_flag
         .stdin(address_list(code))
         .output();
     assert!(indexed.stderr.contains("backend: index") && indexed.stdout == replies, "{indexed:#?}");
+    assert_eq!(chain(&by_name().succeeds()), inlined);
 }
 
 #[test]
@@ -80,6 +83,16 @@ fn with_cgo_and_position_independent_code() {
         "CGO_ENABLED=1",
         &["-buildmode=pie"],
         "-linkmode=external -extldflags=-fuse-ld=lld",
+    );
+}
+
+#[test]
+#[ignore = "needs go, clang and lld"]
+fn with_the_packed_relocations_of_android() {
+    assert_stripped_program_has_lines(
+        "CGO_ENABLED=1",
+        &["-buildmode=c-shared"],
+        "-extldflags '-fuse-ld=lld -Wl,--pack-dyn-relocs=android'",
     );
 }
 
