@@ -4,6 +4,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bstr::ByteSlice;
+use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::Backend;
@@ -24,7 +26,7 @@ const OPEN_OBJECT_SIZE: usize = 64 << 10;
 
 /// An object file that has been found.
 pub(crate) struct ObjectFile {
-    dwarf: Dwarf,
+    pub dwarf: Dwarf,
     /// For each of [`MappedObject::symbols`], its address in this file.
     addresses: Vec<Option<u64>>,
     _charge: Charge,
@@ -35,13 +37,25 @@ impl ObjectFile {
     pub fn new(
         file: &Binary,
         mapped: &MappedObject,
+        program: &Symbols,
         dwarf: Dwarf,
         budget: &Arc<Budget>,
     ) -> Result<Self> {
-        let symbols = Symbols::of(file)?;
+        let (mut by_name, mut by_linked_start) = (HashMap::default(), HashMap::default());
+        for_each_symbol(file, |name, range| {
+            // The linker can give a function further names, which the object file does not have.
+            if let Some(linked) = program.0.get(&name) {
+                by_linked_start.entry(linked.start).or_insert(range.clone());
+            }
+            // ThinLTO adds this to a static name that it makes visible, and a linker may drop it.
+            if let Some(suffix) = name.rfind(".llvm.") {
+                by_name.entry(name.slice(..suffix)).or_insert(range.clone());
+            }
+            by_name.insert(name, range);
+        })?;
         let mut addresses = Vec::new();
         for symbol in &mapped.symbols {
-            let found = symbols.0.get(&symbol.name[..]);
+            let found = by_name.get(&symbol.name).or_else(|| by_linked_start.get(&symbol.address?));
             if let (0, Some(linked)) = (mapped.modified, symbol.code_size)
                 && found.is_none_or(|found| {
                     linked > SIZE_TOLERANCE
@@ -63,19 +77,16 @@ impl ObjectFile {
     }
 }
 
-struct Symbols(HashMap<bytes::Bytes, Range<u64>>);
+/// Where the program has each name.
+#[derive(Default)]
+pub(crate) struct Symbols(HashMap<Bytes, Range<u64>>);
 
-impl Symbols {
-    fn of(file: &Binary) -> Result<Self> {
-        let (names, mut symbols) = (file.container.symbol_names(), HashMap::default());
-        file.container.for_each_symbol(file, &mut |symbol| {
-            symbols.insert(
-                names.slice_ref(string_at(&names, symbol.name as usize)),
-                symbol.address..symbol.address + symbol.size,
-            );
-        })?;
-        Ok(Self(symbols))
-    }
+fn for_each_symbol(file: &Binary, mut visit: impl FnMut(Bytes, Range<u64>)) -> Result<()> {
+    let names = file.container.symbol_names();
+    file.container.for_each_symbol(file, &mut |symbol| {
+        let name = names.slice_ref(string_at(&names, symbol.name as usize));
+        visit(name, symbol.address..symbol.address + symbol.size);
+    })
 }
 
 /// A function or variable in the program.
@@ -85,13 +96,14 @@ struct Piece {
     symbol: usize,
 }
 
-type OpenObject = Box<dyn Fn(&MappedObject) -> Option<ObjectFile> + Send + Sync>;
+type OpenObject = Box<dyn Fn(&MappedObject, &Symbols) -> Option<ObjectFile> + Send + Sync>;
 
 pub(crate) struct DebugMap {
     objects: Vec<(MappedObject, Arc<Slot<Option<ObjectFile>>>)>,
     /// In the order of `objects`.
     pieces: Vec<Piece>,
     spans: SpanMap,
+    symbols: Symbols,
     open: OpenObject,
     budget: Arc<Budget>,
 }
@@ -104,9 +116,11 @@ impl DebugMap {
         open: OpenObject,
         budget: Arc<Budget>,
     ) -> Result<Self> {
-        let by_name = Symbols::of(program)?.0;
-        let by_start: HashMap<_, _> =
-            by_name.values().map(|range| (range.start, range.end)).collect();
+        let (mut symbols, mut by_start) = (Symbols::default(), HashMap::default());
+        for_each_symbol(program, |name, range| {
+            by_start.insert(range.start, range.end);
+            symbols.0.insert(name, range);
+        })?;
         let mut pieces = Vec::new();
         for (object, mapped) in objects.iter().enumerate() {
             for (symbol, entry) in mapped.symbols.iter().enumerate() {
@@ -115,7 +129,7 @@ impl DebugMap {
                     (Some(start), None) => Some(
                         start..by_start.get(&start).copied().unwrap_or(start.saturating_add(1)),
                     ),
-                    (None, _) => by_name.get(&entry.name[..]).cloned(),
+                    (None, _) => symbols.0.get(&entry.name[..]).cloned(),
                 };
                 pieces.extend(linked.map(|linked| Piece { linked, object, symbol }));
             }
@@ -127,6 +141,7 @@ impl DebugMap {
             objects: objects.into_iter().map(|object| (object, Arc::default())).collect(),
             pieces,
             spans,
+            symbols,
             open,
             budget,
         })
@@ -134,7 +149,7 @@ impl DebugMap {
 
     fn object(&self, index: usize) -> Arc<Option<ObjectFile>> {
         let (mapped, slot) = &self.objects[index];
-        slot.get_or_load(&self.budget, || (self.open)(mapped))
+        slot.get_or_load(&self.budget, || (self.open)(mapped, &self.symbols))
     }
 
     /// Calls `ask` with the object file's DWARF and the same place in that file.

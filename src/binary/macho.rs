@@ -189,6 +189,8 @@ fn name_of(cpu: macho::CpuType, subtype: macho::CpuSubtype) -> &'static str {
 pub(crate) struct MappedObject {
     /// A path, or `archive(member)`.
     pub name: Bytes,
+    /// The file that it was compiled from, as a folder and a name. lld puts it all in the name.
+    pub source: [Bytes; 2],
     /// In seconds since 1970; 0 from a reproducible link.
     pub modified: u64,
     pub symbols: Vec<MappedSymbol>,
@@ -218,6 +220,7 @@ fn read_debug_map<Mach: MachHeader<Endian = Endianness>>(
     let file = MachOFile::<Mach>::parse(&data[..])?;
     let (table, endian) = (file.macho_symbol_table(), file.endian());
     let mut objects: Vec<MappedObject> = Vec::new();
+    let mut source = <[Bytes; 2]>::default();
     for entry in table.iter() {
         let Some(kind) = entry.stab() else { continue };
         let name = entry.name(endian, table.strings()).unwrap_or_default();
@@ -228,8 +231,11 @@ fn read_debug_map<Mach: MachHeader<Endian = Endianness>>(
             code_size: None,
         };
         match (kind, objects.last_mut()) {
+            // The one that ends the previous object file has no name.
+            (macho::N_SO, _) => source = [source[1].clone(), data.slice_ref(name)],
             (macho::N_OSO, _) => objects.push(MappedObject {
                 name: data.slice_ref(name),
+                source: std::mem::take(&mut source),
                 modified: value,
                 symbols: Vec::new(),
             }),

@@ -9,7 +9,7 @@ use object::read::archive::ArchiveFile;
 
 use super::companions::open_dwarf;
 use super::search::{Search, directory_of, spellings, to_path};
-use crate::backend::debug_map::{DebugMap, ObjectFile};
+use crate::backend::debug_map::{DebugMap, ObjectFile, Symbols};
 use crate::backend::dwarf::CodeMap;
 use crate::binary::macho::{self, MappedObject};
 use crate::binary::{Binary, Contents};
@@ -20,24 +20,26 @@ pub(super) fn follow_debug_map(program: &Arc<Binary>, search: &Arc<Search>) -> O
         if objects.is_empty() {
             return Err(Cause::Unsuitable("it names no object files".into()));
         }
-        let finder = Finder { program: program.clone(), search: search.clone() };
-        DebugMap::new(
-            program,
-            objects,
-            Box::new(move |object| finder.search.needed(finder.find(object))),
-            search.budget.clone(),
-        )
+        let (shared, search) = (program.clone(), search.clone());
+        let budget = search.budget.clone();
+        let open = move |mapped: &MappedObject, symbols: &Symbols| {
+            search.needed(Finder { program: &shared, symbols, search: &search, mapped }.find())
+        };
+        DebugMap::new(program, objects, Box::new(open), budget)
     });
     search.note("debug map", &program.path, map)
 }
 
-struct Finder {
-    program: Arc<Binary>,
-    search: Arc<Search>,
+struct Finder<'a> {
+    program: &'a Binary,
+    symbols: &'a Symbols,
+    search: &'a Arc<Search>,
+    mapped: &'a MappedObject,
 }
 
-impl Finder {
-    fn find(&self, mapped: &MappedObject) -> Option<ObjectFile> {
+impl Finder<'_> {
+    fn find(&self) -> Option<ObjectFile> {
+        let mapped = self.mapped;
         let (name, member) =
             match mapped.name.strip_suffix(b")").and_then(|name| name.rsplit_once_str("(")) {
                 Some((archive, member)) => (to_path(archive), Some(member)),
@@ -51,50 +53,53 @@ impl Finder {
         let moved = tails
             .flat_map(|tail| programs.iter().map(move |program| directory_of(program).join(&tail)));
         let mut places = [name.clone()].into_iter().chain(moved.filter(|place| place.exists()));
-        places.find_map(|place| {
-            self.search.note("object file", &place, self.open(&place, member, mapped))
-        })
+        places.find_map(|place| self.search.note("object file", &place, self.open(&place, member)))
     }
 
-    fn open(
-        &self,
-        path: &Path,
-        member: Option<&[u8]>,
-        mapped: &MappedObject,
-    ) -> Result<ObjectFile> {
+    fn open(&self, path: &Path, member: Option<&[u8]>) -> Result<ObjectFile> {
         // Without its file descriptor, since a program can have thousands of these.
         let contents = Contents::from(Contents::open(path)?.bytes().clone());
-        let contents = macho::select(contents, macho::architecture_name(&self.program))?;
+        let contents = macho::select(contents, macho::architecture_name(self.program))?;
         let Some(member) = member else {
             let modified =
                 std::fs::metadata(path)?.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default();
-            return self.accept(path, contents, modified.as_secs(), mapped);
+            return self.accept(path, contents, modified.as_secs());
         };
-        // Several members can have one name.
-        let mut outcome = Err(Cause::Unsuitable(format!("it has no member {}", member.as_bstr())));
-        for entry in ArchiveFile::parse(&contents.bytes()[..])?.members() {
-            let entry = entry?;
-            if entry.name() == member && outcome.is_err() {
-                let (offset, size) = entry.file_range();
-                outcome = self.accept(
-                    path,
-                    contents.slice(offset, size)?,
-                    entry.date().unwrap_or(0),
-                    mapped,
-                );
-            }
-        }
-        outcome
+        self.choose_member(path, &contents, member)
     }
 
-    fn accept(
-        &self,
-        path: &Path,
-        contents: Contents,
-        modified: u64,
-        mapped: &MappedObject,
-    ) -> Result<ObjectFile> {
-        if mapped.modified != 0 && mapped.modified != modified {
+    /// Several members can have one name, and without dates even the same functions.
+    fn choose_member(&self, path: &Path, archive: &Contents, name: &[u8]) -> Result<ObjectFile> {
+        let mut refusal = Cause::Unsuitable(format!("it has no member {}", name.as_bstr()));
+        let mut fitting = Vec::new();
+        for entry in ArchiveFile::parse(&archive.bytes()[..])?.members() {
+            let entry = entry?;
+            if entry.name() == name {
+                let (offset, size) = entry.file_range();
+                let contents = archive.slice(offset, size)?;
+                match self.accept(path, contents.clone(), entry.date().unwrap_or(0)) {
+                    Ok(object) => fitting.push((contents, object)),
+                    Err(cause) => refusal = cause,
+                }
+            }
+        }
+        // A file that was added twice is still one file.
+        fitting.dedup_by(|a, b| a.0.bytes() == b.0.bytes());
+        if fitting.len() > 1 {
+            let source = to_path(&self.mapped.source.concat());
+            fitting.retain(|(_, object)| {
+                object.dwarf.first_source().is_some_and(|own| to_path(&own) == source)
+            });
+            refusal = Cause::Unsuitable(format!(
+                "nothing tells which of its members called {} was linked",
+                name.as_bstr()
+            ));
+        }
+        <[_; 1]>::try_from(fitting).map(|[(_, object)]| object).map_err(|_| refusal)
+    }
+
+    fn accept(&self, path: &Path, contents: Contents, modified: u64) -> Result<ObjectFile> {
+        if self.mapped.modified != 0 && self.mapped.modified != modified {
             return Err(Cause::Unsuitable(
                 "it has changed since the link: its date differs".into(),
             ));
@@ -104,11 +109,7 @@ impl Finder {
             return Err(Cause::Unsuitable("it is for another platform".into()));
         }
         let code = CodeMap { sections: file.section_map(), size_at_zero: None };
-        ObjectFile::new(
-            &file,
-            mapped,
-            open_dwarf(&file, file.clone(), code, &self.search),
-            &self.search.budget,
-        )
+        let dwarf = open_dwarf(&file, file.clone(), code, self.search);
+        ObjectFile::new(&file, self.mapped, self.symbols, dwarf, &self.search.budget)
     }
 }

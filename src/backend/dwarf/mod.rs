@@ -128,6 +128,14 @@ impl Dwarf {
         Some(self.units.sections.supplement()?.binary.clone())
     }
 
+    /// The path of the file that the first unit was compiled from.
+    pub fn first_source(&self) -> Option<Vec<u8>> {
+        let unit = unit::Unit::read(&self.units.sections, 0).ok()?;
+        let mut file = crate::facts::SourceFile::from_path(unit.root_string(&[gimli::DW_AT_name]));
+        file.compilation_directory = unit.root_string(&[gimli::DW_AT_comp_dir]);
+        Some(file.to_vec(crate::facts::PathStyle::Full))
+    }
+
     /// The map from the root entries.
     fn scanned(&self) -> &UnitMap {
         let units = &*self.units;
