@@ -159,7 +159,7 @@ pub(super) fn describe(
     // The sections of a Mach-O object file have distinct addresses already.
     let is_relocatable = is_unlinked && format == Format::PE;
     if is_relocatable {
-        super::section::place_sections(&mut sections);
+        super::section::place_sections(&mut sections, file.architecture());
     }
     let segments = (file.segments().filter(|segment| !is_unlinked && segment.file_range().1 > 0))
         .map(|segment| Segment {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use object::Architecture;
 
 use super::Compression;
 
@@ -56,9 +57,13 @@ impl Section {
 
 /// Gives each loaded section of an object file an address of its own, as a linker would. `.text`
 /// goes at 0. Only loaded sections count, so a stripped copy gets the same layout.
-pub(super) fn place_sections(sections: &mut [Section]) {
+pub(super) fn place_sections(sections: &mut [Section], architecture: Architecture) {
     let text = sections.iter().position(|section| section.name == ".text");
-    let mut end = text.map_or(0, |text| sections[text].size).max(OTHER_SECTIONS_ADDRESS);
+    let mut end = text.map_or(0, |text| sections[text].size);
+    // Their DWARF can have addresses of two bytes, which would not reach that far.
+    if !matches!(architecture, Architecture::Avr | Architecture::Msp430) {
+        end = end.max(OTHER_SECTIONS_ADDRESS);
+    }
     for (index, section) in sections.iter_mut().enumerate() {
         section.address = 0;
         if section.kind != SectionKind::Unloaded && Some(index) != text {

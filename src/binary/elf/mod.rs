@@ -55,7 +55,7 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
         })
         .collect();
     if is_relocatable {
-        super::section::place_sections(&mut sections);
+        super::section::place_sections(&mut sections, file.architecture());
     }
 
     let headers = file.elf_section_table();

@@ -21,6 +21,8 @@ const BLOCKS_PER_READ: usize = 16;
 #[derive(Clone, Copy)]
 enum Field {
     Bytes(usize),
+    /// Two bytes that must hold all of an address, or it would stand for another.
+    ShortAddress,
     /// The low bits of an advance opcode.
     SixBits,
     /// As many bytes as the assembler reserved.
@@ -69,9 +71,9 @@ fn classifier(machine: elf::Machine) -> Option<Classify> {
             table! { R_SPARC_32 | R_SPARC_UA32 => Set, Bytes(4); R_SPARC_64 | R_SPARC_UA64 => Set, Bytes(8); }
         }
         elf::EM_HEXAGON => table! { R_HEX_32 => Set, Bytes(4); },
-        elf::EM_AVR => table! { R_AVR_16 => Set, Bytes(2); R_AVR_32 => Set, Bytes(4); },
+        elf::EM_AVR => table! { R_AVR_16 => Set, ShortAddress; R_AVR_32 => Set, Bytes(4); },
         elf::EM_MSP430 => {
-            table! { R_MSP430_16_BYTE => Set, Bytes(2); R_MSP430_32 => Set, Bytes(4); }
+            table! { R_MSP430_16_BYTE => Set, ShortAddress; R_MSP430_32 => Set, Bytes(4); }
         }
         elf::EM_RISCV => table! {
             R_RISCV_SET6 => Set, SixBits; R_RISCV_SUB6 => Subtract, SixBits;
@@ -199,7 +201,7 @@ impl<C: Class> Table<C> {
                 let place = place.first_chunk_mut()?;
                 *place = self.endian.write_u64(combine(self.endian.read_u64(*place)));
             }
-            Field::Bytes(2) => {
+            Field::Bytes(2) | Field::ShortAddress => {
                 let place = place.first_chunk_mut()?;
                 *place = self.endian.write_u16(combine(self.endian.read_u16(*place).into()) as u16);
             }
@@ -224,7 +226,7 @@ impl<C: Class> Relocations for Table<C> {
     fn apply(&self, offset: u64, piece: &mut [u8]) -> Result<()> {
         let range = offset..offset + piece.len() as u64;
         let mut block = vec![0; self.block_size()];
-        let (mut applied, mut is_damaged) = (0, false);
+        let (mut applied, mut outcome) = (0, Ok(()));
         for (index, span) in self.block_spans.iter().enumerate() {
             if *span.end() < range.start || *span.start() >= range.end {
                 continue;
@@ -240,20 +242,20 @@ impl<C: Class> Relocations for Table<C> {
                     return;
                 };
                 let Some(symbol) = self.symbol_values.get(entry.r_sym as usize) else {
-                    return is_damaged = true;
+                    outcome =
+                        Err(Cause::damaged("a relocation names a symbol that does not exist"));
+                    return;
                 };
+                let value = symbol.wrapping_add_signed(entry.r_addend);
+                if matches!(kind.1, Field::ShortAddress) && value > u16::MAX.into() {
+                    outcome = Err(unsupported("16-bit relocations to sections of over 64 KiB"));
+                }
                 // A field that the end of the piece cuts is one that the reader did not ask for.
                 let place = &mut piece[(entry.r_offset - offset) as usize..];
-                applied += usize::from(
-                    self.patch(place, kind, symbol.wrapping_add_signed(entry.r_addend)).is_some(),
-                );
+                applied += usize::from(self.patch(place, kind, value).is_some());
             });
         }
         counters::add(Counter::RelocationsApplied, applied);
-        if is_damaged {
-            Err(Cause::damaged("a relocation names a symbol that does not exist"))
-        } else {
-            Ok(())
-        }
+        outcome
     }
 }
