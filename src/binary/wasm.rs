@@ -35,7 +35,9 @@ pub(super) fn detect(start: &[u8]) -> bool {
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let data = contents.bytes().clone();
     let mut sections = parse_sections(&data)?;
-    let is_linked = !sections.iter().any(|section| section.name == "linking");
+    let has = |name| sections.iter().any(|section| section.name == name);
+    let has_names = has("linking") || has("name");
+    let is_linked = !has("linking") || is_linked_with_relocations(&data)?;
     let mut origin = 0;
     if let Some(code) =
         sections.iter_mut().find(|section| is_linked && section.kind == SectionKind::Code)
@@ -43,7 +45,6 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
         origin = code.file_range.start;
         (code.address, code.stated_address) = (origin, origin);
     }
-    let has_names = !is_linked || sections.iter().any(|section| section.name == "name");
     let mut binary = Binary {
         path: path.to_owned(),
         contents,
@@ -60,6 +61,25 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     };
     binary.build_id = counted_bytes(&binary, "build_id").unwrap_or_default();
     Ok(binary)
+}
+
+/// `wasm-ld --emit-relocs` leaves a module the "linking" section of an object file. Of the true
+/// object files, a compiler's import `__linear_memory`, and those of `wasm-ld -r` export nothing.
+fn is_linked_with_relocations(data: &[u8]) -> Result<bool> {
+    for payload in Parser::new(0).parse_all(data) {
+        match payload? {
+            Payload::ImportSection(section) => {
+                let mut imports = section.into_imports().map_while(Result::ok);
+                if imports.any(|import| import.name == "__linear_memory") {
+                    break;
+                }
+            }
+            Payload::ExportSection(section) => return Ok(section.count() > 0),
+            Payload::CodeSectionStart { .. } => break,
+            _ => {}
+        }
+    }
+    Ok(false)
 }
 
 /// The module's address for DWARF's 0, and the code as DWARF sees it. That leaves out the first
@@ -119,7 +139,7 @@ fn read_symbols(data: &[u8], origin: u64) -> Result<SymbolList> {
     let (mut imported, mut code_start) = (0, 0);
     // A function starts with its size, where the one before it ends.
     let mut starts = Vec::new();
-    let (mut exports, mut names) = (Vec::new(), Vec::new());
+    let (mut exports, mut symbols, mut names) = (Vec::new(), Vec::new(), Vec::new());
     for payload in Parser::new(0).parse_all(data) {
         match payload? {
             Payload::ImportSection(section) => {
@@ -141,11 +161,14 @@ fn read_symbols(data: &[u8], origin: u64) -> Result<SymbolList> {
             }
             Payload::CodeSectionEntry(body) => starts.push(body.range().end - code_start),
             // The specification has a reader ignore what it cannot parse in a custom section.
-            Payload::CustomSection(section) => _ = read_names(section.as_known(), &mut names),
+            Payload::CustomSection(section) => {
+                let list = if section.name() == "name" { &mut names } else { &mut symbols };
+                _ = read_names(section.as_known(), list);
+            }
             _ => {}
         }
     }
-    names.extend(exports);
+    names.extend(symbols.into_iter().chain(exports));
     names.sort_by_key(|&(index, _)| index);
     names.dedup_by_key(|(index, _)| *index);
     let mut list = SymbolList::default();
