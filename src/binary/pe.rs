@@ -5,17 +5,19 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use object::read::pe::{ImageNtHeaders, PeFile, PeFile64};
+use object::read::pe::{ImageNtHeaders, PeFile};
 use object::{Architecture, FileKind, LittleEndian, Object, ObjectSection, ObjectSymbol, U32, pe};
 
 use super::listed::{self, SymbolList};
-use super::{Binary, Contents, Format, Section, SectionKind};
+use super::{Binary, Contents, Format, Section, SectionKind, SectionMap};
 use crate::error::Result;
 
 /// In the first byte of x86-64 unwind data: the entry continues the function of another.
-const CHAINED_UNWIND_DATA: u8 = 0x20;
+const CHAINED_UNWIND_DATA: u32 = 0x20;
 
-const FUNCTION_ALIGNMENT: u64 = 16;
+/// The low two bits of an Arm unwind entry's second word. With either, the word is the unwind data.
+const PACKED_FUNCTION: u32 = 1;
+const PACKED_FRAGMENT: u32 = 2;
 
 pub(super) fn detect(data: &[u8]) -> bool {
     matches!(
@@ -75,11 +77,8 @@ fn read_symbols(file: &object::File<'_>, sections: &[Section]) -> Result<SymbolL
     }
     match file {
         _ if has_symbols => {}
-        object::File::Pe32(file) => add_exports(file, &mut list)?,
-        object::File::Pe64(file) => {
-            add_exports(file, &mut list)?;
-            list.other_starts.extend(function_limits(file).unwrap_or_default());
-        }
+        object::File::Pe32(file) => add_exports(file, sections, &mut list)?,
+        object::File::Pe64(file) => add_exports(file, sections, &mut list)?,
         _ => {}
     }
     Ok(list)
@@ -100,11 +99,20 @@ pub(crate) fn undecorate(name: &[u8]) -> &[u8] {
     }
 }
 
-fn add_exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, list: &mut SymbolList) -> Result<()> {
+fn add_exports<Pe: ImageNtHeaders>(
+    file: &PeFile<'_, Pe>,
+    sections: &[Section],
+    list: &mut SymbolList,
+) -> Result<()> {
     let Some(table) = file.export_table()? else {
         return Ok(());
     };
-    let place = |offset: u32| file.relative_address_base().wrapping_add(offset.into());
+    let (is_arm, sections) = (file.architecture() == Architecture::Arm, SectionMap::new(sections));
+    let place = |offset: u32| {
+        let address = file.relative_address_base().wrapping_add(offset.into());
+        // The low bit selects Thumb.
+        address & !u64::from(is_arm && sections.is_code(address))
+    };
     for (name, index) in table.name_iter() {
         let offset = table.address_by_index(index)?;
         if !table.is_forward(offset) {
@@ -114,30 +122,49 @@ fn add_exports<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>, list: &mut SymbolList)
     // Some are exported by number alone.
     list.other_starts
         .extend(table.addresses().iter().map(|offset| place(offset.get(LittleEndian))));
+    list.other_starts.extend(function_limits(file).into_iter().flatten().map(place));
     Ok(())
 }
 
-/// Where functions start and where their padding ends, by x86-64's unwind table. Without these an
-/// export would give its name to every unexported function after it.
-fn function_limits(file: &PeFile64<'_>) -> Option<Vec<u64>> {
+/// The offsets at which functions start and end, by the unwind table. Without these an export would
+/// give its name to every unexported function after it.
+fn function_limits<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>) -> Option<Vec<u32>> {
     let sections = file.section_table();
-    let directory = file
-        .data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION)
-        .filter(|_| file.architecture() == Architecture::X86_64)?;
+    let directory = file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION)?;
     let words: &[U32<LittleEndian>] =
         object::slice_from_all_bytes(directory.data(file.data(), &sections).ok()?).ok()?;
+    let word_at = |offset| {
+        let word = sections.pe_data_at(file.data(), offset).and_then(<[u8]>::first_chunk);
+        word.map_or(0, |word| u32::from_le_bytes(*word))
+    };
     let mut limits = Vec::new();
-    for entry in words.as_chunks::<3>().0 {
-        let [start, end, unwind_data] = entry.map(|word| word.get(LittleEndian));
-        let flags = sections.pe_data_at(file.data(), unwind_data).and_then(<[u8]>::first);
-        if flags.is_some_and(|flags| flags & CHAINED_UNWIND_DATA != 0) {
-            limits.pop();
-        } else {
-            limits.push(u64::from(start));
+    let mut add = |start: u32, end: u32, is_continuation: bool| {
+        if limits.pop_if(|last| is_continuation && *last == start).is_none() {
+            limits.push(start);
         }
-        limits.push(u64::from(end).next_multiple_of(FUNCTION_ALIGNMENT));
+        limits.push(end);
+    };
+    match file.architecture() {
+        Architecture::X86_64 => {
+            for entry in words.as_chunks::<3>().0 {
+                let [start, end, data] = entry.map(|word| word.get(LittleEndian));
+                add(start, end, word_at(data) & CHAINED_UNWIND_DATA != 0);
+            }
+        }
+        architecture @ (Architecture::Arm | Architecture::Aarch64) => {
+            let unit = if architecture == Architecture::Arm { 2 } else { 4 };
+            for entry in words.as_chunks::<2>().0 {
+                let [start, data] = entry.map(|word| word.get(LittleEndian));
+                let length = match data & 3 {
+                    PACKED_FUNCTION | PACKED_FRAGMENT => data >> 2 & 0x7ff,
+                    _ => word_at(data) & 0x3_ffff,
+                };
+                add(start, start.saturating_add(length * unit), data & 3 == PACKED_FRAGMENT);
+            }
+        }
+        _ => {}
     }
-    Some(limits.into_iter().map(|limit| file.relative_address_base().wrapping_add(limit)).collect())
+    Some(limits)
 }
 
 #[cfg(test)]
