@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -40,9 +41,15 @@ impl Server {
 
     /// Answers every request with the same status and body.
     fn replying(status: u16, body: Vec<u8>) -> Self {
-        Self::start(move |stream| {
-            write!(stream, "HTTP/1.0 {status} X\r\nContent-Length: {}\r\n\r\n", body.len())?;
-            stream.write_all(&body)
+        Self::start(move |stream| reply(stream, status, &body))
+    }
+
+    /// Answers the first request with `first`, and the others with the debug file.
+    fn serving_after(first: &'static str) -> Self {
+        let is_first = AtomicBool::new(true);
+        Self::start(move |stream| match is_first.swap(false, Relaxed) {
+            true => stream.write_all(first.as_bytes()),
+            false => reply(stream, 200, &contents(DEBUG_FILE)),
         })
     }
 
@@ -64,6 +71,11 @@ impl Server {
     fn requests(&self) -> Vec<String> {
         self.requests.lock().unwrap().clone()
     }
+}
+
+fn reply(stream: &mut TcpStream, status: u16, body: &[u8]) -> io::Result<()> {
+    write!(stream, "HTTP/1.0 {status} X\r\nContent-Length: {}\r\n\r\n", body.len())?;
+    stream.write_all(body)
 }
 
 fn contents(name: &str) -> Vec<u8> {
@@ -216,9 +228,9 @@ fn later_servers_make_up_for_earlier_ones_and_for_a_damaged_cache() {
 #[test]
 fn a_folder_can_be_a_server() {
     let sandbox = Sandbox::new();
-    sandbox.copy(DEBUG_FILE, format!("mirror/buildid/{}/debuginfo", build_id(DEBUG_FILE)));
+    sandbox.copy(DEBUG_FILE, format!("a mirror/buildid/{}/debuginfo", build_id(DEBUG_FILE)));
     assert_found(
-        &look_up(&sandbox, &format!("file://{}", sandbox.path("mirror").display())).output(),
+        &look_up(&sandbox, &format!("file://{}", sandbox.path("a%20mirror").display())).output(),
     );
 }
 
@@ -235,6 +247,60 @@ fn credentials_are_sent_but_never_printed() {
         request.contains("x-token: abc") && request.contains("authorization: basic"),
         "{request}"
     );
+}
+
+#[test]
+fn a_password_is_decoded_and_follows_a_redirect_on_its_host() {
+    let redirect = "HTTP/1.0 302 X\r\nLocation: /moved\r\nContent-Length: 0\r\n\r\n";
+    let (sandbox, server) = (Sandbox::new(), Server::serving_after(redirect));
+    assert_found(&look_up(&sandbox, &server.url.replace("//", "//me%40corp:p%2Fw@")).output());
+    let [_, request] = &server.requests()[..] else { panic!("{:?}", server.requests()) };
+    // What curl sends for that URL.
+    let credentials = "Basic bWVAY29ycDpwL3c=";
+    assert!(request.starts_with("GET /moved ") && request.contains(credentials), "{request}");
+}
+
+#[test]
+fn a_bad_header_or_a_missing_file_of_them_costs_a_warning() {
+    for (file, warning) in [("headers", "line 1 of"), ("absent", "HEADERS_FILE is ignored")] {
+        let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
+        sandbox.write("headers", b"# secret: \xff\nX-Token: abc\n");
+        let output = look_up(&sandbox, &server.url).env("DEBUGINFOD_HEADERS_FILE", file).output();
+        assert_found(&output);
+        assert!(output.stderr.contains(warning) && !output.stderr.contains("secret"), "{output:?}");
+        assert_eq!(server.requests()[0].contains("x-token: abc"), file == "headers");
+    }
+}
+
+#[test]
+fn a_passing_fault_is_tried_again_within_the_limit() {
+    for fault in ["", "HTTP/1.0 200 OK\r\nContent-Length: 99\r\n\r\nab", "HTTP/1.0 503 X\r\n\r\n"] {
+        let output = look_up(&Sandbox::new(), &Server::serving_after(fault).url).output();
+        assert_found(&output);
+        assert_eq!(output.stderr, "");
+    }
+    let (sandbox, server) = (Sandbox::new(), Server::start(|_| Ok(())));
+    let run = look_up(&sandbox, &server.url).env("DEBUGINFOD_RETRY_LIMIT", "3");
+    assert_missed(&run.output(), Some("debuginfod server"));
+    assert_eq!(server.requests().len(), 4);
+}
+
+#[test]
+fn a_proxy_is_used_for_its_own_scheme_unless_the_server_is_exempt() {
+    for (variable, exempt, is_used) in [
+        ("http_proxy", "", true),
+        ("https_proxy", "", false),
+        ("http_proxy", "other, 127.0.0.0/8", false),
+    ] {
+        let (sandbox, server) = (Sandbox::new(), Server::serving(DEBUG_FILE));
+        let proxy = Server::replying(403, Vec::new());
+        let run = ["http_proxy", "all_proxy", "ALL_PROXY", "NO_PROXY"]
+            .into_iter()
+            .fold(look_up(&sandbox, &server.url), |run, name| run.env(name, ""));
+        run.env(variable, &proxy.url).env("no_proxy", exempt).succeeds();
+        let were_asked = [proxy, server].map(|peer| !peer.requests().is_empty());
+        assert_eq!(were_asked, [is_used, !is_used], "{variable} {exempt}");
+    }
 }
 
 #[test]

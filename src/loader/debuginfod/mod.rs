@@ -4,6 +4,8 @@
 //! cache only if it has the build ID that was asked for.
 
 mod cache;
+mod headers;
+mod proxy;
 mod settings;
 mod transfer;
 
@@ -39,7 +41,7 @@ pub(super) struct Debuginfod {
     settings: Settings,
     servers: Vec<Server>,
     /// Loading certificates takes longer than most look-ups, so it waits for the first download.
-    http: OnceLock<Result<Http, String>>,
+    http: OnceLock<Http>,
     complain: Once,
 }
 
@@ -112,13 +114,7 @@ impl Debuginfod {
     }
 
     fn ask_servers(&self, request: &Request<'_>, warn: &dyn Fn(&str)) -> Result<PathBuf, String> {
-        let http = self.http.get_or_init(|| {
-            let http = Http::new(&self.settings);
-            let http =
-                http.map_err(|error| format!("cannot read DEBUGINFOD_HEADERS_FILE: {error}"));
-            http.inspect_err(|text| warn(text))
-        });
-        let http = http.as_ref().map_err(String::clone)?;
+        let http = self.http.get_or_init(|| Http::new(&self.settings, warn));
         let mut reasons = Vec::new();
         let mut misses = 0;
         for server in &self.servers {
@@ -165,7 +161,7 @@ impl Debuginfod {
             let mut file = request.cache.create().map_err(Failure::Cache)?;
             match http.download(&url, &self.settings, file.as_file_mut()) {
                 Ok(()) => break file,
-                Err(Failure::Status(500..)) if retries.next().is_some() => {}
+                Err(failure) if failure.may_pass() && retries.next().is_some() => {}
                 Err(failure) => return Err(failure),
             }
         };

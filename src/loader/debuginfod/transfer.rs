@@ -1,17 +1,25 @@
 //! One download from one server, within the limits on time and size.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
+use percent_encoding::percent_decode_str;
 use ureq::Agent;
+use ureq::config::RedirectAuthHeaders;
+use ureq::http::{Uri, header::AUTHORIZATION};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
+use super::headers::{self, Header};
+use super::proxy;
 use super::settings::Settings;
+use crate::loader::search::to_path;
 
 /// A server must deliver this much in each period of [`Settings::timeout`].
 const LEAST_PROGRESS: u64 = 100 << 10;
+
+const BAD_URL: &str = "not a valid URL";
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Failure {
@@ -36,19 +44,21 @@ pub(super) enum Failure {
     Cache(io::Error),
 }
 
+impl Failure {
+    /// Whether another try is worth making at once.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Status(500..) | Self::Unreachable(_) | Self::Broken(_))
+    }
+}
+
 pub(super) struct Http {
     agent: Agent,
-    headers: Vec<(String, String)>,
+    headers: Vec<Header>,
 }
 
 impl Http {
-    /// Fails if the file of headers cannot be read.
-    pub fn new(settings: &Settings) -> io::Result<Self> {
-        let headers = settings.headers_file.as_ref().map(fs::read_to_string);
-        let headers = headers.transpose()?.unwrap_or_default();
-        let headers = (headers.trim_start_matches('\u{feff}').lines())
-            .filter_map(|line| line.split_once(':'))
-            .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()));
+    pub fn new(settings: &Settings, warn: &dyn Fn(&str)) -> Self {
+        let headers = settings.headers_file.as_ref().map(|path| headers::read(path, warn));
         #[expect(deprecated, reason = "the other provider takes far longer to build")]
         let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
@@ -56,6 +66,7 @@ impl Http {
             .root_certs(trusted_roots());
         let config = Agent::config_builder()
             .user_agent(concat!("quicksym/", env!("CARGO_PKG_VERSION")))
+            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .tls_config(tls.build())
             .timeout_global(settings.max_time)
             .timeout_resolve(settings.timeout)
@@ -63,18 +74,27 @@ impl Http {
             .timeout_send_request(settings.timeout)
             .timeout_recv_response(settings.timeout)
             .timeout_per_read(settings.timeout);
-        Ok(Self { agent: config.build().new_agent(), headers: headers.collect() })
+        Self { agent: config.build().new_agent(), headers: headers.unwrap_or_default() }
     }
 
     pub fn download(&self, url: &str, settings: &Settings, out: &mut File) -> Result<(), Failure> {
         if let Some(path) = url.strip_prefix("file://") {
+            let path = to_path(&percent_decode_str(path).collect::<Vec<_>>());
             let source = File::open(path).map_err(|error| match error.kind() {
                 io::ErrorKind::NotFound => Failure::NotFound,
                 _ => Failure::Broken(error.to_string()),
             })?;
             return copy(source, settings, out);
         }
-        let mut request = self.agent.get(url);
+        let url: Uri = url.parse().map_err(|_| Failure::Unreachable(BAD_URL.to_owned()))?;
+        let proxy =
+            proxy::find(&url, |name| std::env::var_os(name)).map_err(Failure::Unreachable)?;
+        let mut request = self.agent.get(&url).config().proxy(proxy).build();
+        if let Some(credentials) = headers::authorization(&url)
+            && !self.headers.iter().any(|(name, _)| name == AUTHORIZATION)
+        {
+            request = request.header(AUTHORIZATION, credentials);
+        }
         request = request.header("X-DEBUGINFOD-MAXSIZE", settings.max_size);
         for (name, value) in &self.headers {
             request = request.header(name, value);
@@ -109,7 +129,7 @@ fn classify(error: ureq::Error, other: fn(String) -> Failure) -> Failure {
         ureq::Error::Timeout(_) => Failure::Stalled,
         ureq::Error::Io(error) => other(error.to_string()),
         // Its text quotes the URL, with any password in it.
-        ureq::Error::BadUri(_) => other("not a valid URL".to_owned()),
+        ureq::Error::BadUri(_) => other(BAD_URL.to_owned()),
         error => other(error.to_string()),
     }
 }
