@@ -1,12 +1,13 @@
 #!/bin/bash
 # Builds one fixture for each container and each place where debug data can be, and probes.txt.
+# With arguments, builds only those of the parts that are listed at the end.
 # Needs clang, lld and LLVM 22, gcc, g++, binutils, dwz, xz and zstd.
 set -euo pipefail
 export PATH=${LLVM_BIN:-/usr/lib/llvm-22/bin}:$PATH
 out=$(cd "$(dirname "$0")" && pwd)
 work=$(mktemp -d)
 trap 'rm -r "$work"' EXIT
-: > "$out/probes.txt"
+[ $# -gt 0 ] || : > "$out/probes.txt"
 
 flags=(-g -O2 -fno-asynchronous-unwind-tables -fno-stack-protector)
 link=(-nostdlib -static -Wl,-e,main,--build-id,-z,noseparate-code)
@@ -16,7 +17,8 @@ gcc=(gcc -gno-record-gcc-switches -fno-ipa-icf)
 folder() {
     folder=$1
     rm -rf "${out:?}/$folder"
-    mkdir "$out/$folder"
+    sed -i "\|^$folder/|d" "$out/probes.txt"
+    mkdir -p "$out/$folder" "$(dirname "$work/$folder")"
     cp -r "$out/src" "$work/$folder"
     cd "$work/$folder"
     cflags=("${flags[@]}" "-ffile-prefix-map=$PWD=.")
@@ -53,6 +55,13 @@ objects() {
     for file in *.ko gcc-i386.o sections.o; do keep "$file" && probe "$file"; done
     xz -k --check=crc32 gcc.ko && zstd -q gcc.ko && gzip -kn gcc.ko
     for file in gcc.ko.*; do keep "$file" && probe "$file" gcc.ko; done
+}
+
+# The DWARF of AVR has addresses of two bytes.
+short_addresses() {
+    folder object/16-bit
+    clang -target avr -mmcu=atmega328p -w "${cflags[@]}" -DMODULE -c sample.c -o avr.o
+    keep avr.o && probe avr.o
 }
 
 # macho ARCHITECTURE OUTPUT LINKER-ARGUMENTS...
@@ -97,6 +106,20 @@ machos() {
     keep dated
 }
 
+# A debug map whose names do not simply match those of its object files.
+map_names() {
+    folder map-names
+    for side in left right; do
+        mkdir $side && cp twin.c $side
+        clang -target x86_64-apple-macos11 "${cflags[@]}" -c $side/twin.c -o $side/twin.o
+    done
+    llvm-ar --format=darwin qc libtwins.a {left,right}/twin.o
+    macho x86_64 program sample.o second.o -force_load libtwins.a -alias _main _start
+    # As if ThinLTO had added the suffix and the linker had dropped it.
+    llvm-objcopy --redefine-sym _hidden=_hidden.llvm.123 sample.o
+    keep program sample.o second.o libtwins.a && probe program
+}
+
 pes() {
     folder pe
     for architecture in x86_64 i686; do
@@ -118,12 +141,36 @@ pes() {
     keep exports.dll sample.o && probe exports.dll symbols.dll && probe sample.o
 }
 
+packed_exports() {
+    folder pe/packed
+    for architecture in x86_64 aarch64 thumbv7; do
+        clang -target $architecture-windows-msvc -Os -c packed.c
+        lld-link /dll /noentry /nodefaultlib /brepro packed.o /out:$architecture.dll
+        lld-link /dll /noentry /nodefaultlib /brepro /debug:symtab packed.o /out:$architecture-symbols.dll
+        keep $architecture{,-symbols}.dll
+    done
+}
+
 wasms() {
     folder wasm
     clang -target wasm32 "${cflags[@]}" -c sample.c second.c
     wasm-ld --no-entry --export=outer --export=crossing sample.o second.o -o dwarf.wasm
     llvm-objcopy --remove-section='.debug_*' dwarf.wasm names.wasm
     keep dwarf.wasm names.wasm sample.o && probe dwarf.wasm && probe names.wasm && probe sample.o
+}
+
+# A module that looks like an object file, and object files that look like modules.
+wasm_relocations() {
+    folder wasm/relocations
+    clang -target wasm32 "${cflags[@]}" -c sample.c second.c
+    wasm-ld --no-entry --export=outer --export=crossing --import-memory --emit-relocs sample.o second.o -o emitted.wasm
+    # llvm-objdump takes that for an object file, so it reads a copy without the relocations.
+    llvm-objcopy -R linking -R 'reloc.*' emitted.wasm plain.wasm
+    wasm-ld -r sample.o second.o -o partial.o
+    echo '__attribute__((export_name("third"))) void third(void) {}' >> second.c
+    clang -target wasm32 "${cflags[@]}" -c second.c -o exporting.o
+    keep emitted.wasm partial.o exporting.o
+    probe emitted.wasm plain.wasm && probe partial.o && probe exporting.o
 }
 
 splits() {
@@ -190,12 +237,7 @@ variables() {
     for file in clang clang-optimized split gcc tagged; do keep $file && probe $file; done
 }
 
-objects
-machos
-pes
-wasms
-splits
-shared
-stripped
-variables
+[ $# -gt 0 ] || set -- objects short_addresses machos map_names pes packed_exports wasms wasm_relocations \
+    splits shared stripped variables
+for part; do "$part"; done
 find "$out" -type f ! -name build.sh -exec chmod a-x {} +

@@ -108,3 +108,19 @@ fn an_object_file_with_other_functions_costs_only_its_own_lines() {
     assert_falls_back(&program, fixture, &name_only("outer"), "crossing is gone");
     assert_eq!(frames(quicksym(""), &program, fixture, "second"), expected("second"));
 }
+
+#[test]
+fn archive_members_of_one_name_are_told_apart_by_their_source() {
+    let sandbox = Sandbox::new();
+    let program = copy(&sandbox, "map-names", "build").join("program");
+    // In the order of the archive.
+    let places = || {
+        let reply = quicksym("llvm-symbolizer twin -e").arg(&program).succeeds();
+        reply.lines().filter(|line| line.contains(".c:")).map(String::from).collect::<Vec<_>>()
+    };
+    let line = line_of("formats/src/twin.c", "twin");
+    let [left, right] = ["left", "right"].map(|side| format!("./{side}/twin.c:{line}:0"));
+    assert_eq!(places(), [&*left, &*right]);
+    patch(&program, b"right/twin.c", b"other/twin.c");
+    assert_eq!(places(), [left]);
+}

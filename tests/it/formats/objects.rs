@@ -74,3 +74,17 @@ fn the_library_describes_every_byte_of_a_function() {
     }
     assert_eq!(module.symbolize_function("origin"), []);
 }
+
+#[test]
+fn sections_beyond_the_reach_of_16_bit_addresses_get_no_wrong_lines() {
+    const FIXTURE: &str = "object/16-bit/avr.o";
+    let bytes = fs::read(path(FIXTURE)).unwrap();
+    let file = object::read::elf::ElfFile32::<object::Endianness>::parse(&*bytes).unwrap();
+    let header = *file.section_by_name(".text").unwrap().elf_section_header();
+    let mut grown = header;
+    grown.sh_size.set(file.endian(), 0x1_0000);
+    let sandbox = Sandbox::new();
+    let object = copy(&sandbox, FIXTURE, "avr.o");
+    patch(&object, object::bytes_of(&header), object::bytes_of(&grown));
+    assert_falls_back(&object, FIXTURE, &name_only("outer"), "16-bit relocations");
+}

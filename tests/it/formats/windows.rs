@@ -1,6 +1,7 @@
 //! PE and PDB.
 
 use super::*;
+use crate::support::{address_list, address_of, section_range};
 
 const PROGRAM: &str = "pe/x86_64.exe";
 const IMAGE_BASE: u64 = 0x1_4000_0000;
@@ -74,7 +75,7 @@ fn a_pdb_is_found_in_a_symbol_store() {
 fn a_pdb_stands_in_for_the_symbol_table() {
     let by_name = quicksym("addr2line -fi hidden -e").arg(path(PROGRAM)).succeeds();
     assert!(by_name.starts_with("hidden\nC:\\src\\sample.c:"), "{by_name}");
-    let data = crate::support::section_range(path(PROGRAM), ".data").start;
+    let data = section_range(path(PROGRAM), ".data").start;
     let reply =
         quicksym("llvm-symbolizer -e").arg(path(PROGRAM)).arg(format!("DATA {data:#x}")).succeeds();
     assert!(reply.starts_with(&format!("origin\n{data} ")), "{reply}");
@@ -87,5 +88,23 @@ fn a_c_name_of_32_bit_x86_never_has_its_underscore() {
             frames(quicksym("llvm-symbolizer --no-demangle"), path(program), program, "outer"),
             expected("outer")
         );
+    }
+}
+
+#[test]
+fn an_export_names_exactly_the_bytes_of_its_function() {
+    for architecture in ["x86_64", "aarch64", "thumbv7"] {
+        let [library, symbols] =
+            ["", "-symbols"].map(|suffix| path(&format!("pe/packed/{architecture}{suffix}.dll")));
+        let code = section_range(&library, ".text");
+        let starts = ["first", "second", "hidden"].map(|name| (address_of(&symbols, name), name));
+        let wanted =
+            |address| match starts.iter().filter(|start| start.0 <= address).max().unwrap().1 {
+                "hidden" => name_only("??"),
+                name => name_only(name),
+            };
+        let replies =
+            quicksym("addr2line -f -e").arg(library).stdin(address_list(code.clone())).succeeds();
+        assert_eq!(chain(&replies), code.flat_map(wanted).collect::<Vec<_>>(), "{architecture}");
     }
 }
