@@ -70,8 +70,8 @@ pub fn binary(path: &Path) {
     if let Ok(built) = indexer::build(&module, &|_| {}) {
         let index = Index::parse(&built.bytes).expect("an index that was written can be read");
         for address in addresses {
-            let answer = index.answer(address, Query::default(), |_, _| ());
-            answer.expect("an index that was written is sound");
+            let mut finder = index.finder(Query::default());
+            finder.find(address).expect("an index that was written is sound");
         }
     }
 }
@@ -140,7 +140,7 @@ pub fn gsym(file: &[u8]) {
                 let _ = member.find_call_site(address);
             }
             if let Some(index) = &index {
-                let _ = index.answer(address, Query::default(), |_, _| ());
+                let _ = index.finder(Query::default()).find(address);
                 let _ = index.symbol(position);
             }
         }
