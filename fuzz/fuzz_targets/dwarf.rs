@@ -21,7 +21,10 @@ libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, _most: usize, seed: 
 /// The entries and line programs come three times, as they hold the most structure.
 fn debug_sections(file: &[u8]) -> Vec<Range<usize>> {
     let mut ranges = Vec::new();
-    for section in object::File::parse(file).iter().flat_map(Object::sections) {
+    let Ok(file) = object::File::parse(file) else {
+        return ranges;
+    };
+    for section in file.sections() {
         if let (Ok(name), Some((start, size))) = (section.name(), section.file_range())
             && name.contains("debug_")
         {
