@@ -85,7 +85,7 @@ fn for_each_symbol(file: &Binary, mut visit: impl FnMut(Bytes, Range<u64>)) -> R
     let names = file.container.symbol_names();
     file.container.for_each_symbol(file, &mut |symbol| {
         let name = names.slice_ref(string_at(&names, symbol.name as usize));
-        visit(name, symbol.address..symbol.address + symbol.size);
+        visit(name, symbol.address..symbol.address.saturating_add(symbol.size));
     })
 }
 

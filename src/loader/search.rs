@@ -142,7 +142,8 @@ impl Search {
             if cfg!(target_os = "netbsd") { "/usr/libdata/debug" } else { "/usr/lib/debug" };
         let chosen =
             self.options.debug_file_directories.iter().chain(&self.options.fallback_debug_path);
-        chosen.map(PathBuf::as_path).chain([Path::new(system)])
+        // A fuzzer would spend its time inflating the C library's debug data.
+        chosen.map(PathBuf::as_path).chain((!cfg!(fuzzing)).then_some(Path::new(system)))
     }
 
     /// Where a debug file with this build ID may be.
