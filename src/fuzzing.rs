@@ -64,7 +64,11 @@ pub fn binary(path: &Path) {
         ask(&module, address, &printer(number * 5));
     }
     let _ = module.symbolize_all(&addresses);
-    let _ = module.symbolize_function("main");
+    // Within the limit, a large function takes seconds when every comparison is traced.
+    let is_slow = |size| (1 << 12..=crate::limits::FUNCTION_SIZE).contains(&size);
+    if !module.find_symbols(b"main").iter().any(|symbol| is_slow(symbol.size)) {
+        let _ = module.symbolize_function("main");
+    }
     let stack: Vec<_> = addresses.iter().map(|&at| (&module, at)).take(4).collect();
     let _ = Module::symbolize_stack(&stack);
     if let Ok(built) = indexer::build(&module, &|_| {}) {

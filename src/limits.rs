@@ -24,6 +24,9 @@ pub(crate) const INLINE_DEPTH: usize = 4096;
 /// Steps along `DW_AT_abstract_origin`, `DW_AT_specification` and `DW_AT_type`, which may be cyclic.
 pub(crate) const REFERENCE_CHAIN: usize = 64;
 
+/// Bytes of a function that the library describes one by one.
+pub(crate) const FUNCTION_SIZE: u64 = 16 << 20;
+
 /// Bytes in a mangled name. A longer one is printed as it is.
 pub(crate) const NAME_LENGTH: usize = 64 << 10;
 

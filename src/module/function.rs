@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use super::{Address, Module};
+use crate::error::Cause;
 use crate::facts::{self, Query};
 use crate::frame::Frame;
+use crate::limits::FUNCTION_SIZE;
 
 /// Consecutive bytes of code that have the same frames.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,12 +20,20 @@ pub struct Span {
 
 impl Module {
     /// The frames of every byte of the function whose symbol is `name`, in address order. Static
-    /// functions that share the name follow one another. Empty if there is no such function.
+    /// functions that share the name follow one another. Empty if there is no such function, and
+    /// with a warning if the symbols claim more than 16 MiB.
     pub fn symbolize_function(&self, name: &str) -> Vec<Span> {
-        let mut spans: Vec<Span> = Vec::new();
-        for function in
-            self.find_symbols(name.as_bytes()).into_iter().filter(|symbol| symbol.is_code)
+        let mut functions = self.find_symbols(name.as_bytes());
+        functions.retain(|symbol| symbol.is_code);
+        if functions.iter().map(|function| u128::from(function.size)).sum::<u128>()
+            > FUNCTION_SIZE.into()
         {
+            let reason = format!("{name} is larger than the limit of {FUNCTION_SIZE} bytes");
+            self.sources.search.warnings.report(Cause::Limit(reason).at(self.path()));
+            return Vec::new();
+        }
+        let mut spans: Vec<Span> = Vec::new();
+        for function in functions {
             let first = spans.len();
             for (offset, address) in
                 (0..function.size).map_while(|offset| Some((offset, function.at(offset)?)))

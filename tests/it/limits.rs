@@ -194,6 +194,24 @@ fn a_huge_group_of_aliases() {
     assert_eq!(program.with(".symtab", &table).ask(), "");
 }
 
+#[test]
+fn a_function_that_claims_a_terabyte() {
+    let (mut program, sandbox) = (Program::new(), Sandbox::new());
+    let file = object::File::parse(&*program.0).unwrap();
+    let table = file.section_by_name(".symtab").unwrap().file_range().unwrap().0 as usize;
+    let main = object::ObjectSymbol::index(&file.symbol_by_name("main").unwrap());
+    for size in [table + main.0 * 24 + 16, program.header(".text") + 32] {
+        program.0[size..][..8].copy_from_slice(&(1_u64 << 40).to_le_bytes());
+    }
+    let (sender, warnings) = std::sync::mpsc::channel();
+    let options = quicksym::Options::default()
+        .ignore_indexes()
+        .on_warning(move |message| sender.send(message.to_owned()).unwrap());
+    let module = quicksym::Symbolizer::new(options).open(sandbox.write("app", &program.0));
+    assert_eq!(module.unwrap().symbolize_function("main"), []);
+    assert_names(&warnings.try_recv().unwrap(), "limit of 16777216 bytes");
+}
+
 /// `start`, then 8 GiB of zeros.
 fn zstd_bomb(start: &[u8]) -> Vec<u8> {
     let frame = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();

@@ -67,6 +67,7 @@ impl Sandbox {
     }
 
     /// A directory that holds quicksym under the name of each tool.
+    #[cfg(unix)]
     pub fn links(&self) -> PathBuf {
         let directory = self.path("links");
         self.quicksym("links").arg(&directory).succeeds();
@@ -227,6 +228,7 @@ impl Conversation {
         (0..count).map(|_| self.lines.recv_timeout(DEADLINE).expect("a reply")).collect()
     }
 
+    #[cfg(target_os = "linux")]
     pub fn process_id(&self) -> u32 {
         self.child.id()
     }

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use super::{ask, backend, indexes_in, requests};
 use crate::generated::Shape;
-use crate::support::{QUICKSYM, Sandbox, address_list, fixture};
+use crate::support::{Sandbox, address_list, fixture};
 
 const TOOL: &str = "llvm-symbolizer --verbose";
 
@@ -105,7 +105,8 @@ fn a_write_that_stops_halfway_leaves_the_old_output() {
             sandbox.write("out.gsym", "old");
             let script =
                 format!("trap {on_signal} XFSZ; ulimit -c 0; ulimit -f 1; exec \"$0\" {command}");
-            let output = sandbox.program("sh").args(["-c", &script, QUICKSYM]).output();
+            let output =
+                sandbox.program("sh").args(["-c", &script, crate::support::QUICKSYM]).output();
             assert!(!output.status.success(), "{output:#?}");
             assert_eq!(
                 output.stderr.contains("out.gsym") && output.stderr.contains("File too large"),
