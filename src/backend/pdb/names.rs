@@ -2,11 +2,24 @@
 
 use foldhash::HashMap;
 use pdb::{
-    AddressMap, FallibleIterator, IdData, IdIndex, IdInformation, SymbolData, SymbolTable,
+    AddressMap, FallibleIterator, Id, IdData, IdIndex, IdInformation, SymbolData, SymbolTable,
     TypeInformation,
 };
 
 use crate::binary::pe::undecorate;
+
+// The crate sizes the lists in some records by an unchecked count, and a failed allocation cannot
+// be contained. So it is given only these kinds to parse.
+
+/// `S_LDATA32` and `S_PUB32`, in the old and the new form.
+const GLOBAL_KINDS: [u16; 4] = [0x1007, 0x1009, 0x110c, 0x110e];
+
+/// `LF_FUNC_ID`, `LF_MFUNC_ID` and `LF_STRING_ID`.
+const ID_KINDS: [u16; 3] = [0x1601, 0x1602, 0x1605];
+
+/// Classes, structures, unions and interfaces, in all their forms.
+const CLASS_KINDS: [u16; 11] =
+    [0x1004, 0x1005, 0x1006, 0x1504, 0x1505, 0x1506, 0x1519, 0x1608, 0x1609, 0x160a, 0x160b];
 
 /// What the linker saw, and the static variables that it did not.
 #[derive(Default)]
@@ -19,7 +32,8 @@ pub(super) struct Globals {
 impl Globals {
     pub fn parse(table: &SymbolTable<'_>, map: &AddressMap<'_>, is_x86: bool) -> pdb::Result<Self> {
         let mut globals = Self::default();
-        let mut symbols = table.iter();
+        let mut symbols =
+            table.iter().filter(|symbol| Ok(GLOBAL_KINDS.contains(&symbol.raw_kind())));
         while let Some(symbol) = symbols.next()? {
             let (list, offset, name) = match symbol.parse() {
                 Ok(SymbolData::Public(public)) => {
@@ -62,10 +76,15 @@ impl Globals {
 pub(super) type InlineNames = HashMap<IdIndex, Box<[u8]>>;
 
 /// Each function's name with its namespace or class, as llvm-symbolizer prints an inlined one.
-pub(super) fn inline_names(
-    ids: &IdInformation<'_>,
+pub(super) fn inline_names<'a>(
+    ids: &'a IdInformation<'_>,
     types: &TypeInformation<'_>,
 ) -> pdb::Result<InlineNames> {
+    // Likewise, a finder is sized by the count in the header.
+    if ids.len() > ids.iter().count()? || types.len() > types.iter().count()? {
+        return Err(pdb::Error::InvalidTypeInformationHeader("it counts too many records"));
+    }
+    let parse_id = |id: Id<'a>| ID_KINDS.contains(&id.raw_kind()).then(|| id.parse().ok())?;
     let (mut type_finder, mut items) = (types.finder(), types.iter());
     while items.next()?.is_some() {
         type_finder.update(&items);
@@ -75,16 +94,17 @@ pub(super) fn inline_names(
     let mut names = InlineNames::default();
     while let Some(item) = items.next()? {
         id_finder.update(&items);
-        let (scope, name) = match item.parse() {
-            Ok(IdData::Function(function)) => {
-                match function.scope.map(|scope| id_finder.find(scope)?.parse()) {
-                    Some(Ok(IdData::String(namespace))) => (Some(namespace.name), function.name),
+        let (scope, name) = match parse_id(item) {
+            Some(IdData::Function(function)) => {
+                match function.scope.and_then(|scope| parse_id(id_finder.find(scope).ok()?)) {
+                    Some(IdData::String(namespace)) => (Some(namespace.name), function.name),
                     _ => (None, function.name),
                 }
             }
-            Ok(IdData::MemberFunction(function)) => {
-                let class = type_finder.find(function.parent).and_then(|class| class.parse());
-                (class.ok().and_then(|class| class.name()), function.name)
+            Some(IdData::MemberFunction(function)) => {
+                let class = type_finder.find(function.parent).ok();
+                let class = class.filter(|class| CLASS_KINDS.contains(&class.raw_kind()));
+                (class.and_then(|class| class.parse().ok()?.name()), function.name)
             }
             _ => continue,
         };

@@ -58,6 +58,28 @@ fn a_truncated_pdb_leaves_the_exports() {
 }
 
 #[test]
+fn a_huge_count_in_a_pdb_costs_no_memory() {
+    // The header of a stream of types: version, size, first index, and then the last one.
+    let header = [20_040_203_u32, 56, 0x1000].map(u32::to_le_bytes).concat();
+    // An `LF_STRING_ID` becomes an `LF_SUBSTR_LIST`, which starts with a count.
+    for (start, skipped, damage) in [
+        (&header[..], 12, &[0, 0, 0, 0xff][..]),
+        (&[5, 0x16, 0, 0, 0, 0], 0, &[4, 0x16, 0, 0, 0, 0xff]),
+    ] {
+        let (sandbox, mut pdb) = (Sandbox::new(), fs::read(path("pe/x86_64.pdb")).unwrap());
+        let places: Vec<_> = memchr::memmem::find_iter(&pdb, start).collect();
+        assert!(!places.is_empty());
+        for place in places {
+            pdb[place + skipped..][..damage.len()].copy_from_slice(damage);
+        }
+        sandbox.write("x86_64.pdb", pdb);
+        let run = sandbox.capped("-e").arg(copy(&sandbox, PROGRAM, "x86_64.exe"));
+        let output = run.arg(address(PROGRAM, "outer")).output();
+        assert!(output.status.success() && output.stdout.contains("outer\n"), "{output:?}");
+    }
+}
+
+#[test]
 fn a_pdb_is_found_in_a_symbol_store() {
     let sandbox = Sandbox::new();
     let (program, id) = (copy(&sandbox, PROGRAM, "renamed.exe"), identity());
