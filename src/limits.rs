@@ -36,8 +36,11 @@ pub(crate) const NAME_NESTING: u32 = 512;
 /// Bytes in a demangled name. Back references let a short name stand for gigabytes.
 pub(crate) const DEMANGLED_LENGTH: usize = 512 << 10;
 
-/// Time for demangling one deeply nested name.
-pub(crate) const DEMANGLING_TIME: std::time::Duration = std::time::Duration::from_secs(2);
+/// Time for one try at a deeply nested name, in which a damaged one takes about 90 MB.
+pub(crate) const DEMANGLING_TIME: std::time::Duration = std::time::Duration::from_millis(250);
+
+/// Names that may run out of that time before no deeply nested one is tried any more.
+pub(crate) const SLOW_NAMES: usize = 4;
 
 /// Attributes of one DWARF entry.
 pub(crate) const ENTRY_ATTRIBUTES: usize = 1024;

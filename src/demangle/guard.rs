@@ -1,27 +1,32 @@
 //! Runs a demangling crate where it can do no harm: on a thread with a large stack, which is
-//! abandoned if it takes too long. The crates offer no way to stop a parse.
+//! stopped if it takes too long.
 
 use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use crate::limits::DEMANGLING_TIME;
+use super::fuse::Fuse;
+use crate::limits::{DEMANGLING_TIME, SLOW_NAMES};
 
 /// Address space only: pages are not resident until a name needs them.
 const STACK_SIZE: usize = 16 << 20;
 
-/// Abandoned threads run on. While there are this many, further risky names stay mangled.
-const MOST_ABANDONED: usize = 2;
+/// Several, so that a busy machine does not pass for a slow name.
+const TRIES: usize = 3;
 
-static ABANDONED: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+/// A thread that has not stopped this long after its fuse blew is abandoned.
+const STOPPING_TIME: Duration = Duration::from_secs(2);
+
+/// The names that have run out of time.
+static GIVEN_UP: AtomicUsize = AtomicUsize::new(0);
 
 type Job = Box<dyn FnOnce() -> Option<Vec<u8>> + Send>;
 
 /// A thread that serves one caller. It starts on first use and ends when the caller does.
 struct Companion {
-    thread: JoinHandle<()>,
     jobs: Sender<Job>,
     texts: Receiver<Option<Vec<u8>>>,
 }
@@ -32,16 +37,11 @@ thread_local! {
 
 impl Companion {
     fn start() -> Option<Self> {
-        let mut abandoned = ABANDONED.lock();
-        abandoned.retain(|thread| !thread.is_finished());
-        if abandoned.len() >= MOST_ABANDONED {
-            return None;
-        }
         let (jobs, inbox) = mpsc::channel::<Job>();
         let (outbox, texts) = mpsc::channel();
         let serve = move || _ = inbox.iter().try_for_each(|job| outbox.send(job()));
-        let thread = thread::Builder::new().stack_size(STACK_SIZE).spawn(serve);
-        Some(Self { thread: thread.ok()?, jobs, texts })
+        thread::Builder::new().stack_size(STACK_SIZE).spawn(serve).ok()?;
+        Some(Self { jobs, texts })
     }
 }
 
@@ -49,25 +49,30 @@ impl Companion {
 pub(super) fn run(
     name: &[u8],
     out: &mut Vec<u8>,
-    demangle: impl FnOnce(&[u8], &mut Vec<u8>) -> Option<()> + Send + 'static,
+    demangle: impl Fn(&[u8], &Fuse, &mut Vec<u8>) -> Option<()> + Copy + Send + 'static,
 ) -> Option<()> {
+    (GIVEN_UP.load(Relaxed) < SLOW_NAMES).then_some(())?;
     let companion = COMPANION.take().or_else(Companion::start)?;
-    let name = name.to_vec();
-    let job = move || {
-        let mut text = Vec::with_capacity(8 * name.len());
-        demangle(&name, &mut text).map(|()| text)
-    };
-    companion.jobs.send(Box::new(job)).ok()?;
-    match companion.texts.recv_timeout(DEMANGLING_TIME) {
-        Ok(text) => {
-            COMPANION.set(Some(companion));
-            out.extend_from_slice(&text?);
-            Some(())
+    for _ in 0..TRIES {
+        let fuse = Arc::<Fuse>::default();
+        let (name, lent) = (name.to_vec(), fuse.clone());
+        let job = move || {
+            let mut text = Vec::with_capacity(8 * name.len());
+            demangle(&name, &lent, &mut text).map(|()| text)
+        };
+        companion.jobs.send(Box::new(job)).ok()?;
+        match companion.texts.recv_timeout(DEMANGLING_TIME) {
+            Ok(text) => {
+                COMPANION.set(Some(companion));
+                return text.map(|text| out.extend_from_slice(&text));
+            }
+            Err(RecvTimeoutError::Timeout) => fuse.blow(),
+            Err(RecvTimeoutError::Disconnected) => return None,
         }
-        Err(RecvTimeoutError::Timeout) => {
-            ABANDONED.lock().push(companion.thread);
-            None
+        if companion.texts.recv_timeout(STOPPING_TIME).is_err() {
+            break;
         }
-        Err(RecvTimeoutError::Disconnected) => None,
     }
+    GIVEN_UP.fetch_add(1, Relaxed);
+    None
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod cpp;
+mod fuse;
 mod guard;
 mod msvc;
 mod rust;

@@ -20,7 +20,9 @@ const CALLING_CONVENTIONS: [&str; 6] =
 pub(super) fn write(name: &[u8], out: &mut Vec<u8>) -> Option<()> {
     match name.len() {
         length if length <= LONGEST_UNGUARDED => write_unguarded(name, out),
-        length if length <= LONGEST => guard::run(name, out, write_unguarded),
+        length if length <= LONGEST => {
+            guard::run(name, out, |name, _, out| write_unguarded(name, out))
+        }
         _ => None,
     }
 }

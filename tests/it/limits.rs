@@ -212,6 +212,17 @@ fn a_function_that_claims_a_terabyte() {
     assert_names(&warnings.try_recv().unwrap(), "limit of 16777216 bytes");
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn a_name_that_makes_the_parser_backtrack_for_ever_leaves_no_thread_behind() {
+    let name = format!("_Z1f{}!", "St1aI".repeat(60));
+    let mut filter = crate::support::quicksym("llvm-symbolizer --filter-markup").converse();
+    assert_eq!(filter.ask(&["{{{symbol:", &name, "}}}\n"].concat(), 1), [name]);
+    let threads = || fs::read_dir(format!("/proc/{}/task", filter.process_id())).unwrap().count();
+    let mut pauses = (0..3000).map(|_| std::thread::sleep(std::time::Duration::from_millis(10)));
+    assert!(pauses.any(|()| threads() == 1));
+}
+
 /// `start`, then 8 GiB of zeros.
 fn zstd_bomb(start: &[u8]) -> Vec<u8> {
     let frame = |bytes: &[u8]| zstd::encode_all(bytes, 1).unwrap();

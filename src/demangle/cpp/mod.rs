@@ -10,6 +10,7 @@ use bstr::ByteSlice;
 use cpp_demangle::error::Error;
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
+use super::fuse::Fuse;
 use super::{Dialect, guard};
 use crate::limits::NAME_NESTING;
 use printer::Printer;
@@ -19,13 +20,31 @@ enum Failure {
     TooDeep,
 }
 
+/// What keeps the parser from running away.
+#[derive(Clone, Copy)]
+struct Bounds<'a> {
+    nesting: u32,
+    fuse: Option<&'a Fuse>,
+}
+
+impl Bounds<'_> {
+    fn apply<R>(self, name: &[u8], parse: impl FnOnce(&[u8], &ParseOptions) -> R) -> R {
+        let options = ParseOptions::default().recursion_limit(self.nesting);
+        match self.fuse {
+            Some(fuse) => fuse.lend(name, |name| parse(name, &options)),
+            None => parse(name, &options),
+        }
+    }
+}
+
 /// Appends the text of `name`, which has no clone suffix. On failure `out` may hold a part of it.
 pub(super) fn write(dialect: Dialect, name: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    match write_within(safe_nesting(name), dialect, name, out) {
+    match write_within(Bounds { nesting: safe_nesting(name), fuse: None }, dialect, name, out) {
         Ok(()) => Some(()),
         Err(Failure::Unreadable) => None,
-        Err(Failure::TooDeep) => guard::run(name, out, move |name, out| {
-            write_within(NAME_NESTING, dialect, name, out).ok()
+        Err(Failure::TooDeep) => guard::run(name, out, move |name, fuse, out| {
+            write_within(Bounds { nesting: NAME_NESTING, fuse: Some(fuse) }, dialect, name, out)
+                .ok()
         }),
     }
 }
@@ -45,18 +64,18 @@ fn safe_nesting(name: &[u8]) -> u32 {
 }
 
 fn write_within(
-    nesting: u32,
+    bounds: Bounds<'_>,
     dialect: Dialect,
     name: &[u8],
     out: &mut Vec<u8>,
 ) -> Result<(), Failure> {
-    let padded = pad_inheriting_constructor(nesting, name);
+    let padded = pad_inheriting_constructor(bounds, name);
     let name = padded.as_deref().unwrap_or(name);
     let marked = marks::insert(dialect, name);
     let fully_marked = marks::insert_around_lambdas(marked.as_deref().unwrap_or(name));
     for marked in [fully_marked, marked].into_iter().flatten() {
         let start = out.len();
-        let result = print(nesting, dialect, &marked, out);
+        let result = print(bounds, dialect, &marked, out);
         if result.is_ok() && !out[start..].contains_str(marks::SIGIL) {
             return result;
         }
@@ -65,32 +84,39 @@ fn write_within(
             return result;
         }
     }
-    print(nesting, dialect, name, out)
+    print(bounds, dialect, name, out)
 }
 
 /// No mark can stand for an inheriting constructor, so it gets a `void` parameter for the crate to
 /// drop. The crate finds the place: a qualified name is also a valid type.
-fn pad_inheriting_constructor(nesting: u32, name: &[u8]) -> Option<Vec<u8>> {
+fn pad_inheriting_constructor(bounds: Bounds<'_>, name: &[u8]) -> Option<Vec<u8>> {
     let is_inheriting = |&at: &usize| matches!(name[at..], [_, b'I', b'1'..=b'4', ..]);
     let constructor = memchr::memchr_iter(b'C', name).find(is_inheriting)?;
-    let options = ParseOptions::default().recursion_limit(nesting);
-    let (_, parameters) =
-        Symbol::with_tail_and_options(name.strip_prefix(b"_Z")?, &options).ok()?;
-    let end = name.len() - parameters.len();
+    let unread = bounds.apply(name.strip_prefix(b"_Z")?, |name, options| {
+        Symbol::with_tail_and_options(name, options).map(|(_, tail)| tail.len())
+    });
+    let end = name.len() - unread.ok()?;
+    let parameters = &name[end..];
     let is_padded = constructor < end && !matches!(parameters, [] | [b'v']);
     is_padded.then(|| [&name[..end], b"v", parameters].concat())
 }
 
-fn print(nesting: u32, dialect: Dialect, name: &[u8], out: &mut Vec<u8>) -> Result<(), Failure> {
-    let options = ParseOptions::default().recursion_limit(nesting);
-    let symbol = Symbol::new_with_options(name, &options).map_err(|error| match error {
-        Error::TooMuchRecursion => Failure::TooDeep,
-        _ => Failure::Unreadable,
-    })?;
-    let options = DemangleOptions::new().recursion_limit(NAME_NESTING);
-    let mut printer = Printer::new(dialect, name, out);
-    match symbol.structured_demangle(&mut printer, &options) {
-        Ok(()) if !printer.saw_clone_suffix => Ok(()),
-        _ => Err(Failure::Unreadable),
-    }
+fn print(
+    bounds: Bounds<'_>,
+    dialect: Dialect,
+    name: &[u8],
+    out: &mut Vec<u8>,
+) -> Result<(), Failure> {
+    bounds.apply(name, |name, options| {
+        let symbol = Symbol::new_with_options(name, options).map_err(|error| match error {
+            Error::TooMuchRecursion => Failure::TooDeep,
+            _ => Failure::Unreadable,
+        })?;
+        let options = DemangleOptions::new().recursion_limit(NAME_NESTING);
+        let mut printer = Printer::new(dialect, name, out);
+        match symbol.structured_demangle(&mut printer, &options) {
+            Ok(()) if !printer.saw_clone_suffix => Ok(()),
+            _ => Err(Failure::Unreadable),
+        }
+    })
 }
