@@ -56,6 +56,8 @@ impl Peers {
 fn version(program: &PathBuf) -> Option<String> {
     let output = Command::new(program).arg("--version").output().ok()?;
     let text = String::from_utf8_lossy(&output.stdout);
-    let line = text.lines().find(|line| line.contains(|c: char| c.is_ascii_digit()));
+    let is_version =
+        |line: &&str| line.contains(|c: char| c.is_ascii_digit()) && !line.contains('/');
+    let line = text.lines().find(is_version);
     (!text.contains("quicksym")).then(|| line.unwrap_or_default().trim().to_owned())
 }
