@@ -38,11 +38,7 @@ impl Compression {
 
     pub(super) fn decompress(self, compressed: &Contents, size: u64) -> Result<MmapMut> {
         self.check_size(compressed, size)?;
-        let mut output =
-            MmapMut::map_anon(usize::try_from(size).map_err(|_| too_big(compressed))?)?;
-        // Page faults would take a third as long as inflating does. It is only a hint.
-        #[cfg(target_os = "linux")]
-        let _ = output.advise(memmap2::Advice::HugePage);
+        let mut output = allocate(usize::try_from(size).map_err(|_| too_big(compressed))?)?;
         match self {
             Self::Zlib => Inflater::new()?.fill(compressed, &mut output)?,
             Self::Zstd => {
@@ -55,6 +51,15 @@ impl Compression {
         counters::add(Counter::BytesInflated, output.len());
         Ok(output)
     }
+}
+
+/// A buffer to decompress into.
+pub(super) fn allocate(size: usize) -> Result<MmapMut> {
+    let output = MmapMut::map_anon(size)?;
+    // Page faults would take a third as long as inflating does. It is only a hint.
+    #[cfg(target_os = "linux")]
+    let _ = output.advise(memmap2::Advice::HugePage);
+    Ok(output)
 }
 
 /// The file inside an xz, zstd or gzip file, as kernel modules are shipped; any other file as it is.

@@ -1,5 +1,6 @@
 //! Object files, reduced to what symbolizing needs and the same for every container.
 
+mod blocks;
 mod compression;
 mod contents;
 mod elf;

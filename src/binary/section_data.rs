@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
+use super::blocks::{self, Blocks};
 use super::window::Window;
 use super::{Compression, Contents};
 use crate::error::{Cause, Result};
@@ -22,12 +23,18 @@ pub(crate) trait Relocations: Send + Sync {
     fn apply(&self, offset: u64, piece: &mut [u8]) -> Result<()>;
 }
 
+/// A zlib section that is inflated only as far as its pieces are read.
+enum Stream {
+    Kept(Blocks),
+    Passing(Window),
+}
+
 pub(crate) struct SectionData {
     stored: Contents,
     compression: Option<Compression>,
     size: u64,
     relocations: Option<Box<dyn Relocations>>,
-    window: Option<Window>,
+    stream: Option<Stream>,
     whole: OnceLock<Result<Bytes>>,
     charge: Charge,
 }
@@ -40,11 +47,14 @@ impl SectionData {
         relocations: Option<Box<dyn Relocations>>,
         budget: &Arc<Budget>,
     ) -> Result<Self> {
-        let mut window = None;
+        let mut stream = None;
         if let Some((format, size)) = compression {
             format.check_size(&stored, size)?;
-            if format == Compression::Zlib && size > KEEP_WHOLE_UP_TO {
-                window = Some(Window::new(stored.clone(), budget.charge(0))?);
+            let (is_zlib, charge) = (format == Compression::Zlib, budget.charge(0));
+            if is_zlib && size > KEEP_WHOLE_UP_TO {
+                stream = Some(Stream::Passing(Window::new(stored.clone(), charge)?));
+            } else if is_zlib && size > blocks::FIRST_SIZE as u64 && relocations.is_none() {
+                stream = Some(Stream::Kept(Blocks::new(stored.clone(), size as usize, charge)?));
             }
         }
         Ok(Self {
@@ -52,7 +62,7 @@ impl SectionData {
             compression: compression.map(|(format, _)| format),
             stored,
             relocations,
-            window,
+            stream,
             whole: OnceLock::new(),
             charge: budget.charge(0),
         })
@@ -68,7 +78,16 @@ impl SectionData {
 
     /// Whether pieces are best read in order, because the section is inflated on the way.
     pub fn is_sequential(&self) -> bool {
-        self.window.is_some()
+        matches!(self.stream, Some(Stream::Passing(_)))
+    }
+
+    /// Decompresses all that [`Self::read`] would keep.
+    pub fn prepare_pieces(&self) -> Result<()> {
+        match &self.stream {
+            Some(Stream::Kept(blocks)) => blocks.read(self.size as usize - 1, 1).map(drop),
+            None if self.is_compressed() => self.whole().map(drop),
+            _ => Ok(()),
+        }
     }
 
     /// The whole section, which is kept from then on.
@@ -103,8 +122,12 @@ impl SectionData {
         let framing = Framing { section: self, offset, available, header_size, measure };
         let is_kept =
             self.is_compressed() || (self.relocations.is_none() && self.is_cheap_to_keep());
-        let mut piece = match &self.window {
-            Some(window) => window.read(offset, &framing)?,
+        let mut piece = match &self.stream {
+            Some(Stream::Passing(window)) => window.read(offset, &framing)?,
+            Some(Stream::Kept(blocks)) => {
+                let size = framing.size(&blocks.read(offset as usize, header_size)?)?;
+                return blocks.read(offset as usize, size);
+            }
             None if is_kept => {
                 let (whole, start) = (self.whole()?, offset as usize);
                 let size = framing.size(&whole[start..start + header_size])?;

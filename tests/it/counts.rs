@@ -88,6 +88,16 @@ fn a_large_section_is_inflated_once_and_only_as_far_as_needed() {
 }
 
 #[test]
+fn a_section_that_is_kept_is_inflated_once_and_only_as_far_as_needed() {
+    let shape = Shape { ballast: COMPRESSED.ballast / 5, ..COMPRESSED };
+    let (program, size) = (Program::new(shape), COMPRESSED_SIZE / 5);
+    let early = program.count(program.tool(), &[shape.start_of(9, 0)])["bytes_inflated"];
+    assert!((size / 10..size / 5).contains(&early), "{early}");
+    let all = program.count(program.tool(), &program.everywhere())["bytes_inflated"];
+    assert!((size..size / 10 * 11).contains(&all), "{all}");
+}
+
+#[test]
 fn a_large_section_can_be_read_in_any_order_under_any_budget() {
     let program = Program::new(COMPRESSED);
     for (threads, budget) in [("1", "1"), ("4", "1"), ("4", "1G")] {

@@ -223,12 +223,11 @@ impl Units {
                     Id::LineStr,
                     Id::Str,
                 ] {
-                    if let Ok(data) = sections.data(id)
-                        && (id != Id::Line || !data.is_sequential())
-                    {
-                        // A failure is kept, and reported to whoever needs the section.
-                        let _ = data.whole();
-                    }
+                    // A failure is kept, and reported to whoever needs the section.
+                    let _ = sections.data(id).and_then(|data| match id {
+                        Id::Line => data.prepare_pieces(),
+                        _ => data.whole().map(drop),
+                    });
                 }
             });
         }
