@@ -107,11 +107,13 @@ impl Visible {
 }
 
 /// ECMA-48: ESC, perhaps `[` and parameters, then intermediate bytes and one final byte. A control
-/// string, such as a hyperlink or Buildkite's timestamp, runs to a BEL or to the sequence `ESC \`.
-fn escape_length(bytes: &[u8]) -> usize {
+/// string, such as a hyperlink or Buildkite's timestamp, runs to a BEL or to the sequence `ESC \`
+/// on its line.
+pub(super) fn escape_length(bytes: &[u8]) -> usize {
     const BELL: u8 = 7;
     if let [_, b']' | b'_' | b'P' | b'X' | b'^', string @ ..] = bytes
-        && let Some(end) = memchr::memchr2(BELL, ESCAPE, string)
+        && let Some(end) =
+            string.iter().position(|byte| matches!(*byte, BELL | ESCAPE | b'\n' | b'\r'))
         && let [last @ BELL, ..] | [last @ ESCAPE, b'\\', ..] = string[end..]
     {
         return 2 + end + usize::from(last == BELL);

@@ -7,7 +7,7 @@ use std::io;
 
 use super::event::Event;
 use super::formats::{self, Format, Preview};
-use super::line::{self, ESCAPE, Line, Visible};
+use super::line::{self, Line, Visible};
 use super::marks;
 use crate::limits;
 
@@ -69,25 +69,12 @@ impl Scanner {
 
     /// Takes whole lines.
     pub fn feed(&mut self, lines: &[u8], sink: &mut impl Sink) -> io::Result<()> {
-        let find_escape =
-            |from| memchr::memchr(ESCAPE, &lines[from..]).map_or(lines.len(), |at| from + at);
-        let mut escape = find_escape(0);
         let mut at = 0;
         while at < lines.len() {
             if self.passage.is_none() && self.previewed <= self.offset {
-                if escape < at {
-                    escape = find_escape(at);
-                }
-                // A colour code may split a mark, so a line that has one is searched without it.
-                let plain = if escape < lines.len() {
-                    at + line::last_start(&lines[at..escape])
-                } else {
-                    escape
-                };
-                let mark = Some(at..plain)
-                    .filter(|range| !range.is_empty())
-                    .and_then(|range| marks::find(lines, range));
-                let start = mark.map_or(plain, |mark| at + line::last_start(&lines[at..mark]));
+                let mark = marks::find(&lines[at..]);
+                let start =
+                    mark.map_or(lines.len(), |mark| at + line::last_start(&lines[at..at + mark]));
                 self.pass(&lines[at..start], sink)?;
                 at = start;
                 if at == lines.len() {
