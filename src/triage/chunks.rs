@@ -7,9 +7,9 @@ use crate::limits;
 
 const FIRST_SIZE: usize = 64 << 10;
 
-pub(super) struct Chunks<R> {
+pub(super) struct Chunks<'a, R> {
     input: R,
-    buffer: Vec<u8>,
+    buffer: &'a mut Vec<u8>,
     /// How much of the buffer holds input, and how much of that has been handed out.
     filled: usize,
     taken: usize,
@@ -22,9 +22,11 @@ pub(super) enum Chunk<'a> {
     Overlong(&'a [u8]),
 }
 
-impl<R: Read> Chunks<R> {
-    pub fn new(input: R) -> Self {
-        Self { input, buffer: vec![0; FIRST_SIZE], filled: 0, taken: 0 }
+impl<'a, R: Read> Chunks<'a, R> {
+    /// One buffer serves log after log, since most logs are smaller than it.
+    pub fn new(input: R, buffer: &'a mut Vec<u8>) -> Self {
+        buffer.resize(FIRST_SIZE, 0);
+        Self { input, buffer, filled: 0, taken: 0 }
     }
 
     /// Blocks only until one line is complete.
@@ -35,7 +37,7 @@ impl<R: Read> Chunks<R> {
             if self.filled == self.buffer.len() {
                 if self.filled >= limits::LOG_LINE {
                     self.taken = self.filled;
-                    return Ok(Some(Chunk::Overlong(&self.buffer)));
+                    return Ok(Some(Chunk::Overlong(self.buffer)));
                 }
                 self.buffer.resize(self.filled * 2, 0);
             }

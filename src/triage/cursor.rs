@@ -69,18 +69,22 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn hex_bytes(&mut self) -> Option<Vec<u8>> {
-        let mut digits = *self;
-        let bytes = hex::decode(digits.take_while(|byte| byte.is_ascii_hexdigit())).ok()?;
-        *self = digits;
+        let mut end = *self;
+        let digits = end.take_while(|byte| byte.is_ascii_hexdigit());
+        let mut bytes = vec![0; digits.len() / 2];
+        hex::decode_to_slice(digits, &mut bytes).ok()?;
+        *self = end;
         (!bytes.is_empty()).then_some(bytes)
     }
 
     fn number(&mut self, radix: u32) -> Option<u64> {
-        let mut end = *self;
-        let digits = end.take_while(|byte| char::from(byte).is_digit(radix));
-        let value = u64::from_str_radix(digits.to_str().ok()?, radix).ok()?;
-        *self = end;
-        Some(value)
+        let (mut value, mut length) = (0_u64, 0);
+        for digit in self.rest().iter().map_while(|&byte| char::from(byte).to_digit(radix)) {
+            value = value.checked_mul(radix.into())?.checked_add(digit.into())?;
+            length += 1;
+        }
+        self.at += length;
+        (length > 0).then_some(value)
     }
 }
 
@@ -127,5 +131,5 @@ pub(super) fn opening_parenthesis(text: &[u8], close: usize) -> Option<usize> {
 }
 
 pub(super) fn owned(text: &[u8]) -> String {
-    String::from_utf8_lossy(text).into_owned()
+    text.to_str_lossy().into_owned()
 }

@@ -79,15 +79,7 @@ impl Resolver {
             return Rc::new(Found { warning: Some(warning).into(), ..Found::default() });
         }
         let found = Rc::new(self.look_up(site, was_interrupted));
-        let names = found
-            .chains
-            .iter()
-            .flatten()
-            .map(|source| size_of::<Source>() + source.function.len() + source.file.len());
-        self.cached_size += 2 * site.size() + names.sum::<usize>();
-        if self.cached_size > CACHE_SIZE {
-            (self.caches, self.cached_size) = Default::default();
-        }
+        self.make_room(2 * site.size() + size(&found.chains));
         self.caches[usize::from(was_interrupted)].insert(site.clone(), found.clone());
         found
     }

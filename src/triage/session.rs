@@ -51,6 +51,7 @@ pub(crate) struct Triage<'a> {
     notify: &'a dyn Fn(&str),
     notified: HashSet<String>,
     has_failed: bool,
+    buffer: Vec<u8>,
 }
 
 impl<'a> Triage<'a> {
@@ -69,11 +70,13 @@ impl<'a> Triage<'a> {
             notify,
             notified: HashSet::default(),
             has_failed: false,
+            buffer: Vec::new(),
         }
     }
 
     /// `is_live` says that reading may block, so that output has to be flushed first.
     pub fn read_log(&mut self, name: &str, input: impl Read, is_live: bool) -> Result<(), Failure> {
+        let mut buffer = std::mem::take(&mut self.buffer);
         let mut log = Log {
             triage: self,
             name,
@@ -82,8 +85,9 @@ impl<'a> Triage<'a> {
             follows_trampoline: PerStream::default(),
             next_line: 1,
         };
-        let fault = log.read_all(Chunks::new(input), is_live).map_err(Failure::Output)?;
-        fault.map_or(Ok(()), |fault| Err(Failure::Input(fault)))
+        let fault = log.read_all(Chunks::new(input, &mut buffer), is_live);
+        self.buffer = buffer;
+        fault.map_err(Failure::Output)?.map_or(Ok(()), |fault| Err(Failure::Input(fault)))
     }
 
     pub fn miss_log(&mut self, fault: &Error) {
@@ -155,7 +159,7 @@ impl Log<'_, '_> {
     /// Gives what was wrong with the input; an `Err` is about the output.
     fn read_all(
         &mut self,
-        mut chunks: Chunks<impl Read>,
+        mut chunks: Chunks<'_, impl Read>,
         is_live: bool,
     ) -> io::Result<Option<io::Error>> {
         let mut scanner = Scanner::new();

@@ -42,7 +42,8 @@ impl<'a> Filter<'a> {
     }
 
     pub fn run(mut self, input: impl Read, mut out: impl Write) -> io::Result<()> {
-        let mut chunks = Chunks::new(input);
+        let mut buffer = Vec::new();
+        let mut chunks = Chunks::new(input, &mut buffer);
         // The reader also stops at a lone CR, which ends no line here.
         let mut line = Vec::new();
         while let Some(chunk) = chunks.read()? {
