@@ -165,7 +165,9 @@ fn perf_report_by_source_line() {
             let flags = "report --stdio --dsos app --sort srcline -i".split(' ');
             let report = bench.client("perf", symbolizer).args(flags).arg(profile).succeeds();
             assert_has(&report, "busy.cpp", "mix");
-            report
+            // perf picks a tip at random.
+            let lines = report.split_inclusive('\n');
+            lines.filter(|line| !line.starts_with("# (Tip:")).collect::<String>()
         };
         profiles.clone().map(report).collect()
     });
