@@ -78,13 +78,11 @@ impl<'a> Cursor<'a> {
     }
 
     fn number(&mut self, radix: u32) -> Option<u64> {
-        let (mut value, mut length) = (0_u64, 0);
-        for digit in self.rest().iter().map_while(|&byte| char::from(byte).to_digit(radix)) {
-            value = value.checked_mul(radix.into())?.checked_add(digit.into())?;
-            length += 1;
-        }
-        self.at += length;
-        (length > 0).then_some(value)
+        let mut end = *self;
+        let digits = end.take_while(|byte| char::from(byte).is_digit(radix));
+        let value = u64::from_str_radix(digits.to_str().ok()?, radix).ok()?;
+        *self = end;
+        Some(value)
     }
 }
 
