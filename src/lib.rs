@@ -13,52 +13,49 @@
 
 #![deny(unsafe_code)]
 #![warn(missing_docs)]
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "only the commands use some parts of each stage")
+)]
 
 // Each module uses only those above it.
-mod contained;
-mod counters;
-mod limits;
-mod memory;
-mod workers;
-
-mod cursor;
-mod error;
+mod runtime;
 
 mod demangle;
-mod facts;
+mod model;
 
-mod gsym;
+mod format;
 
 mod binary;
-mod index;
 
 mod backend;
-mod options;
 
 mod loader;
 
-mod convert;
-mod frame;
-mod module;
-mod symbolizer;
+mod symbolize;
 
-mod indexer;
-mod inspect;
-mod output;
-mod process;
+#[cfg(feature = "cli")]
+mod generate;
+#[cfg(feature = "cli")]
+mod profile;
+#[cfg(feature = "cli")]
 mod protocol;
+#[cfg(feature = "cli")]
 mod triage;
 
+#[cfg(feature = "cli")]
 mod cli;
 
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main;
-pub use error::Error;
-pub use frame::Frame;
-pub use module::{Module, Span};
-pub use options::Options;
-pub use symbolizer::Symbolizer;
+pub use loader::options::Options;
+pub use model::error::{Error, ErrorKind};
+pub use model::frame::{Candidates, Frame, InlineChain};
+pub use symbolize::address_space::{AddressSpace, Mapping};
+pub use symbolize::module::{Module, Span};
+pub use symbolize::symbolizer::Symbolizer;

@@ -2,7 +2,7 @@
 
 use bstr::ByteSlice;
 
-use crate::facts::{Function, Symbol};
+use crate::model::facts::{Function, Symbol};
 
 /// Gives the symbols that start at an address.
 pub(crate) type Aliases<'a> = &'a (dyn Fn(u64) -> Vec<Symbol<'a>> + Sync);

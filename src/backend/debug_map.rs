@@ -8,15 +8,15 @@ use bstr::ByteSlice;
 use bytes::Bytes;
 use foldhash::HashMap;
 
-use super::Backend;
 use super::dwarf::Dwarf;
 use super::shifted::find_moved_frames;
 use super::spans::SpanMap;
+use super::{Backend, Enumerate, Grouping, Rank, Variables};
 use crate::binary::macho::MappedObject;
-use crate::binary::{Binary, string_at};
-use crate::error::{Cause, Result};
-use crate::facts::{Frame, Global, Local, Query};
-use crate::memory::{Budget, Charge, Slot};
+use crate::binary::{Binary, Contents, string_at};
+use crate::model::error::{Cause, Result};
+use crate::model::facts::{Frame, Global, Local, Query};
+use crate::runtime::memory::{Budget, Charge, Slot};
 
 /// Linkers count the padding after a function differently, and may leave only a jump in its place.
 const SIZE_TOLERANCE: u64 = 16;
@@ -103,6 +103,7 @@ pub(crate) struct DebugMap {
     /// In the order of `objects`.
     pieces: Vec<Piece>,
     spans: SpanMap,
+    program: Contents,
     symbols: Symbols,
     open: OpenObject,
     budget: Arc<Budget>,
@@ -141,6 +142,7 @@ impl DebugMap {
             objects: objects.into_iter().map(|object| (object, Arc::default())).collect(),
             pieces,
             spans,
+            program: program.contents.clone(),
             symbols,
             open,
             budget,
@@ -169,12 +171,35 @@ impl Backend for DebugMap {
         "debug-map"
     }
 
+    fn rank(&self) -> Rank {
+        Rank::DebugMap
+    }
+
+    /// The program holds the date of each object file.
+    fn fingerprint(&self) -> Result<u64> {
+        Ok(self.program.crc32()?.into())
+    }
+
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         self.translate(address, |dwarf, inside| {
             find_moved_frames(dwarf, inside, address, query, visit);
         });
     }
 
+    fn enumeration(&self) -> Option<&dyn Enumerate> {
+        Some(self)
+    }
+
+    fn grouping(&self) -> Option<&dyn Grouping> {
+        Some(self)
+    }
+
+    fn variables(&self) -> Option<&dyn Variables> {
+        Some(self)
+    }
+}
+
+impl Enumerate for DebugMap {
     fn parts(&self) -> usize {
         self.objects.len()
     }
@@ -203,12 +228,16 @@ impl Backend for DebugMap {
         }
         boundaries
     }
+}
 
+impl Grouping for DebugMap {
     fn group_of(&self, address: u64) -> (u64, u64) {
         let (span, piece) = self.spans.find_stretch(address);
         (piece.map_or(u64::MAX, |piece| self.pieces[piece].object as u64), span.end)
     }
+}
 
+impl Variables for DebugMap {
     fn describe_global(&self, address: u64, global: &mut Global) {
         self.translate(address, |dwarf, inside| dwarf.describe_global(inside, global));
     }

@@ -1,9 +1,10 @@
 //! Answers from a GSYM file, which has names, files, lines and inlined calls, but no columns.
 
-use super::{Aliases, Backend};
+use super::{Aliases, Backend, Enumerate, Folding, Rank};
 use crate::binary::SectionMap;
-use crate::facts::{Frame, Frames, Function, Location, Query, SourceFile};
-use crate::gsym::{Reader, RecordView, SourceFrame, SourceFrames};
+use crate::format::gsym::{Reader, RecordView, SourceFrame, SourceFrames};
+use crate::model::error::Result;
+use crate::model::facts::{Frame, Frames, Function, Location, Query, SourceFile};
 
 pub(crate) struct Gsym {
     reader: Reader,
@@ -78,6 +79,15 @@ impl Backend for Gsym {
         "gsym"
     }
 
+    fn rank(&self) -> Rank {
+        Rank::Symbols
+    }
+
+    /// No index is made from a GSYM file.
+    fn fingerprint(&self) -> Result<u64> {
+        Ok(0)
+    }
+
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         let Some(record) = self.find_record(address) else {
             return;
@@ -91,6 +101,20 @@ impl Backend for Gsym {
         visit(&frames);
     }
 
+    fn includes_symbols(&self) -> bool {
+        true
+    }
+
+    fn enumeration(&self) -> Option<&dyn Enumerate> {
+        Some(self)
+    }
+
+    fn folding(&self) -> Option<&dyn Folding> {
+        Some(self)
+    }
+}
+
+impl Enumerate for Gsym {
     fn parts(&self) -> usize {
         self.reader.record_count()
     }
@@ -114,11 +138,9 @@ impl Backend for Gsym {
             .chain(inlines)
             .collect()
     }
+}
 
-    fn includes_symbols(&self) -> bool {
-        true
-    }
-
+impl Folding for Gsym {
     fn is_folded(&self, address: u64, _: Aliases<'_>) -> bool {
         self.find_record(address).is_some_and(|record| record.has_merged())
     }

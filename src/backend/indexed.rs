@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::Backend;
 use super::aliases::Aliases;
 use super::gsym::Gsym;
+use super::{Backend, Folding, Rank};
 use crate::binary::SectionMap;
-use crate::error::{Result, Warnings};
-use crate::facts::{Frame, Query, Symbol};
-use crate::gsym::Reader;
-use crate::index::Index;
+use crate::format::gsym::Reader;
+use crate::format::index::Index;
+use crate::model::error::{Result, Warnings};
+use crate::model::facts::{Frame, Query, Symbol};
 
 pub(crate) struct Indexed {
     pub index: Index,
@@ -44,7 +44,7 @@ impl Indexed {
 
     /// `None` if the index turns out to be damaged. It is then never used again.
     pub fn read<'a, T>(&'a self, read: impl FnOnce(&'a Index) -> Result<T>) -> Option<T> {
-        let report = |cause: crate::error::Cause| {
+        let report = |cause: crate::model::error::Cause| {
             self.is_damaged.store(true, Relaxed);
             self.warnings.report(cause.at(&self.path));
         };
@@ -81,6 +81,14 @@ impl Backend for Indexed {
         "index"
     }
 
+    fn rank(&self) -> Rank {
+        self.index.description.provenance.rank
+    }
+
+    fn fingerprint(&self) -> Result<u64> {
+        Ok(self.index.description.provenance.fingerprint)
+    }
+
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         self.read(|index| {
             let mut finder = index.finder(query);
@@ -89,19 +97,16 @@ impl Backend for Indexed {
         });
     }
 
-    /// An index is never the source of another.
-    fn parts(&self) -> usize {
-        0
-    }
-
-    fn boundaries(&self, _: usize) -> Vec<u64> {
-        Vec::new()
-    }
-
     fn includes_symbols(&self) -> bool {
         true
     }
 
+    fn folding(&self) -> Option<&dyn Folding> {
+        Some(self)
+    }
+}
+
+impl Folding for Indexed {
     fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool {
         self.gsym().is_some_and(|gsym| gsym.is_folded(address, aliases))
     }

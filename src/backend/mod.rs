@@ -12,12 +12,20 @@ pub(crate) mod spans;
 pub(crate) mod symtab;
 
 use self::aliases::Aliases;
-use crate::facts::{Frame, Global, Local, Query};
-use crate::gsym::Reader;
+use crate::format::gsym::Reader;
+use crate::format::index::Rank;
+use crate::model::error::Result;
+use crate::model::facts::{Frame, Global, Local, Query};
 
 /// Addresses are link-time ones; in an object file each section has been given its own.
 pub(crate) trait Backend: Send + Sync {
     fn name(&self) -> &'static str;
+
+    /// How good its answers are. An index gives way to a backend of a higher rank than its own.
+    fn rank(&self) -> Rank;
+
+    /// Changes when the data behind its answers does, which makes an index of that data stale.
+    fn fingerprint(&self) -> Result<u64>;
 
     /// Calls `visit` once with the frames, innermost first, or not at all on a miss.
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>]));
@@ -41,52 +49,72 @@ pub(crate) trait Backend: Send + Sync {
         is_found
     }
 
+    /// Whether its names already take the symbol table into account, which then has no say.
+    fn includes_symbols(&self) -> bool {
+        false
+    }
+
+    fn enumeration(&self) -> Option<&dyn Enumerate> {
+        None
+    }
+
+    fn grouping(&self) -> Option<&dyn Grouping> {
+        None
+    }
+
+    fn folding(&self) -> Option<&dyn Folding> {
+        None
+    }
+
+    fn variables(&self) -> Option<&dyn Variables> {
+        None
+    }
+}
+
+/// Lists where the answers change, which is all that writing an index or a GSYM file needs.
+pub(crate) trait Enumerate: Sync {
     /// How many parts [`Self::boundaries`] has.
     fn parts(&self) -> usize;
 
     /// Over all parts, every address whose answer may differ from that of the address before it.
     /// In any order; repeats and needless ones do no harm.
     fn boundaries(&self, part: usize) -> Vec<u64>;
+}
 
+/// For a backend that parses its data a group of addresses at a time, such as a unit.
+pub(crate) trait Grouping {
     /// Addresses with one key share their data, and keys are cheapest to visit in ascending order.
     /// Gives the key, and an address up to which it stays the same.
-    fn group_of(&self, _address: u64) -> (u64, u64) {
-        (0, u64::MAX)
-    }
+    fn group_of(&self, address: u64) -> (u64, u64);
 
     /// Announces the groups of a batch, in ascending order.
     fn expect_groups(&self, _groups: &[u64]) {}
 
     /// Announces that the client sends one request at a time, so more may follow.
     fn expect_more(&self) {}
+}
 
-    /// Whether its names already take the symbol table into account, which then has no say.
-    fn includes_symbols(&self) -> bool {
-        false
-    }
-
+/// For a backend that can tell apart the functions that a linker folded.
+pub(crate) trait Folding {
     /// A quick test that spares most binaries [`Self::is_folded`] on the way of ordinary look-ups.
     fn may_be_folded(&self) -> bool {
         false
     }
 
     /// Whether the linker folded several functions into the code at `address`.
-    fn is_folded(&self, _address: u64, _aliases: Aliases<'_>) -> bool {
-        false
-    }
+    fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool;
 
     /// A GSYM file whose record at `address` has every function there, with its call sites.
-    fn find_records(&self, _address: u64, _aliases: Aliases<'_>) -> Option<Reader> {
-        None
-    }
+    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader>;
+}
 
+/// For a backend that knows variables as well as code.
+pub(crate) trait Variables {
     /// Fills in where the variable at `address` is declared.
     fn describe_global(&self, _address: u64, _global: &mut Global) {}
 
     /// The variables in the stack frame of the function at `address`.
-    fn find_locals(&self, _address: u64) -> Vec<Local> {
-        Vec::new()
-    }
+    fn find_locals(&self, address: u64) -> Vec<Local>;
 }
 
 /// Calls `visit` exactly once: with no frames on a miss.

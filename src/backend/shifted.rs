@@ -2,9 +2,10 @@
 
 use smallvec::SmallVec;
 
-use super::Backend;
 use super::dwarf::Dwarf;
-use crate::facts::{Frame, Local, Query};
+use super::{Backend, Enumerate, Grouping, Rank, Variables};
+use crate::model::error::Result;
+use crate::model::facts::{Frame, Local, Query};
 
 pub(crate) struct Shifted {
     pub dwarf: Dwarf,
@@ -39,10 +40,32 @@ impl Backend for Shifted {
         self.dwarf.name()
     }
 
+    fn rank(&self) -> Rank {
+        self.dwarf.rank()
+    }
+
+    fn fingerprint(&self) -> Result<u64> {
+        self.dwarf.fingerprint()
+    }
+
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         find_moved_frames(&self.dwarf, self.inside(address), address, query, visit);
     }
 
+    fn enumeration(&self) -> Option<&dyn Enumerate> {
+        Some(self)
+    }
+
+    fn grouping(&self) -> Option<&dyn Grouping> {
+        Some(self)
+    }
+
+    fn variables(&self) -> Option<&dyn Variables> {
+        Some(self)
+    }
+}
+
+impl Enumerate for Shifted {
     fn parts(&self) -> usize {
         self.dwarf.parts()
     }
@@ -54,12 +77,16 @@ impl Backend for Shifted {
             .map(|address| address.saturating_add(self.origin))
             .collect()
     }
+}
 
+impl Grouping for Shifted {
     fn group_of(&self, address: u64) -> (u64, u64) {
         let (group, end) = self.dwarf.group_of(self.inside(address));
         (group, end.saturating_add(self.origin))
     }
+}
 
+impl Variables for Shifted {
     fn find_locals(&self, address: u64) -> Vec<Local> {
         self.dwarf.find_locals(self.inside(address))
     }

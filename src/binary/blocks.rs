@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use super::Contents;
 use super::compression::allocate;
 use super::inflater::Inflater;
-use crate::counters::{self, Counter};
-use crate::error::{Cause, Result};
-use crate::memory::Charge;
+use crate::model::error::{Cause, Result};
+use crate::runtime::counters::{self, Counter};
+use crate::runtime::memory::Charge;
 
 /// A stream up to this size has one block, so its checksum is tested before any of it is used.
 pub(super) const FIRST_SIZE: usize = 256 << 10;
@@ -80,7 +80,7 @@ mod tests {
     use std::io::Read;
 
     use super::*;
-    use crate::memory::Budget;
+    use crate::runtime::memory::Budget;
 
     const SIZE: usize = 5 * FIRST_SIZE + 7;
 

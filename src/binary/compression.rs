@@ -7,15 +7,12 @@ use memmap2::MmapMut;
 
 use super::Contents;
 use super::inflater::Inflater;
-use crate::counters::{self, Counter};
-use crate::error::{Cause, Result};
-use crate::limits::{DECOMPRESSED_BASE, DECOMPRESSED_RATIO, DECOMPRESSED_SIZE, XZ_MEMORY_KB};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Compression {
-    Zlib,
-    Zstd,
-}
+use crate::model::error::{Cause, Result};
+use crate::model::section::Compression;
+use crate::runtime::counters::{self, Counter};
+use crate::runtime::limits::{
+    DECOMPRESSED_BASE, DECOMPRESSED_RATIO, DECOMPRESSED_SIZE, XZ_MEMORY_KB,
+};
 
 impl Compression {
     /// Refuses a stated size that `compressed` cannot produce, before anything is allocated for it.

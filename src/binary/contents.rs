@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::Bytes;
 
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 /// Files up to this size are read whole: that is faster than mapping them, and holds no descriptor.
 const READ_WHOLE_UP_TO: u64 = 256 << 10;

@@ -5,8 +5,8 @@ use std::path::Path;
 use bytes::Bytes;
 
 use super::{Binary, Container, Contents, Format, RawSymbol, Section, SectionKind};
-use crate::error::Result;
-use crate::gsym::Reader;
+use crate::format::gsym::Reader;
+use crate::model::error::Result;
 
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
     let reader = Reader::parse(contents.bytes().clone())?;

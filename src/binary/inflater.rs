@@ -11,7 +11,7 @@ use std::ffi::c_int;
 use libz_rs_sys as zlib;
 
 use super::Contents;
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 /// What a saved state holds: the 32 kB window and the code tables.
 pub(super) const STATE_SIZE: usize = 48 << 10;

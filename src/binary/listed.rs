@@ -11,7 +11,7 @@ use super::{
     Binary, Compression, Container, Contents, Format, RawSymbol, Relocations, Section, SectionKind,
     SectionMap, Segment, SymbolKind,
 };
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 pub(crate) struct SymbolList {
     names: Vec<u8>,
@@ -159,7 +159,7 @@ pub(super) fn describe(
     // The sections of a Mach-O object file have distinct addresses already.
     let is_relocatable = is_unlinked && format == Format::PE;
     if is_relocatable {
-        super::section::place_sections(&mut sections, file.architecture());
+        crate::model::section::place_sections(&mut sections, file.architecture());
     }
     let segments = (file.segments().filter(|segment| !is_unlinked && segment.file_range().1 > 0))
         .map(|segment| Segment {

@@ -10,7 +10,7 @@ use object::{Endianness, FileKind, Object, ObjectSection, ObjectSegment, ObjectS
 
 use super::listed::{self, SymbolList};
 use super::{Binary, Contents, Format, Section, SectionKind};
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 pub(super) fn detect(start: &[u8]) -> bool {
     matches!(start, [0xce | 0xcf, 0xfa, 0xed, 0xfe, ..] | [0xfe, 0xed, 0xfa, 0xce | 0xcf, ..])

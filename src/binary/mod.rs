@@ -8,8 +8,8 @@ mod gsym;
 mod inflater;
 mod listed;
 pub(crate) mod macho;
+mod name_list;
 pub(crate) mod pe;
-mod section;
 mod section_data;
 pub(crate) mod wasm;
 mod window;
@@ -19,26 +19,27 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-pub(crate) use compression::{Compression, unpack};
-pub(crate) use contents::Contents;
-pub(crate) use listed::SymbolList;
-pub(crate) use macho::{Slice, slices};
-pub(crate) use section::{Section, SectionKind, SectionMap, Segment};
-pub(crate) use section_data::{Relocations, SectionData};
+pub(crate) use self::compression::unpack;
+pub(crate) use self::contents::Contents;
+pub(crate) use self::listed::SymbolList;
+pub(crate) use self::macho::{Slice, slices};
+pub(crate) use self::section_data::{Relocations, SectionData};
+pub(crate) use crate::model::section::{Compression, Section, SectionKind, SectionMap, Segment};
 
-use crate::error::{Cause, Result};
-use crate::memory::Budget;
+use crate::model::error::{Cause, Result};
+use crate::runtime::memory::Budget;
 
 /// Tells a container from the first bytes of a file.
 type Detect = fn(&[u8]) -> bool;
 type Parse = fn(&Path, Contents) -> Result<Binary>;
 
 /// COFF has no magic number to speak of, so it comes last.
-const CONTAINERS: [(Detect, Parse); 5] = [
+const CONTAINERS: [(Detect, Parse); 6] = [
     (elf::detect, elf::parse),
     (macho::detect, macho::parse),
     (wasm::detect, wasm::parse),
-    (crate::gsym::is_gsym, gsym::parse),
+    (crate::format::gsym::is_gsym, gsym::parse),
+    (name_list::detect, name_list::parse),
     (pe::detect, pe::parse),
 ];
 
@@ -58,6 +59,7 @@ impl Format {
     pub const PE: Self = Self("pe");
     pub const WASM: Self = Self("wasm");
     pub const GSYM: Self = Self("gsym");
+    pub const NAME_LIST: Self = Self("name-list");
 
     pub fn name(self) -> &'static str {
         self.0

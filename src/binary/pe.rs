@@ -10,7 +10,7 @@ use object::{Architecture, FileKind, LittleEndian, Object, ObjectSection, Object
 
 use super::listed::{self, SymbolList};
 use super::{Binary, Contents, Format, Section, SectionKind, SectionMap};
-use crate::error::Result;
+use crate::model::error::Result;
 
 /// In the first byte of x86-64 unwind data: the entry continues the function of another.
 const CHAINED_UNWIND_DATA: u32 = 0x20;

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::blocks::{self, Blocks};
 use super::window::Window;
 use super::{Compression, Contents};
-use crate::error::{Cause, Result};
-use crate::memory::{Budget, Charge};
+use crate::model::error::{Cause, Result};
+use crate::runtime::memory::{Budget, Charge};
 
 /// A zlib section that inflates to more than this is read through a [`Window`].
 const KEEP_WHOLE_UP_TO: u64 = 16 << 20;
@@ -123,7 +123,9 @@ impl SectionData {
         let is_kept =
             self.is_compressed() || (self.relocations.is_none() && self.is_cheap_to_keep());
         let mut piece = match &self.stream {
-            Some(Stream::Passing(window)) => window.read(offset, &framing)?,
+            Some(Stream::Passing(window)) => {
+                window.read(offset, &|fill| framing.read(|_, buffer| fill(buffer)))?
+            }
             Some(Stream::Kept(blocks)) => {
                 let size = framing.size(&blocks.read(offset as usize, header_size)?)?;
                 return blocks.read(offset as usize, size);
@@ -149,7 +151,7 @@ impl SectionData {
 }
 
 /// How to read one piece in a single pass: its header, then the rest.
-pub(super) struct Framing<'a> {
+struct Framing<'a> {
     section: &'a SectionData,
     offset: u64,
     available: u64,

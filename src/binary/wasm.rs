@@ -16,7 +16,7 @@ use wasmparser::{
 
 use super::listed::{Listed, SymbolList};
 use super::{Binary, Contents, Format, Section, SectionKind, SectionMap};
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 const HEADER_SIZE: usize = 8;
 const CUSTOM_SECTION: u8 = 0;

@@ -7,15 +7,17 @@ use parking_lot::Mutex;
 
 use super::Contents;
 use super::inflater::{Inflater, STATE_SIZE};
-use super::section_data::Framing;
-use crate::counters::{self, Counter};
-use crate::error::{Cause, Result};
-use crate::memory::Charge;
+use crate::model::error::{Cause, Result};
+use crate::runtime::counters::{self, Counter};
+use crate::runtime::memory::Charge;
 
 /// Going back costs half of this on average, about a millisecond.
 const RESTART_INTERVAL: u64 = 1 << 20;
 
 const SKIP_SIZE: u64 = 256 << 10;
+
+/// Reads one piece through a function that fills a buffer with the next bytes.
+type Take<'a> = &'a dyn Fn(&mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<Vec<u8>>;
 
 pub(super) struct Window {
     compressed: Contents,
@@ -43,11 +45,11 @@ impl Window {
         offset / RESTART_INTERVAL < self.restarts.lock().len() as u64
     }
 
-    pub fn read(&self, offset: u64, framing: &Framing<'_>) -> Result<Vec<u8>> {
+    pub fn read(&self, offset: u64, take: Take<'_>) -> Result<Vec<u8>> {
         if !self.has_reached(offset + RESTART_INTERVAL) {
             let mut frontier = self.frontier.lock();
             if frontier.position() <= offset {
-                return self.read_with(&mut frontier, offset, framing);
+                return self.read_with(&mut frontier, offset, take);
             }
         }
         let restart = offset / RESTART_INTERVAL;
@@ -64,23 +66,18 @@ impl Window {
                 .ok_or(Cause::damaged("the zlib stream is damaged"))?
                 .fork()?,
         };
-        let piece = self.read_with(&mut inflater, offset, framing)?;
+        let piece = self.read_with(&mut inflater, offset, take)?;
         *self.trailing.lock() = Some(inflater);
         Ok(piece)
     }
 
-    fn read_with(
-        &self,
-        inflater: &mut Inflater,
-        offset: u64,
-        framing: &Framing<'_>,
-    ) -> Result<Vec<u8>> {
+    fn read_with(&self, inflater: &mut Inflater, offset: u64, take: Take<'_>) -> Result<Vec<u8>> {
         let mut skipped = vec![0; SKIP_SIZE.min(offset - inflater.position()) as usize];
         while inflater.position() < offset {
             let size = SKIP_SIZE.min(offset - inflater.position());
             self.fill(inflater, &mut skipped[..size as usize])?;
         }
-        framing.read(|_, buffer| self.fill(inflater, buffer))
+        take(&mut |buffer| self.fill(inflater, buffer))
     }
 
     fn fill(&self, inflater: &mut Inflater, mut output: &mut [u8]) -> Result<()> {

@@ -11,9 +11,9 @@ use super::lookup::{self, LookupFlags, module_at};
 use super::{Run, arguments};
 use crate::binary::{Binary, Format};
 use crate::demangle::{Demangler, Dialect, Languages};
-use crate::error::{Cause, Error};
-use crate::facts::PathStyle;
-use crate::output::{Names, Printer, Style};
+use crate::model::error::{Cause, Error};
+use crate::model::facts::PathStyle;
+use crate::protocol::output::{Names, Printer, Style};
 use crate::protocol::{Session, Settings, Syntax};
 
 /// Look up addresses as GNU addr2line does

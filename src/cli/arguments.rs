@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use bstr::{ByteSlice, ByteVec};
 
-use crate::limits;
+use crate::runtime::limits;
 
 /// The words of an environment variable.
 pub(super) fn from_variable(name: &str) -> Vec<OsString> {

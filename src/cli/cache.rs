@@ -11,8 +11,8 @@ use bstr::ByteSlice;
 use indicatif::{HumanBytes, HumanDuration};
 
 use super::Run;
-use crate::index::{Index, Store, StoredFile};
-use crate::options::{Options, parse_size};
+use crate::loader::index_store::{Store, StoredFile, open_index};
+use crate::loader::options::{Options, parse_size};
 
 /// A lock or temporary file that has not been touched for this long has no writer any more.
 const ABANDONED_AFTER: Duration = Duration::from_secs(3600);
@@ -124,7 +124,7 @@ fn summarize(files: &[StoredFile]) -> String {
 /// Reading the name must not count as a use, so the time of the last one is put back.
 fn binary_name(path: &Path) -> String {
     let accessed = path.metadata().and_then(|metadata| metadata.accessed());
-    let index = Index::open(path);
+    let index = open_index(path);
     // In a cache that is not ours to change, the worst outcome is a later pruning.
     let _ = accessed.and_then(|time| {
         std::fs::File::open(path)?.set_times(std::fs::FileTimes::new().set_accessed(time))

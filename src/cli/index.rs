@@ -13,12 +13,14 @@ use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use super::Run;
 use super::lookup::PlaceFlags;
 use crate::binary::{self, Contents, Format};
-use crate::error::Cause;
-use crate::index::{self, Rank};
-use crate::indexer::{self, Built};
-use crate::module::Module;
-use crate::options::Options;
-use crate::symbolizer::Symbolizer;
+use crate::format::index::Rank;
+use crate::generate::index as indexer;
+use crate::generate::index::Built;
+use crate::loader::index_store::open_index;
+use crate::loader::options::Options;
+use crate::model::error::Cause;
+use crate::symbolize::module::Module;
+use crate::symbolize::symbolizer::Symbolizer;
 
 /// Steps of the progress bar for each binary.
 const STEPS: u64 = 100;
@@ -182,7 +184,7 @@ impl Index {
         // Gaps in the debug data show only once all of it has been read.
         let built = (!is_bare(&module)).then(|| indexer::build(&module, progress)).transpose()?;
         if self.output.is_none()
-            && index::Index::open(&path).is_ok_and(|old| module.sources.is_outranked_by(&old))
+            && open_index(&path).is_ok_and(|old| module.sources.is_outranked_by(&old))
         {
             let kept = path.display();
             return Ok(Some((

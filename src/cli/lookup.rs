@@ -7,11 +7,12 @@ use anyhow::{Result, ensure};
 use bstr::ByteVec;
 use clap::builder::FalseyValueParser;
 
-use crate::indexer;
-use crate::options::Options;
-use crate::process::{Process, Source};
-use crate::protocol::{ModuleName, Origin};
-use crate::symbolizer::Symbolizer;
+use crate::generate::index as indexer;
+use crate::loader::options::Options;
+use crate::model::address::Place;
+use crate::protocol::{ModuleName, Process};
+use crate::symbolize::address_space::AddressSpace;
+use crate::symbolize::symbolizer::Symbolizer;
 
 #[derive(clap::Args)]
 pub(super) struct LookupFlags {
@@ -43,34 +44,39 @@ pub(super) struct LookupFlags {
 
 impl LookupFlags {
     /// `None` if neither flag was given.
-    pub fn origin(&self) -> Option<Origin> {
+    pub fn origin(&self) -> Option<Place> {
         let section = self.section.as_deref().filter(|name| !name.is_empty());
-        let section =
-            section.map(|name| Origin::Section(Vec::from_os_str_lossy(name).into_owned()));
-        section.or(self.file_offsets.then_some(Origin::FileStart))
+        let name = section.map(|name| Vec::from_os_str_lossy(name).into_owned().into());
+        let start = name.map(|name| Place::InSection { name, offset: 0 });
+        start.or(self.file_offsets.then_some(Place::FileOffset(0)))
     }
 
-    pub fn process_source(&self) -> Option<Source> {
-        let root = self.maps_root.clone();
-        let saved = self.maps.clone().map(|maps| Source::Saved { maps, root });
-        self.pid.map(|pid| Source::Running { pid }).or(saved)
+    pub fn has_process(&self) -> bool {
+        self.pid.is_some() || self.maps.is_some()
     }
 
     /// `None` unless addresses are run-time ones. `file` is the one that the command line names.
     pub fn process(&self, file: Option<&OsString>) -> Result<Option<Process>> {
-        let source = self.process_source();
         ensure!(
-            source.is_none() || self.origin().is_none(),
+            !self.has_process() || self.origin().is_none(),
             "--pid and --maps take run-time addresses, not offsets into a section or file"
         );
-        let open = |source| Process::open(source, file.map(PathBuf::from));
-        Ok(source.map(open).transpose()?)
+        let mut space = match (self.pid, &self.maps) {
+            (Some(pid), _) => AddressSpace::of_process(pid)?,
+            (_, Some(maps)) => AddressSpace::from_maps_under(maps, self.maps_root.clone())?,
+            _ => return Ok(None),
+        };
+        file.map(|file| space.substitute(file.into())).transpose()?;
+        Ok(Some(Process::new(space)))
     }
 
     pub fn options(&self) -> Options {
         let mut options = Options::default();
         options.explain |= self.explain;
-        let root = self.process_source().and_then(|source| source.root());
+        let root = match self.pid {
+            Some(pid) => AddressSpace::of_process(pid).ok().and_then(|space| space.root()),
+            None => self.maps_root.clone().filter(|_| self.maps.is_some()),
+        };
         options.debug_file_directories.extend(root.map(|root| root.join("usr/lib/debug")));
         options
     }
@@ -116,7 +122,7 @@ impl PlaceFlags {
 /// A symbolizer for a command that looks addresses up.
 pub(super) fn symbolizer(options: Options) -> Symbolizer {
     let mut symbolizer = Symbolizer::new(options);
-    symbolizer.on_open =
-        crate::options::is_on("QUICKSYM_AUTO_INDEX").then_some(indexer::index_in_background);
+    symbolizer.on_open = crate::loader::options::is_on("QUICKSYM_AUTO_INDEX")
+        .then_some(indexer::index_in_background);
     symbolizer
 }

@@ -12,6 +12,7 @@ mod inspect;
 mod links;
 mod llvm;
 mod lookup;
+mod profile;
 mod run;
 mod triage;
 #[cfg(unix)]
@@ -25,7 +26,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::{ContextKind, ErrorKind};
 
-use crate::{counters, options};
+use crate::loader::options;
+use crate::runtime::counters;
 
 const COMMANDS: &[Entry] = &[
     // Tools that quicksym stands in for.
@@ -38,6 +40,7 @@ const COMMANDS: &[Entry] = &[
     Entry::own::<cache::Cache>("cache"),
     Entry::own::<inspect::Inspect>("inspect"),
     Entry::own::<links::Links>("links"),
+    Entry::own::<profile::Profile>("profile"),
     Entry::own::<run::Run>("run"),
     Entry::own::<triage::Triage>("triage"),
     Entry::own::<help::Completions>("completions"),
@@ -59,11 +62,6 @@ trait Run: clap::Parser {
 
     /// The imitated tool's complaint about a flag that it does not know, in place of clap's.
     fn describe_unknown(_program: &str, _flag: &str) -> Option<String> {
-        None
-    }
-
-    /// What `--help` prints, in place of clap's list.
-    fn help() -> Option<String> {
         None
     }
 
@@ -119,9 +117,10 @@ fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
             Ok(ExitCode::from(T::USAGE_STATUS))
         }
         Err(text) => {
-            match T::help().filter(|_| text.kind() == ErrorKind::DisplayHelp) {
-                Some(help) => io::stdout().write_all(help.as_bytes())?,
-                None => text.print()?,
+            if program == "quicksym" && text.kind() == ErrorKind::DisplayHelp {
+                io::stdout().write_all(help::overview().as_bytes())?;
+            } else {
+                text.print()?;
             }
             Ok(ExitCode::SUCCESS)
         }
@@ -143,7 +142,7 @@ fn ignore_empty_variables(command: clap::Command) -> clap::Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    crate::contained::silence();
+    crate::runtime::contained::silence();
     #[cfg(unix)]
     truncation::report_and_exit();
     let mut arguments = std::env::args_os();

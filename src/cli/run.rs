@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result};
 
 use super::links::make_links;
-use crate::options::Options;
+use crate::loader::options::Options;
 
 /// Each sanitizer reads only its own. LLVM's crash handler and `asan_symbolize` read the last.
 const SYMBOLIZER_VARIABLES: [&str; 8] = [

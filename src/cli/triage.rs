@@ -12,12 +12,10 @@ use foldhash::HashSet;
 use walkdir::WalkDir;
 
 use super::Run;
-use crate::error::Cause;
-use crate::options;
-use crate::symbolizer::{Options, Symbolizer};
-use crate::triage::{
-    self, Binaries, FailOn, Failure, Layout, Recipe, Settings, Signature, SkipList,
-};
+use crate::loader::options::{self, Options};
+use crate::model::error::Cause;
+use crate::symbolize::symbolizer::Symbolizer;
+use crate::triage::{self, FailOn, Failure, Layout, Recipe, Settings, Signature, SkipList};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -101,7 +99,7 @@ impl Triage {
         }
         let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
         let mut session =
-            triage::Triage::new(self.settings(notify)?, self.binaries()?, &mut out, notify);
+            triage::Triage::new(self.settings(notify)?, self.symbolizer()?, &mut out, notify);
         let mut has_error = false;
         for (named, log) in
             self.logs.iter().flat_map(|path| list_logs(path).map(move |log| (path, log)))
@@ -140,18 +138,15 @@ impl Triage {
         })
     }
 
-    fn binaries(&self) -> Result<Binaries> {
+    fn symbolizer(&self) -> Result<Symbolizer> {
         let search_path =
             [self.search_path.clone(), options::paths("QUICKSYM_SEARCH_PATH")].concat();
         // With a mistyped folder, every crash would look new.
         for path in search_path.iter().chain(&self.sysroot) {
             path.metadata().map_err(|error| Cause::from(error).at(path))?;
         }
-        let mut options = Options::default();
-        options
-            .debug_file_directories
-            .extend(self.sysroot.iter().map(|root| root.join("usr/lib/debug")));
-        Ok(Binaries::new(Symbolizer::new(options), search_path, self.sysroot.clone()))
+        let options = search_path.into_iter().fold(Options::default(), Options::search_path);
+        Ok(Symbolizer::new(self.sysroot.iter().fold(options, Options::sysroot)))
     }
 }
 

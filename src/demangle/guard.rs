@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::fuse::Fuse;
-use crate::limits::{DEMANGLING_TIME, SLOW_NAMES};
+use crate::demangle::limits::{DEMANGLING_TIME, SLOW_NAMES};
 
 /// Address space only: pages are not resident until a name needs them.
 const STACK_SIZE: usize = 16 << 20;

@@ -4,6 +4,7 @@ mod cache;
 mod cpp;
 mod fuse;
 mod guard;
+mod limits;
 mod msvc;
 mod rust;
 #[cfg(test)]
@@ -11,9 +12,9 @@ mod tests;
 
 use bstr::ByteSlice;
 
-use crate::contained;
-use crate::limits::NAME_LENGTH;
-use cache::Cache;
+use self::cache::Cache;
+use crate::demangle::limits::NAME_LENGTH;
+use crate::runtime::contained;
 
 /// Whose spelling to follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

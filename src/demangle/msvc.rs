@@ -6,7 +6,7 @@ use bstr::ByteSlice;
 use msvc_demangler::{DemangleFlags, Type};
 
 use super::guard;
-use crate::limits::DEMANGLED_LENGTH;
+use crate::demangle::limits::DEMANGLED_LENGTH;
 
 /// Compilers replace a longer name by its hash.
 const LONGEST: usize = 4096;

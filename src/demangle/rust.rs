@@ -4,7 +4,7 @@ use std::io::Write;
 
 use bstr::ByteSlice;
 
-use crate::limits::DEMANGLED_LENGTH;
+use crate::demangle::limits::DEMANGLED_LENGTH;
 
 /// A legacy name is a C++ name whose last part is a hash. This gives it without any suffix.
 pub(super) fn find_legacy(name: &[u8]) -> Option<&[u8]> {

@@ -1,7 +1,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::limits::{DEMANGLED_LENGTH, NAME_NESTING};
+use crate::demangle::limits::{DEMANGLED_LENGTH, NAME_NESTING};
 
 /// Each row holds a name and what LLVM 22 and binutils 2.46 print for it.
 fn recorded() -> impl Iterator<Item = Vec<&'static str>> {

@@ -7,8 +7,8 @@ use super::debuginfod::Artifact;
 use super::search::{Search, check_build_id, directory_of, spellings, to_path};
 use crate::backend::dwarf::{CodeMap, Companions, Dwarf};
 use crate::binary::Binary;
-use crate::cursor::Cursor;
-use crate::error::{Cause, Result};
+use crate::format::cursor::Cursor;
+use crate::model::error::{Cause, Result};
 
 const SUPPLEMENT: &str = "dwz supplement";
 

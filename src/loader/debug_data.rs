@@ -12,7 +12,7 @@ use crate::backend::pdb::Pdb;
 use crate::backend::shifted::Shifted;
 use crate::backend::symtab::SymbolTable;
 use crate::binary::{Binary, Format, SectionMap, wasm};
-use crate::error::Cause;
+use crate::model::error::Cause;
 
 pub(crate) struct DebugData {
     /// The file that holds the DWARF, if any does.

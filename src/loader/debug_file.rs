@@ -8,8 +8,8 @@ use super::debuginfod::Artifact;
 use super::search::{Search, check_build_id, directory_of, spellings, to_path};
 use crate::backend::dwarf;
 use crate::binary::{Binary, unpack, wasm};
-use crate::cursor::Cursor;
-use crate::error::{Cause, Result};
+use crate::format::cursor::Cursor;
+use crate::model::error::{Cause, Result};
 
 const ROLE: &str = "debug file";
 

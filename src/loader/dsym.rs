@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::search::{Search, check_build_id, directory_of, spellings};
 use crate::backend::dwarf;
 use crate::binary::{Binary, Contents, macho};
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 pub(super) const DEBUG_FILES: &str = "Contents/Resources/DWARF";
 

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::search::{Search, check_build_id};
 use crate::backend::dwarf;
 use crate::binary::{Binary, Format, SymbolKind};
-use crate::error::{Cause, Result};
-use crate::gsym::Reader;
-use crate::index;
+use crate::format::gsym::Reader;
+use crate::format::index;
+use crate::model::error::{Cause, Result};
 
 const ROLE: &str = "GSYM file";
 

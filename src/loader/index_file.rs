@@ -6,18 +6,16 @@ use foldhash::HashSet;
 
 use super::debug_data::DebugData;
 use super::gsym_file;
+use super::index_store::{Key, Store};
 use super::search::Search;
 use crate::backend::dwarf;
 use crate::backend::indexed::Indexed;
 use crate::backend::symtab::SymbolTable;
 use crate::binary::{Binary, Contents, Format, Section, SectionKind};
-use crate::error::{Cause, Result};
-use crate::index::{self, Description, Index, Key, Provenance, Rank, Store};
+use crate::format::index::{self, Description, Index, Provenance, Rank};
+use crate::model::error::{Cause, Result};
 
 const ROLE: &str = "index";
-
-/// How much of each end of a section goes into a fingerprint, when a build ID vouches for the rest.
-const SAMPLE_SIZE: u64 = 16 << 10;
 
 /// `debug` is called only if the index could be out of date.
 pub(super) fn find<'a>(
@@ -115,11 +113,11 @@ fn check_current<'a>(
     let is_complete = indexed.rank == Rank::Full && indexed.has_full_symbols && !indexed.has_gaps;
     let is_vouched_for = is_complete && binary.format == Format::ELF && has_id;
     if is_vouched_for
-        && (!dwarf::is_in(binary) || dwarf_fingerprint(binary, binary)? == indexed.fingerprint)
+        && (!dwarf::is_in(binary) || dwarf::fingerprint(binary)? == indexed.fingerprint)
     {
         return Ok(());
     }
-    let current = provenance(binary, debug())?;
+    let current = provenance(debug())?;
     let is_changed = current.fingerprint != indexed.fingerprint;
     // Renaming a function changes no code, nor the build ID that GNU ld gives without debug data.
     let may_be_renamed =
@@ -171,36 +169,12 @@ pub(super) fn is_better(
 }
 
 /// What an index made now would be drawn from. Gaps show only once all of it has been read.
-pub(super) fn provenance(binary: &Binary, debug: &DebugData) -> Result<Provenance> {
-    let has = |name| debug.others.iter().any(|backend| backend.name() == name);
-    let (rank, fingerprint) = match &debug.holder {
-        Some(holder) => (Rank::Full, dwarf_fingerprint(binary, holder)?),
-        None if has("pdb") => (Rank::Full, 0),
-        None if has("debug-map") => (Rank::DebugMap, binary.contents.crc32()?.into()),
-        None => (Rank::Symbols, debug.symbols.checksum().into()),
-    };
-    Ok(Provenance { rank, fingerprint, has_full_symbols: debug.symbols.is_full(), has_gaps: false })
-}
-
-fn dwarf_fingerprint(binary: &Binary, holder: &Binary) -> Result<u64> {
-    let is_sampled = binary.format == Format::ELF && !binary.build_id.is_empty();
-    let (mut hasher, mut total) = (crc32fast::Hasher::new(), 0u64);
-    for section in [".debug_info", ".debug_line", ".debug_str", ".debug_line_str"]
-        .into_iter()
-        .filter_map(|name| holder.find_stored(name))
-    {
-        let size = section.len();
-        let samples = if is_sampled && size > 2 * SAMPLE_SIZE {
-            vec![(0, SAMPLE_SIZE), (size - SAMPLE_SIZE, SAMPLE_SIZE)]
-        } else {
-            vec![(0, size)]
-        };
-        for (offset, size) in samples {
-            section
-                .slice(offset, size)?
-                .for_each_piece(128 << 10, |_, piece| hasher.update(piece))?;
-        }
-        total = total.wrapping_add(size);
+pub(super) fn provenance(debug: &DebugData) -> Result<Provenance> {
+    let best = debug.backends().min_by_key(|backend| std::cmp::Reverse(backend.rank()));
+    let rank = best.map_or(Rank::Symbols, |backend| backend.rank());
+    let mut fingerprint = best.map_or(Ok(0), |backend| backend.fingerprint())?;
+    if rank == Rank::Symbols {
+        fingerprint ^= u64::from(debug.symbols.checksum());
     }
-    Ok(total << 32 | u64::from(hasher.finalize()))
+    Ok(Provenance { rank, fingerprint, has_full_symbols: debug.symbols.is_full(), has_gaps: false })
 }

@@ -1,5 +1,10 @@
 //! Opens a binary, and chooses where its answers come from. `docs/formats.md` has the order.
 
+mod file_version;
+pub(crate) mod index_store;
+pub(crate) mod options;
+pub(crate) mod search_path;
+
 mod debuginfod;
 mod search;
 
@@ -19,18 +24,19 @@ use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::debug_data::DebugData;
 use self::debuginfod::Artifact;
+use self::file_version::FileVersion;
+use self::options::Options;
 pub(crate) use self::search::{Search, Step};
 use crate::backend::Backend;
 use crate::backend::go::Go;
 use crate::backend::gsym::Gsym;
 use crate::backend::indexed::Indexed;
-use crate::binary::{Binary, Format, Section, SectionMap};
-use crate::counters::{self, Counter};
-use crate::error::{Cause, Error, Result};
-use crate::facts::{Query, Symbol, SymbolRule};
-use crate::index::{Index, Provenance};
-use crate::memory::{Budget, Charge};
-use crate::options::Options;
+use crate::binary::{Binary, Contents, Format, Section, SectionMap, unpack};
+use crate::format::index::{Index, Provenance};
+use crate::model::error::{Cause, Error, Result};
+use crate::model::facts::{Query, Symbol, SymbolRule};
+use crate::runtime::counters::{self, Counter};
+use crate::runtime::memory::{Budget, Charge};
 
 /// What an open binary costs before anything is read: its mappings' first pages, and ours.
 const OPEN_BINARY_SIZE: usize = 128 << 10;
@@ -40,6 +46,8 @@ pub(crate) struct Sources {
     pub binary: Arc<Binary>,
     pub sections: SectionMap,
     pub search: Arc<Search>,
+    /// Of the file at the binary's path, if it was opened by that.
+    version: Option<FileVersion>,
     index: OnceLock<Option<Indexed>>,
     gsym: OnceLock<Option<Gsym>>,
     debug: OnceLock<DebugData>,
@@ -50,9 +58,46 @@ pub(crate) struct Sources {
 
 impl Sources {
     pub fn open(path: &Path, options: &Arc<Options>, budget: &Arc<Budget>) -> Result<Self, Error> {
+        // Taken first, so that a file that is replaced meanwhile is opened again.
+        let version = FileVersion::of(path);
         let binary = named::open(path, options.default_architecture.as_deref())?;
         let binary = index_file::stand_in(binary).map_err(|cause| cause.at(path))?;
-        Ok(Self::new(binary, Search::new(path, options.clone(), budget.clone())))
+        let version = version.or_else(|| FileVersion::of(&binary.path));
+        Ok(Self {
+            version,
+            ..Self::new(binary, Search::new(path, options.clone(), budget.clone()))
+        })
+    }
+
+    /// Whether opening it again would give the same: the file has not changed, and no server that
+    /// was down is due for another try.
+    pub fn is_current(&self) -> bool {
+        self.version.is_none_or(|version| FileVersion::of(&self.binary.path) == Some(version))
+            && !self.search.is_worth_repeating()
+    }
+
+    /// Opens a binary that is no file of its own. `name` stands for its path.
+    pub fn parse(
+        name: &Path,
+        contents: Contents,
+        options: &Arc<Options>,
+        budget: &Arc<Budget>,
+    ) -> Result<Self, Error> {
+        let binary = unpack(contents).and_then(|contents| Binary::parse(name, contents));
+        let binary = binary.and_then(index_file::stand_in).map_err(|cause| cause.at(name))?;
+        Ok(Self::new(binary, Search::new(name, options.clone(), budget.clone())))
+    }
+
+    /// Downloads the program itself, for those who need its code as well as its debug data.
+    pub fn fetch_executable(
+        build_id: &[u8],
+        options: &Arc<Options>,
+        budget: &Arc<Budget>,
+    ) -> Result<Self, Error> {
+        let name = PathBuf::from(hex::encode_upper(build_id));
+        let search = Search::new(&name, options.clone(), budget.clone());
+        let binary = search.fetch("executable", build_id, Artifact::Executable);
+        Ok(Self::new(binary.ok_or_else(|| Cause::BuildIdNotFound.at(name))?, search))
     }
 
     /// Opens each architecture of a fat file, or else the one binary.
@@ -92,6 +137,7 @@ impl Sources {
             binary: Arc::new(binary),
             _charge: search.budget.charge(size),
             search: Arc::new(search),
+            version: None,
             index: OnceLock::new(),
             gsym: OnceLock::new(),
             debug: OnceLock::new(),
@@ -141,10 +187,7 @@ impl Sources {
 
     /// What an index would be drawn from, once all of that has been read.
     pub fn provenance(&self) -> Result<Provenance> {
-        Ok(Provenance {
-            has_gaps: self.search.has_gaps(),
-            ..index_file::provenance(&self.binary, self.debug())?
-        })
+        Ok(Provenance { has_gaps: self.search.has_gaps(), ..index_file::provenance(self.debug())? })
     }
 
     /// Whether `index` has more than one made now would. A stripped binary and its debug file

@@ -7,7 +7,7 @@ use bstr::ByteSlice;
 use super::dsym;
 use super::search::to_path;
 use crate::binary::{Binary, Contents, macho, unpack};
-use crate::error::{Cause, Error, Result};
+use crate::model::error::{Cause, Error, Result};
 
 /// How the names of architectures start, in LLVM's and Apple's spellings.
 const ARCHITECTURES: [&str; 13] = [

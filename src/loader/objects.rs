@@ -13,7 +13,7 @@ use crate::backend::debug_map::{DebugMap, ObjectFile, Symbols};
 use crate::backend::dwarf::CodeMap;
 use crate::binary::macho::{self, MappedObject};
 use crate::binary::{Binary, Contents};
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 pub(super) fn follow_debug_map(program: &Arc<Binary>, search: &Arc<Search>) -> Option<DebugMap> {
     let map = macho::debug_map(program).and_then(|objects| {

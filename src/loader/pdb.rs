@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::search::{Search, directory_of, spellings, to_path};
 use crate::backend::pdb::Pdb;
 use crate::binary::{Binary, Contents, pe};
-use crate::error::Cause;
+use crate::model::error::Cause;
 
 pub(super) fn find(program: &Binary, search: &Search) -> Option<Pdb> {
     let Some(recorded) = pe::pdb_path(program) else {

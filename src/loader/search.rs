@@ -2,17 +2,18 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use bstr::ByteSlice;
 use parking_lot::Mutex;
 
-use super::debuginfod::{Artifact, Debuginfod};
+use super::debuginfod::{Artifact, NotFetched};
+use super::options::Options;
 use crate::binary::Binary;
-use crate::error::{Cause, Result, Warnings};
-use crate::memory::Budget;
-use crate::options::Options;
+use crate::model::error::{Cause, Result, Warnings};
+use crate::runtime::memory::Budget;
 
 /// A binary with thousands of split units could otherwise fill memory with its trail.
 const LONGEST_TRAIL: usize = 1000;
@@ -45,6 +46,8 @@ pub(crate) struct Search {
     pub warnings: Warnings,
     trail: Mutex<Vec<Step>>,
     has_gaps: AtomicBool,
+    /// When a server that was down, and may have one of the files, can be asked again.
+    retry_at: OnceLock<Instant>,
 }
 
 impl Search {
@@ -56,6 +59,7 @@ impl Search {
             budget,
             trail: Mutex::default(),
             has_gaps: false.into(),
+            retry_at: OnceLock::new(),
         }
     }
 
@@ -108,16 +112,19 @@ impl Search {
         if build_id.is_empty() {
             return None;
         }
-        let fetched = match (self.options.debuginfod, Debuginfod::shared()) {
-            (Some(false), _) => Err("it is turned off".to_owned()),
-            (_, None) => Err("DEBUGINFOD_URLS is not set".to_owned()),
-            (_, Some(client)) => client.fetch(build_id, artifact, &|text| {
-                (self.options.warn)(&format!("warning: {text}"))
-            }),
+        let warn = |text: &str| (self.options.warn)(&format!("warning: {text}"));
+        let fetched = match self.options.debuginfod {
+            Some(false) => Err("it is turned off".into()),
+            _ => self.options.servers.fetch(build_id, artifact, &warn),
         };
         match fetched {
             Ok(path) => self.find(role, [path], |file| check_build_id(file, build_id)),
-            Err(reason) => self.note(role, Path::new("debuginfod"), Err(Cause::Unsuitable(reason))),
+            Err(NotFetched { reason, retry_at }) => {
+                if let Some(time) = retry_at {
+                    let _ = self.retry_at.set(time);
+                }
+                self.note(role, Path::new("debuginfod"), Err(Cause::Unsuitable(reason)))
+            }
         }
     }
 
@@ -130,6 +137,11 @@ impl Search {
     /// Whether any of the debug data read so far was missing or damaged.
     pub fn has_gaps(&self) -> bool {
         self.has_gaps.load(Relaxed) || !self.warnings.reported().is_empty()
+    }
+
+    /// Whether searching afresh could find what a server could not give.
+    pub fn is_worth_repeating(&self) -> bool {
+        self.retry_at.get().is_some_and(|&time| time <= Instant::now())
     }
 
     pub fn trail(&self) -> Vec<Step> {

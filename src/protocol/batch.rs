@@ -9,9 +9,9 @@ use std::ops::Range;
 
 use super::group::{Group, SMALL_WINDOW};
 use super::modules::Modules;
+use super::output::Printer;
 use super::stream::Output;
-use crate::module::Address;
-use crate::output::Printer;
+use crate::symbolize::module::Address;
 
 const MOST_REQUESTS: usize = 128 << 10;
 

@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use super::modules::Opened;
 use super::notes::{Notes, Page};
+use super::output::Printer;
 use super::window::{Filling, Window, Worker};
 use crate::binary::SectionKind;
-use crate::facts::Answer;
-use crate::module::{Address, Module};
-use crate::output::Printer;
+use crate::model::facts::Answer;
+use crate::symbolize::module::{Address, Module};
 
 /// Enough replies to be worth starting threads for.
 pub(super) const SMALL_WINDOW: usize = 6 << 20;
@@ -148,7 +148,7 @@ fn first_part(numbers: Range<usize>, most: usize) -> Range<usize> {
 
 /// Whether its debug data has to be parsed, and is not read in place.
 fn has_units(module: &Module) -> bool {
-    !matches!(module.sources.backend_name(), "index" | "gsym" | "symtab")
+    module.sources.backends().next().is_some_and(|backend| backend.grouping().is_some())
 }
 
 /// The bytes of replies beyond which rendering more at once only costs memory. A large window saves

@@ -9,6 +9,8 @@ mod batch;
 mod group;
 mod modules;
 mod notes;
+pub(crate) mod output;
+mod process;
 mod replies;
 mod request;
 mod session;
@@ -16,7 +18,7 @@ mod stream;
 mod waiting;
 mod window;
 
-pub(crate) use modules::Origin;
+pub(crate) use process::Process;
 pub(crate) use request::{ModuleName, Syntax, parse_number};
 pub(crate) use session::{Session, Settings};
 pub(crate) use stream::{Line, Output, Responder, serve};

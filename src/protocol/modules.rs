@@ -3,32 +3,21 @@
 use std::collections::HashSet;
 use std::hash::BuildHasher;
 
-use bstr::ByteSlice;
+use bstr::{ByteSlice, ByteVec};
 
+use super::output::Subject;
 use super::request::ModuleName;
 use crate::binary::{Format, Section};
 use crate::demangle::{Demangler, Dialect};
-use crate::error::Error;
-use crate::module::{Address, Module, NamedSymbol};
-use crate::output::Subject;
-use crate::symbolizer::Symbolizer;
+use crate::model::address::Place;
+use crate::model::error::Error;
+use crate::symbolize::module::{Address, Module, NamedSymbol};
+use crate::symbolize::symbolizer::Symbolizer;
 
 /// A module that is held cannot be closed to meet the memory budget, so a batch holds few.
 const HELD_MODULES: usize = 32;
 
 const REMEMBERED_FAILURES: usize = 1 << 16;
-
-/// What the number in a request counts from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Origin {
-    /// Nothing: it is the address that the linker gave.
-    #[default]
-    Zero,
-    /// The image base of a PE file.
-    ImageBase,
-    Section(Vec<u8>),
-    FileStart,
-}
 
 /// A module that is ready for look-ups.
 pub(super) struct Opened {
@@ -74,8 +63,13 @@ impl Opened {
 
 /// Modules are known by their position, which holds until [`Modules::release`].
 pub(super) struct Modules {
-    symbolizer: Symbolizer,
-    origin: Origin,
+    pub symbolizer: Symbolizer,
+    /// What the number in a request counts from.
+    origin: Place,
+    /// The module of the command line is opened once. Others are the file that is there now.
+    is_fixed: bool,
+    /// The held module is left from before the last wait, and its file may have changed.
+    is_unchecked: bool,
     held: Vec<(ModuleName<'static>, Result<Opened, Error>)>,
     /// The position of the latest request's module.
     latest: usize,
@@ -84,12 +78,24 @@ pub(super) struct Modules {
 }
 
 impl Modules {
-    pub fn new(symbolizer: Symbolizer, origin: Origin) -> Self {
-        Self { symbolizer, origin, held: Vec::new(), latest: 0, reported: HashSet::new() }
+    pub fn new(symbolizer: Symbolizer, origin: Place, is_fixed: bool) -> Self {
+        Self {
+            symbolizer,
+            origin,
+            is_fixed,
+            is_unchecked: false,
+            held: Vec::new(),
+            latest: 0,
+            reported: HashSet::new(),
+        }
     }
 
     /// The position of the module, which is opened unless it is held already.
     pub fn find(&mut self, name: &ModuleName<'_>) -> Result<usize, Error> {
+        if std::mem::take(&mut self.is_unchecked) {
+            let is_usable = |opened: &Opened| self.is_fixed || opened.module.sources.is_current();
+            self.held.retain(|(_, opened)| opened.as_ref().is_ok_and(is_usable));
+        }
         if self.held.get(self.latest).is_none_or(|(held, _)| held != name) {
             let position = self.held.iter().position(|(held, _)| held == name);
             self.latest = position.unwrap_or_else(|| {
@@ -98,6 +104,22 @@ impl Modules {
             });
         }
         self.held[self.latest].1.as_ref().map(|_| self.latest).map_err(Error::clone)
+    }
+
+    /// The position of a module that is open already.
+    pub fn hold(&mut self, module: Module) -> usize {
+        self.is_unchecked = false;
+        let is_same =
+            |held: &Result<Opened, _>| held.as_ref().is_ok_and(|it| it.module.is(&module));
+        self.latest =
+            self.held.iter().position(|(_, held)| is_same(held)).unwrap_or(self.held.len());
+        if self.latest == self.held.len() {
+            let label = Vec::from_path_lossy(module.path()).into_owned();
+            let name = ModuleName::Path(label.clone().into());
+            self.held
+                .push((name, Ok(Opened { module, position: self.latest, label, section: None })));
+        }
+        self.latest
     }
 
     pub fn opened(&self, position: usize) -> &Opened {
@@ -110,6 +132,7 @@ impl Modules {
 
     /// Lets go of all but the latest module, which the next request will probably name again.
     pub fn release(&mut self) {
+        self.is_unchecked = true;
         if self.held.len() > 1 {
             self.held.swap(0, std::mem::take(&mut self.latest));
             self.held.truncate(1);
@@ -132,11 +155,11 @@ impl Modules {
         let module = &opened.module;
         match (&opened.section, &self.origin) {
             (Some(section), _) => module.locate_in(section, number),
-            (_, Origin::FileStart) => module.locate_file_offset(number),
-            (_, Origin::ImageBase) if module.binary().format == Format::PE => {
-                module.locate(number.checked_add(module.binary().base_address)?)
+            // In LLVM, only a PE file has an image base.
+            (_, Place::FromBase(_)) if module.binary().format != Format::PE => {
+                module.locate(number)
             }
-            _ => module.locate(number),
+            (_, origin) => module.locate_place(origin, number).ok(),
         }
     }
 
@@ -146,8 +169,8 @@ impl Modules {
             ModuleName::BuildId(id) => self.symbolizer.open_build_id(id)?,
         };
         let section = match &self.origin {
-            Origin::Section(name) => Some(module.find_section(name)?.clone()),
-            Origin::FileStart => module.check_file_offsets().map(|()| None)?,
+            Place::InSection { name, .. } => Some(module.find_section(name)?.clone()),
+            Place::FileOffset(_) => module.check_file_offsets().map(|()| None)?,
             _ => None,
         };
         Ok(Opened { module, position, label: name.label().into_owned(), section })

@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
-use crate::cursor::{Cursor, Leb128};
-use crate::facts::{Answer, Frame, Frames, Function, Location, SourceFile, Symbol};
-use crate::gsym::Tables;
-use crate::workers;
+use crate::format::cursor::{Cursor, Leb128};
+use crate::format::gsym::Tables;
+use crate::model::facts::{Answer, Frame, Frames, Function, Location, SourceFile, Symbol};
+use crate::runtime::workers;
 
 const ANSWERS_PER_TASK: usize = 64;
 

@@ -2,11 +2,11 @@
 
 use super::batch::Batch;
 use super::modules::Opened;
+use super::output::{Printer, Style, Subject};
 use super::request::Verb;
-use crate::error::Error;
-use crate::facts::{Answer, Global, Local};
-use crate::module::Address;
-use crate::output::{Printer, Style, Subject};
+use crate::model::error::Error;
+use crate::model::facts::{Answer, Global, Local};
+use crate::symbolize::module::Address;
 
 pub(super) struct Replies {
     /// The name in front of messages.

@@ -8,17 +8,19 @@ use std::mem::ManuallyDrop;
 use bstr::ByteVec;
 
 use super::batch::Batch;
-use super::modules::{Modules, Origin};
+use super::modules::Modules;
+use super::process::Process;
 use super::replies::Replies;
 use super::request::{ModuleName, Request, Syntax, Target, Verb, parse_plain_address};
 use super::stream::{self, Line, Output, Responder};
-use crate::error::Error;
+use crate::model::error::Error;
 
-use crate::limits;
-use crate::module::{Module, NamedSymbol};
-use crate::output::{Printer, Style, Subject};
-use crate::process::Process;
-use crate::symbolizer::Symbolizer;
+use super::output::{Printer, Style, Subject};
+use crate::model::address::Place;
+use crate::runtime::limits;
+use crate::symbolize::module::{Module, NamedSymbol};
+use crate::symbolize::placing::{Placed, Unplaced};
+use crate::symbolize::symbolizer::Symbolizer;
 
 const DEFAULT_ADDRESS_SIZE: u8 = 8;
 
@@ -28,7 +30,8 @@ pub(crate) struct Settings {
     pub syntax: Syntax,
     /// The module of every request. Without one, each request names its own.
     pub module: Option<ModuleName<'static>>,
-    pub origin: Origin,
+    /// What the number in a request counts from.
+    pub origin: Place,
     /// Addresses are this process's, and each one's mapping gives its module.
     pub process: Option<Process>,
     /// Subtracted from every address.
@@ -55,7 +58,7 @@ impl Session {
     ) -> Self {
         let batch = Batch::new(usize::try_from(symbolizer.cache_size() / 16).unwrap_or(usize::MAX));
         Self {
-            modules: Modules::new(symbolizer, settings.origin.clone()),
+            modules: Modules::new(symbolizer, settings.origin.clone(), settings.module.is_some()),
             replies: Replies { program: program.to_owned(), printer, batch },
             address_size: DEFAULT_ADDRESS_SIZE,
             settings,
@@ -139,22 +142,21 @@ impl Session {
     fn ask_process(&mut self, verb: Verb, number: u64) {
         let target = Target::Address(number);
         let adjusted = number.wrapping_sub(self.settings.adjustment);
-        let found = self.settings.process.as_mut().and_then(|process| {
-            let place = process.find(adjusted)?;
-            Some((place, Vec::from_path_lossy(process.file(place)).into_owned()))
+        let placed = self.settings.process.as_mut().map_or(Err(Unplaced::default()), |process| {
+            self.modules.symbolizer.place(process.space_for(adjusted), adjusted)
         });
-        let Some((place, path)) = found else {
-            return self.replies.miss(verb, subject_of(target, b""));
-        };
-        let module = Some(ModuleName::Path(path.into()));
-        let Some(position) = self.open(&Request { verb, module, target }) else {
-            return;
-        };
-        let opened = self.modules.opened(position);
-        let address = self.settings.process.as_ref().and_then(|process| {
-            opened.module.locate(process.link_address(place, opened.module.binary())?)
-        });
-        self.replies.answer(verb, opened.subject(Some(number)), opened, address);
+        match placed {
+            Ok(Placed { build, address }) => {
+                let position = self.modules.hold(build.debug);
+                let opened = self.modules.opened(position);
+                self.replies.answer(verb, opened.subject(Some(number)), opened, Some(address));
+            }
+            Err(Unplaced { error: Some(error), .. }) => {
+                let name = ModuleName::Path(Vec::from_path_lossy(error.path()));
+                self.fail(&Request { verb, module: None, target }, &name, &error);
+            }
+            Err(_) => self.replies.miss(verb, subject_of(target, b"")),
+        }
     }
 
     fn ask_symbol(&mut self, request: &Request<'_>, name: &[u8], offset: i64) {
@@ -205,17 +207,17 @@ impl Session {
             self.pass(request);
             return None;
         };
-        self.modules
-            .find(name)
-            .map_err(|error| {
-                let error = self.modules.should_report(name).then_some(&error);
-                self.replies.failure(
-                    request.verb,
-                    subject_of(request.target, &name.label()),
-                    error,
-                );
-            })
-            .ok()
+        let error = match self.modules.find(name) {
+            Ok(position) => return Some(position),
+            Err(error) => error,
+        };
+        self.fail(request, &name.to_static(), &error);
+        None
+    }
+
+    fn fail(&mut self, request: &Request<'_>, name: &ModuleName<'_>, error: &Error) {
+        let error = self.modules.should_report(name).then_some(error);
+        self.replies.failure(request.verb, subject_of(request.target, &name.label()), error);
     }
 }
 
@@ -282,7 +284,7 @@ fn subject_of<'a>(target: Target<'a>, module: &'a [u8]) -> Subject<'a> {
 mod tests {
     use super::*;
     use crate::demangle::{Demangler, Dialect};
-    use crate::options::Options;
+    use crate::loader::options::Options;
 
     #[test]
     fn a_warm_request_allocates_nothing() {

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind, Read};
 use std::thread;
 
 use super::waiting::{PAUSE, Vigil, is_more_waiting};
-use crate::limits;
+use crate::runtime::limits;
 
 const READ_SIZE: usize = 64 << 10;
 const WRITE_SIZE: usize = 64 << 10;

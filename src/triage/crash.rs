@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
-use super::event::Header;
-use super::frame::{Site, Source};
+use super::frame::Source;
+use super::logs::event::Header;
+use crate::model::address::Site;
 
 /// Labels the other side of a data race.
 pub(super) const PREVIOUS_ACCESS: &str = "previous access";
@@ -30,7 +31,7 @@ pub(super) struct Crash {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Frame {
+pub(crate) struct Frame {
     pub source: Source,
     pub site: Option<Rc<Site>>,
     /// The other functions that share this code, where the stack does not say which one ran.

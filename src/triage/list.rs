@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::chunks;
-use crate::error::{Cause, Error};
-use crate::limits;
+use super::logs::chunks;
+use crate::model::error::{Cause, Error};
+use crate::triage::limits;
 
 /// The entries of a list with their line numbers. `#` starts a comment.
 pub(crate) fn read_list(path: &Path) -> Result<Vec<(usize, String)>, Error> {

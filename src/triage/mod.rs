@@ -8,45 +8,24 @@
 //! Logs are untrusted and endless: whatever is kept of one has a bound in `limits.rs`.
 
 // Each module uses only those above it.
-mod cursor;
-mod line;
+mod limits;
 
-mod chunks;
-mod event;
 mod frame;
 mod list;
-mod name;
 
 mod crash;
-mod markup;
-
-mod formats;
-mod marks;
-mod scan;
-
-mod code;
-mod search_path;
-
-mod binaries;
-mod resolve;
-
-mod assemble;
-mod rewrite;
-mod stack;
-
-mod skip;
-
 mod signature;
 
+mod cores;
+mod logs;
 mod report;
 
 mod session;
 
-pub(crate) use binaries::Binaries;
-pub(crate) use list::read_list;
-pub(crate) use markup::Filter as MarkupFilter;
-pub(crate) use report::Layout;
-pub(crate) use search_path::is_binary;
-pub(crate) use session::{FailOn, Failure, Settings, Triage};
-pub(crate) use signature::{Recipe, Signature};
-pub(crate) use skip::SkipList;
+pub(crate) use self::list::read_list;
+pub(crate) use self::logs::markup::Filter as MarkupFilter;
+pub(crate) use self::report::Layout;
+pub(crate) use self::session::{FailOn, Failure, Settings, Triage};
+pub(crate) use self::signature::skip::SkipList;
+pub(crate) use self::signature::{Recipe, Signature};
+pub(crate) use crate::loader::search_path::is_binary;

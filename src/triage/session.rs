@@ -4,20 +4,20 @@ use std::io::{self, Read, Write};
 
 use foldhash::HashSet;
 
-use super::assemble::{Assembler, Position};
-use super::binaries::Binaries;
-use super::chunks::{self, Chunk, Chunks};
-use super::event::{Event, LogFrame, Standing, What};
-use super::frame::Role;
-use super::line::{Line, PerStream};
+use super::logs::assemble::{Assembler, Position};
+use super::logs::chunks::{self, Chunk, Chunks};
+use super::logs::event::{Event, LogFrame, Standing, What};
+use super::logs::line::{Line, PerStream};
+use super::logs::resolve::Resolver;
+use super::logs::rewrite::Rewriter;
+use super::logs::scan::{Scanner, Sink};
+use super::logs::stack;
 use super::report::{self, Finding, Layout, Report};
-use super::resolve::Resolver;
-use super::rewrite::Rewriter;
-use super::scan::{Scanner, Sink};
 use super::signature::{Recipe, Signature};
-use super::stack;
-use crate::error::Error;
-use crate::limits;
+use crate::model::address::Role;
+use crate::model::error::Error;
+use crate::symbolize::symbolizer::Symbolizer;
+use crate::triage::limits;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum FailOn {
@@ -58,14 +58,14 @@ impl<'a> Triage<'a> {
     /// `notify` gets each message for the user once.
     pub fn new(
         settings: Settings,
-        binaries: Binaries,
+        symbolizer: Symbolizer,
         out: &'a mut dyn Write,
         notify: &'a dyn Fn(&str),
     ) -> Self {
         Self {
             report: report::new(settings.layout, settings.has_colors),
             settings,
-            resolver: Resolver::new(binaries),
+            resolver: Resolver::new(symbolizer),
             out,
             notify,
             notified: HashSet::default(),

@@ -88,8 +88,9 @@ fn response_files_that_cannot_be_used_are_refused() {
 }
 
 #[test]
-fn a_debug_file_has_no_file_offsets() {
-    let run = quicksym("addr2line --file-offsets 0x1100 -e").arg(fixture("elf/linked.debug"));
+fn a_gsym_file_has_no_file_offsets() {
+    let run = quicksym("addr2line --file-offsets 0x1100 -e")
+        .arg(fixture("gsym/llvm/fold-sequences.gsym"));
     assert!(run.fails(1).contains("no file offsets"));
 }
 

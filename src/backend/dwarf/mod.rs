@@ -5,64 +5,40 @@
 //! first use, and the row (`lines`). Strings are found only for the frames that are returned.
 
 // Each module uses only those above it.
-mod abbreviations;
-mod allowance;
-mod code_map;
-mod entries;
-mod sections;
+mod fingerprint;
+mod parse;
 
-mod line_program;
-mod strings;
+mod lookup;
 
-mod context;
-mod lines;
-mod unit;
-
-mod files;
-mod referenced;
-mod split;
-
-mod declarations;
-mod entry;
-mod functions;
-mod variables;
-
-mod folding;
-
-mod digest;
-mod shared_code;
-mod unit_map;
-
-mod finder;
-mod read_ahead;
 mod records;
 
-mod conversion;
-mod groups;
+mod folding;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-pub(crate) use self::code_map::CodeMap;
-use self::digest::Digest;
-use self::entry::Entry;
-use self::finder::Finder;
-use self::groups::Folds;
-use self::read_ahead::ReadAhead;
-use self::referenced::{Referenced, UnitCache};
-use self::sections::{Id, Sections};
-pub(crate) use self::split::Companions;
-use self::split::SplitUnits;
-use self::unit::Unit;
-use self::unit_map::{UnitMap, UnitSlot};
-use self::variables::Globals;
-use super::{Aliases, Backend};
+pub(crate) use self::fingerprint::fingerprint;
+use self::folding::groups::Folds;
+pub(crate) use self::lookup::code_map::CodeMap;
+use self::lookup::digest::Digest;
+use self::lookup::finder::Finder;
+use self::lookup::read_ahead::ReadAhead;
+use self::lookup::unit_map::{UnitMap, UnitSlot};
+use self::lookup::variables::Globals;
+use self::parse::entry::Entry;
+use self::parse::referenced::{Referenced, UnitCache};
+use self::parse::sections::{Id, Sections};
+pub(crate) use self::parse::split::Companions;
+use self::parse::split::SplitUnits;
+use self::parse::unit::Unit;
+use super::{Aliases, Backend, Enumerate, Folding, Grouping, Rank, Variables};
 use crate::binary::{Binary, SectionKind};
-use crate::error::Warnings;
-use crate::facts::{Frame, Global, Local, Query};
-use crate::gsym::Reader;
-use crate::memory::Budget;
-use crate::workers;
+use crate::format::gsym::Reader;
+use crate::model::error::Result;
+use crate::model::error::Warnings;
+use crate::model::facts::{Frame, Global, Local, Query};
+use crate::runtime::memory::Budget;
+use crate::runtime::workers;
 
 /// A client that has sent this many requests one at a time is a profiler, not a crash report, and
 /// will come to most units.
@@ -130,10 +106,11 @@ impl Dwarf {
 
     /// The path of the file that the first unit was compiled from.
     pub fn first_source(&self) -> Option<Vec<u8>> {
-        let unit = unit::Unit::read(&self.units.sections, 0).ok()?;
-        let mut file = crate::facts::SourceFile::from_path(unit.root_string(&[gimli::DW_AT_name]));
+        let unit = Unit::read(&self.units.sections, 0).ok()?;
+        let mut file =
+            crate::model::facts::SourceFile::from_path(unit.root_string(&[gimli::DW_AT_name]));
         file.compilation_directory = unit.root_string(&[gimli::DW_AT_comp_dir]);
-        Some(file.to_vec(crate::facts::PathStyle::Full))
+        Some(file.to_vec(crate::model::facts::PathStyle::Full))
     }
 
     /// The map from the root entries.
@@ -268,6 +245,14 @@ impl Backend for Dwarf {
         "dwarf"
     }
 
+    fn rank(&self) -> Rank {
+        Rank::Full
+    }
+
+    fn fingerprint(&self) -> Result<u64> {
+        fingerprint(&self.units.sections.binary)
+    }
+
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         for slot in self.units_at(address) {
             let digest = self.digest(slot);
@@ -307,6 +292,24 @@ impl Backend for Dwarf {
         }
     }
 
+    fn enumeration(&self) -> Option<&dyn Enumerate> {
+        Some(self)
+    }
+
+    fn grouping(&self) -> Option<&dyn Grouping> {
+        Some(self)
+    }
+
+    fn folding(&self) -> Option<&dyn Folding> {
+        Some(self)
+    }
+
+    fn variables(&self) -> Option<&dyn Variables> {
+        Some(self)
+    }
+}
+
+impl Enumerate for Dwarf {
     fn parts(&self) -> usize {
         self.units.listed().units.len() + self.scanned().units.len() + 1
     }
@@ -325,40 +328,9 @@ impl Backend for Dwarf {
         };
         self.digest(slot).as_ref().as_ref().map(Digest::boundaries).unwrap_or_default()
     }
+}
 
-    fn describe_global(&self, address: u64, global: &mut Global) {
-        let units = &*self.units;
-        if let Some(section) =
-            units.code.sections.find(address).filter(|section| section.kind != SectionKind::Code)
-        {
-            let root = |offset| units.root(offset);
-            let globals = self.globals.get_or_init(|| {
-                Globals::collect(&units.referenced.offsets().collect::<Vec<_>>(), root)
-            });
-            globals.describe(section.address..=address, root, global);
-        }
-    }
-
-    fn find_locals(&self, address: u64) -> Vec<Local> {
-        let function = self.units_at(address).find_map(|slot| {
-            let offset = self.digest(slot).as_ref().as_ref()?.functions.find(address)?.offset;
-            Some(self.units.root(slot.offset)?.at(offset))
-        });
-        function.map(|function| variables::find_locals(&function, address)).unwrap_or_default()
-    }
-
-    fn may_be_folded(&self) -> bool {
-        self.folds.may_exist(&self.units)
-    }
-
-    fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool {
-        self.folds.exist_at(&self.units, address, aliases)
-    }
-
-    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {
-        self.find_group(address, aliases)
-    }
-
+impl Grouping for Dwarf {
     fn group_of(&self, address: u64) -> (u64, u64) {
         let map = self.map();
         let (span, unit) = map.spans.find_stretch(address);
@@ -380,5 +352,44 @@ impl Backend for Dwarf {
         } else if requests == REQUESTS_BEFORE_READING_AHEAD {
             self.start_reading_ahead(self.map().units.clone(), 1);
         }
+    }
+}
+
+impl Folding for Dwarf {
+    fn may_be_folded(&self) -> bool {
+        self.folds.may_exist(&self.units)
+    }
+
+    fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool {
+        self.folds.exist_at(&self.units, address, aliases)
+    }
+
+    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {
+        self.find_group(address, aliases)
+    }
+}
+
+impl Variables for Dwarf {
+    fn describe_global(&self, address: u64, global: &mut Global) {
+        let units = &*self.units;
+        if let Some(section) =
+            units.code.sections.find(address).filter(|section| section.kind != SectionKind::Code)
+        {
+            let root = |offset| units.root(offset);
+            let globals = self.globals.get_or_init(|| {
+                Globals::collect(&units.referenced.offsets().collect::<Vec<_>>(), root)
+            });
+            globals.describe(section.address..=address, root, global);
+        }
+    }
+
+    fn find_locals(&self, address: u64) -> Vec<Local> {
+        let function = self.units_at(address).find_map(|slot| {
+            let offset = self.digest(slot).as_ref().as_ref()?.functions.find(address)?.offset;
+            Some(self.units.root(slot.offset)?.at(offset))
+        });
+        function
+            .map(|function| lookup::variables::find_locals(&function, address))
+            .unwrap_or_default()
     }
 }

@@ -13,14 +13,14 @@ use std::sync::OnceLock;
 use memchr::memmem;
 use smallvec::SmallVec;
 
-use super::Backend;
+use self::image::Image;
+use self::table::{Record, Table, Version};
 use super::symtab::NameIndex;
+use super::{Backend, Enumerate, Rank};
 use crate::binary::{Binary, Format, SectionKind};
-use crate::error::{Cause, Result};
-use crate::facts::{Frame, Function, Location, Query, SourceFile, Symbol};
-use crate::limits::INLINE_DEPTH;
-use image::Image;
-use table::{Record, Table, Version};
+use crate::model::error::{Cause, Result};
+use crate::model::facts::{Frame, Function, Location, Query, SourceFile, Symbol};
+use crate::runtime::limits::INLINE_DEPTH;
 
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", "__gopclntab"];
 
@@ -156,12 +156,27 @@ impl Backend for Go {
         "go"
     }
 
+    fn rank(&self) -> Rank {
+        Rank::Symbols
+    }
+
+    /// The table is in the program's loaded sections, which its key covers.
+    fn fingerprint(&self) -> Result<u64> {
+        Ok(0)
+    }
+
     fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         if let Some(frames) = self.frames(address) {
             visit(&frames);
         }
     }
 
+    fn enumeration(&self) -> Option<&dyn Enumerate> {
+        Some(self)
+    }
+}
+
+impl Enumerate for Go {
     fn parts(&self) -> usize {
         self.table.function_count.div_ceil(FUNCTIONS_PER_PART) as usize
     }

@@ -8,7 +8,7 @@
 
 use gimli::RunTimeEndian;
 
-use crate::cursor::Cursor;
+use crate::format::cursor::Cursor;
 
 const SHARES_TYPE: i64 = 1;
 const SHARES_STEP: i64 = 2;

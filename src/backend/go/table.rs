@@ -11,7 +11,7 @@ use gimli::{EndianSlice, LittleEndian, Reader};
 
 use super::image::{Image, element};
 use crate::binary::string_at;
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Version {

@@ -19,12 +19,12 @@ use smallvec::SmallVec;
 use self::module::{Module, Row};
 use self::names::{Globals, InlineNames};
 use self::source::{Source, guarded};
-use super::Backend;
 use super::spans::SpanMap;
+use super::{Backend, Enumerate, Grouping, Rank};
 use crate::binary::{Binary, Contents, SymbolList};
-use crate::error::{Cause, Result, Warnings};
-use crate::facts::{Frame, Function, Location, Query, SourceFile};
-use crate::memory::{Budget, Charge, Slot};
+use crate::model::error::{Cause, Result, Warnings};
+use crate::model::facts::{Frame, Function, Location, Query, SourceFile};
+use crate::runtime::memory::{Budget, Charge, Slot};
 
 pub(crate) struct Pdb {
     pub path: PathBuf,
@@ -198,6 +198,15 @@ impl Backend for Pdb {
         "pdb"
     }
 
+    fn rank(&self) -> Rank {
+        Rank::Full
+    }
+
+    /// The GUID and age that the program names cover the PDB.
+    fn fingerprint(&self) -> Result<u64> {
+        Ok(0)
+    }
+
     fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
         let Some((address, index)) = self.locate(address) else {
             return;
@@ -219,6 +228,16 @@ impl Backend for Pdb {
         visit(&frames);
     }
 
+    fn enumeration(&self) -> Option<&dyn Enumerate> {
+        Some(self)
+    }
+
+    fn grouping(&self) -> Option<&dyn Grouping> {
+        Some(self)
+    }
+}
+
+impl Enumerate for Pdb {
     fn parts(&self) -> usize {
         self.modules.len() + 1
     }
@@ -235,7 +254,9 @@ impl Backend for Pdb {
             .flat_map(|range| [range.start, range.end])
             .collect()
     }
+}
 
+impl Grouping for Pdb {
     fn group_of(&self, address: u64) -> (u64, u64) {
         (self.locate(address).map_or(u64::MAX, |(_, module)| module as u64), address)
     }

@@ -9,7 +9,7 @@ use pdb::{
 };
 
 use crate::backend::spans::SpanMap;
-use crate::limits::INLINE_DEPTH;
+use crate::runtime::limits::INLINE_DEPTH;
 
 /// Line numbers that only tell a debugger to step over or into the code.
 const STEPPING_MARKERS: [u32; 2] = [0xfe_efee, 0xf0_0f00];

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use pdb::{SourceSlice, SourceView};
 
 use crate::binary::Contents;
-use crate::contained;
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
+use crate::runtime::contained;
 
 pub(super) struct Source(pub Contents);
 

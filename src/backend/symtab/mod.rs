@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 use self::sorted::Entry;
 pub(super) use self::sorted::NameIndex;
 use crate::binary::{Binary, RawSymbol, SectionMap, SymbolKind, string_at};
-use crate::counters::{self, Counter};
-use crate::error::Warnings;
-use crate::facts::{Symbol, SymbolRule};
-use crate::memory::Charge;
+use crate::model::error::Warnings;
+use crate::model::facts::{Symbol, SymbolRule};
+use crate::runtime::counters::{self, Counter};
+use crate::runtime::memory::Charge;
 
 /// Sorting the table costs about as much as this many passes over it.
 const SCANS_BEFORE_SORTING: usize = 6;

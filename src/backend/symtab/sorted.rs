@@ -6,7 +6,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::FixedState;
 
 use crate::binary::{RawSymbol, SymbolKind};
-use crate::facts::{Symbol, SymbolRule, without_version};
+use crate::model::facts::{Symbol, SymbolRule, without_version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use object::ReadRef;
 
 use crate::binary::Contents;
-use crate::error::Result;
+use crate::model::error::Result;
 
 const END_SIZE: u64 = 8 << 10;
 

@@ -4,21 +4,21 @@
 
 mod ends;
 mod relocations;
+mod segments;
 mod symbols;
 
 use std::marker::PhantomData;
 use std::path::Path;
 
 use bytes::Bytes;
-use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader};
+use object::read::elf::{ElfFile, FileHeader, SectionHeader};
 use object::{CompressionFormat, Endian, Endianness, Object, ObjectSection, elf};
 
 use self::ends::Ends;
 use super::{
     Binary, Compression, Container, Contents, Format, RawSymbol, Relocations, Section, SectionKind,
-    Segment,
 };
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
 
 pub(super) fn detect(start: &[u8]) -> bool {
     start.starts_with(b"\x7fELF")
@@ -45,17 +45,9 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
     for section in file.sections() {
         sections.push(parse_section(&section, endian));
     }
-    let segments: Vec<_> = (file.elf_program_headers().iter())
-        .filter(|segment| segment.p_type(endian) == elf::PT_LOAD)
-        .map(|segment| Segment {
-            address: segment.p_vaddr(endian).into(),
-            file_offset: segment.p_offset(endian).into(),
-            file_size: segment.p_filesz(endian).into(),
-            is_executable: segment.p_flags(endian).contains(elf::PF_X),
-        })
-        .collect();
+    let segments = segments::read(file.elf_program_headers(), endian);
     if is_relocatable {
-        super::section::place_sections(&mut sections, file.architecture());
+        crate::model::section::place_sections(&mut sections, file.architecture());
     }
 
     let headers = file.elf_section_table();

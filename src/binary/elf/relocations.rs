@@ -12,8 +12,8 @@ use object::{Endian, Endianness, elf};
 
 use super::{Class, Elf, RelocationSection, entries, unsupported};
 use crate::binary::{Binary, Contents, Relocations};
-use crate::counters::{self, Counter};
-use crate::error::{Cause, Result};
+use crate::model::error::{Cause, Result};
+use crate::runtime::counters::{self, Counter};
 
 const ENTRIES_PER_BLOCK: usize = 256;
 const BLOCKS_PER_READ: usize = 16;

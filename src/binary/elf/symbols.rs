@@ -5,7 +5,7 @@ use object::{Endian, U32, elf};
 
 use super::{Class, Elf, entries};
 use crate::binary::{Binary, RawSymbol, Section, SectionKind, SymbolKind, string_at};
-use crate::error::Result;
+use crate::model::error::Result;
 
 const SYMBOLS_PER_READ: usize = 2048;
 

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use bstr::ByteSlice;
 
 use super::{Stop, number};
-use crate::convert::{self, Notice, Settings, Summary};
-use crate::error::{Cause, Error};
-use crate::gsym::{Detail, Version, Writer};
+use crate::format::gsym::{Detail, Version, Writer};
+use crate::generate::gsym as convert;
+use crate::generate::gsym::{Notice, Settings, Summary};
+use crate::generate::write_atomically;
 use crate::loader::Sources;
+use crate::model::error::{Cause, Error};
 use crate::protocol::Output;
 
 #[derive(clap::Args)]
@@ -129,7 +131,7 @@ impl Job<'_> {
         self.write_summary(&writer, &summary)?;
         let mut written = Vec::new();
         let mut save = |writer: &Writer, path: PathBuf| {
-            let result = convert::write_atomically(&path, |out| writer.write(out));
+            let result = write_atomically(&path, |out| writer.write(out));
             written.push(path);
             result.map(drop)
         };
@@ -217,7 +219,7 @@ impl Job<'_> {
                 path.display()
             ))
         };
-        convert::write_atomically(path, |out| Ok(write!(out, "{summary}")?)).map_err(refused)
+        write_atomically(path, |out| Ok(write!(out, "{summary}")?)).map_err(refused)
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::lookup::write_path;
-use crate::gsym::{CallSite, FilePath, Inline, Reader, Record, Version};
+use crate::format::gsym::{CallSite, FilePath, Inline, Reader, Record, Version};
 
 pub(super) fn write_file(reader: &Reader, out: &mut impl Write) -> io::Result<()> {
     write_header(reader, out)?;
@@ -26,7 +25,7 @@ fn write_header(reader: &Reader, out: &mut impl Write) -> io::Result<()> {
     let mut field = |name: &str, value: u64, size: usize| {
         writeln!(out, "  {name:width$} = 0x{value:0digits$x}", digits = 2 * size)
     };
-    field("Magic", crate::gsym::MAGIC.into(), 4)?;
+    field("Magic", crate::format::gsym::MAGIC.into(), 4)?;
     field("Version", version as u64, 2)?;
     field("AddrOffSize", header.address_size as u64, 1)?;
     match version {
@@ -164,4 +163,13 @@ fn write_quoted_line(text: &[u8], out: &mut impl Write) -> io::Result<()> {
     out.write_all(b"\"")?;
     out.write_all(text)?;
     out.write_all(b"\"\n")
+}
+
+pub(super) fn write_path(file: FilePath<'_>, out: &mut impl Write) -> io::Result<()> {
+    if !file.directory.is_empty() {
+        let is_windows = !file.directory.contains(&b'/') && file.directory.contains(&b'\\');
+        out.write_all(file.directory)?;
+        out.write_all(if is_windows { b"\\" } else { b"/" })?;
+    }
+    out.write_all(file.name)
 }

@@ -7,11 +7,11 @@ use gimli::{Endianity, RunTimeEndian};
 use object::Architecture;
 
 use crate::binary::{Binary, Format, macho};
-use crate::error::{Cause, Error};
 use crate::loader::Sources;
-use crate::memory::Budget;
-use crate::options::Options;
+use crate::loader::options::Options;
+use crate::model::error::{Cause, Error};
 use crate::protocol::parse_number;
+use crate::runtime::memory::Budget;
 
 /// Each with the name of its architecture. As in llvm-gsymutil, only a fat file is filtered.
 pub(super) fn open(path: &Path, architectures: &[String]) -> Result<Vec<(String, Sources)>, Error> {

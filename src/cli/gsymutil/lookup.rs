@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use regex::bytes::Regex;
 
-use super::dump;
-use crate::gsym::{Fault, FilePath, Reader, RecordView, SourceFrame, SourceFrames};
+use super::dump::{self, write_path};
+use crate::format::gsym::{Fault, FilePath, Reader, RecordView, SourceFrame, SourceFrames};
 
 /// What stands before the second and later frames: the width of an address and its colon.
 const CONTINUATION: &[u8] = b" [inlined]\n                    ";
@@ -138,13 +138,4 @@ fn write_frames(frames: &[SourceFrame<'_>], address: u64, out: &mut impl Write) 
         }
     }
     out.write_all(b"\n")
-}
-
-pub(super) fn write_path(file: FilePath<'_>, out: &mut impl Write) -> io::Result<()> {
-    if !file.directory.is_empty() {
-        let is_windows = !file.directory.contains(&b'/') && file.directory.contains(&b'\\');
-        out.write_all(file.directory)?;
-        out.write_all(if is_windows { b"\\" } else { b"/" })?;
-    }
-    out.write_all(file.name)
 }

@@ -17,8 +17,8 @@ use regex::bytes::RegexBuilder;
 use self::lookup::Style;
 use super::Run;
 use crate::binary::Contents;
-use crate::error::Error;
-use crate::gsym::Reader;
+use crate::format::gsym::Reader;
+use crate::model::error::Error;
 use crate::protocol::{Output, parse_number};
 
 /// Convert debug data to GSYM, look up addresses in GSYM files, or print such files whole.

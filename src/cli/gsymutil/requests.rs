@@ -6,9 +6,9 @@ use bstr::ByteSlice;
 
 use super::Stop;
 use super::lookup::Style;
-use crate::gsym::Reader;
-use crate::limits;
+use crate::format::gsym::Reader;
 use crate::protocol::{self, Line, Output, Responder, parse_number};
+use crate::runtime::limits;
 
 pub(super) fn serve(program: &str, style: &Style, output: &mut Output) -> Result<(), Stop> {
     let mut requests = Requests { program, style, current: None, stop: None };

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::ArgAction;
 
 use crate::cli::lookup::LookupFlags;
-use crate::options::parse_size;
+use crate::loader::options::parse_size;
 use crate::protocol::{ModuleName, parse_number};
 
 /// What `--functions` holds when it has no value, which LLVM lets beat any that has one.

@@ -12,15 +12,16 @@ use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
 
+use self::flags::{BARE, Flags, OutputFlags, SPELLINGS, SearchFlags};
 use super::lookup::{self, module_at};
 use super::{Run, arguments};
 use crate::demangle::{Demangler, Dialect};
-use crate::facts::PathStyle;
-use crate::options::Options;
-use crate::output::{Names, Printer, Style, Subject};
-use crate::protocol::{Origin, Output, Session, Settings, Syntax};
+use crate::loader::options::Options;
+use crate::model::address::Place;
+use crate::model::facts::PathStyle;
+use crate::protocol::output::{Names, Printer, Style, Subject};
+use crate::protocol::{Output, Session, Settings, Syntax};
 use crate::triage::MarkupFilter;
-use flags::{BARE, Flags, OutputFlags, SPELLINGS, SearchFlags};
 
 /// What follows the tool's name. Build scripts look for `LLVM version`.
 const VERSION: &str =
@@ -93,10 +94,6 @@ impl Run for Plain {
         Ok(arguments)
     }
 
-    fn help() -> Option<String> {
-        Some(super::help::overview())
-    }
-
     fn run(self, program: &str) -> Result<ExitCode> {
         let flags = self.flags;
         // Without a binary, a request has at least two words.
@@ -132,7 +129,7 @@ enum Defaults {
 
 impl Flags {
     fn has_module(&self) -> bool {
-        self.obj.is_some() || self.build_id.is_some() || self.lookup.process_source().is_some()
+        self.obj.is_some() || self.build_id.is_some() || self.lookup.has_process()
     }
 
     fn run(self, program: &str, syntax: Syntax, defaults: Defaults) -> Result<ExitCode> {
@@ -154,7 +151,7 @@ impl Flags {
                 .run(io::stdin().lock(), io::stdout().lock())?;
             return Ok(ExitCode::SUCCESS);
         }
-        let origin = self.lookup.origin().or(self.relative_address.then_some(Origin::ImageBase));
+        let origin = self.lookup.origin().or(self.relative_address.then_some(Place::FromBase(0)));
         let settings = Settings {
             syntax,
             process: self.lookup.process(self.obj.as_ref())?,

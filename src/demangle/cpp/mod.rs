@@ -10,10 +10,10 @@ use bstr::ByteSlice;
 use cpp_demangle::error::Error;
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 
+use self::printer::Printer;
 use super::fuse::Fuse;
 use super::{Dialect, guard};
-use crate::limits::NAME_NESTING;
-use printer::Printer;
+use crate::demangle::limits::NAME_NESTING;
 
 enum Failure {
     Unreadable,

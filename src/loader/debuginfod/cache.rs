@@ -19,13 +19,13 @@ const MISS: Period = ("cache_miss_s", 600);
 const CLEAN_INTERVAL: Period = ("cache_clean_interval_s", 24 * 60 * 60);
 const UNUSED_AGE: Period = ("max_unused_age_s", 7 * 24 * 60 * 60);
 
-/// How long other processes keep away from a server that timed out. Some clients start a process
-/// for each address, and each would wait afresh.
-const SERVER_PAUSE: Duration = Duration::from_secs(60);
+/// How long a server that is down is left alone. After a time-out other processes keep away too,
+/// since some clients start a process for each address, and each would wait afresh.
+pub(super) const SERVER_PAUSE: Duration = Duration::from_secs(60);
 
-pub(super) struct Cache(pub PathBuf);
+pub(super) struct DownloadCache(pub PathBuf);
 
-pub(super) enum Entry {
+pub(super) enum Cached {
     File(PathBuf),
     RecentMiss,
     Absent,
@@ -35,7 +35,7 @@ fn is_newer(time: io::Result<SystemTime>, age: Duration) -> bool {
     time.is_ok_and(|time| time.elapsed().unwrap_or_default() < age)
 }
 
-impl Cache {
+impl DownloadCache {
     pub fn path(&self, id: &str, artifact: Artifact) -> PathBuf {
         self.0.join(id).join(artifact.name())
     }
@@ -45,17 +45,17 @@ impl Cache {
         Duration::from_secs(text.trim().parse().unwrap_or(default))
     }
 
-    pub fn find(&self, id: &str, artifact: Artifact) -> Entry {
+    pub fn find(&self, id: &str, artifact: Artifact) -> Cached {
         let path = self.path(id, artifact);
         match fs::metadata(&path) {
             Ok(file) if file.len() > 0 => {
                 // Cleaning goes by the time of access, which many file systems do not keep.
                 let now = FileTimes::new().set_accessed(SystemTime::now());
                 let _ = File::open(&path).and_then(|file| file.set_times(now));
-                Entry::File(path)
+                Cached::File(path)
             }
-            Ok(miss) if is_newer(miss.modified(), self.period(MISS)) => Entry::RecentMiss,
-            _ => Entry::Absent,
+            Ok(miss) if is_newer(miss.modified(), self.period(MISS)) => Cached::RecentMiss,
+            _ => Cached::Absent,
         }
     }
 
@@ -75,7 +75,7 @@ impl Cache {
 
     pub fn record_miss(&self, id: &str, artifact: Artifact) -> io::Result<()> {
         // Another process may have fetched the file from a server of its own meanwhile.
-        if let Entry::Absent = self.find(id, artifact) {
+        if let Cached::Absent = self.find(id, artifact) {
             self.keep(self.create()?, id, artifact)?;
         }
         Ok(())
@@ -132,7 +132,7 @@ mod tests {
     #[test]
     fn cleaning_removes_only_downloads_that_went_unused() {
         let directory = tempfile::tempdir().unwrap();
-        let cache = Cache(directory.path().to_owned());
+        let cache = DownloadCache(directory.path().to_owned());
         let long_ago = SystemTime::now() - Duration::from_secs(30 * 24 * 60 * 60);
         for name in ["aa/debuginfo", "bb/debuginfo", "notes/debuginfo", "cache_clean_interval_s"] {
             let path = cache.0.join(name);
@@ -141,7 +141,7 @@ mod tests {
             let times = FileTimes::new().set_accessed(long_ago).set_modified(long_ago);
             File::options().write(true).open(path).unwrap().set_times(times).unwrap();
         }
-        assert!(matches!(cache.find("bb", Artifact::DebugInfo), Entry::File(_)));
+        assert!(matches!(cache.find("bb", Artifact::DebugInfo), Cached::File(_)));
         cache.record_miss("cc", Artifact::DebugInfo).unwrap();
         let exists =
             ["aa", "bb/debuginfo", "notes/debuginfo"].map(|name| cache.0.join(name).exists());

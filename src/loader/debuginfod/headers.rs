@@ -8,10 +8,10 @@ use bstr::ByteSlice;
 use percent_encoding::percent_decode_str;
 use ureq::http::{HeaderName, HeaderValue, Uri};
 
-pub(super) type Header = (HeaderName, HeaderValue);
+pub(super) type HttpHeader = (HeaderName, HeaderValue);
 
 /// As in elfutils, a missing file or a bad line costs only its own headers.
-pub(super) fn read(path: &Path, warn: &dyn Fn(&str)) -> Vec<Header> {
+pub(super) fn read(path: &Path, warn: &dyn Fn(&str)) -> Vec<HttpHeader> {
     let text = fs::read(path).unwrap_or_else(|error| {
         warn(&format!("DEBUGINFOD_HEADERS_FILE is ignored: {error}"));
         Vec::new()
@@ -30,7 +30,7 @@ pub(super) fn read(path: &Path, warn: &dyn Fn(&str)) -> Vec<Header> {
     headers
 }
 
-fn parse(line: &[u8]) -> Option<Header> {
+fn parse(line: &[u8]) -> Option<HttpHeader> {
     let (name, value) = line.split_once_str(":")?;
     Some((name.trim_ascii().try_into().ok()?, value.trim_ascii().try_into().ok()?))
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::limits;
+use crate::runtime::limits;
 
 const DEFAULT_TIMEOUT: i64 = 90;
 const DEFAULT_RETRIES: i64 = 2;
@@ -14,7 +14,7 @@ const MOST_RETRIES: i64 = 10;
 const LONGEST_WAIT: u64 = 365 * 24 * 60 * 60;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Settings {
+pub(super) struct ClientSettings {
     /// Without a final slash.
     pub urls: Vec<String>,
     /// The time in which a server must deliver each 100 KiB.
@@ -29,7 +29,7 @@ pub(super) struct Settings {
     pub complaints: Vec<String>,
 }
 
-impl Settings {
+impl ClientSettings {
     pub fn read(variable: impl Fn(&str) -> Option<OsString>) -> Self {
         let variable = |name: &str| variable(name).filter(|value| !value.is_empty());
         let mut complaints = Vec::new();
@@ -97,8 +97,8 @@ fn find_cache(variable: impl Fn(&str) -> Option<PathBuf>) -> Option<PathBuf> {
 mod tests {
     use super::*;
 
-    fn read(variables: &[(&str, &str)]) -> Settings {
-        Settings::read(|name| Some(variables.iter().find(|pair| pair.0 == name)?.1.into()))
+    fn read(variables: &[(&str, &str)]) -> ClientSettings {
+        ClientSettings::read(|name| Some(variables.iter().find(|pair| pair.0 == name)?.1.into()))
     }
 
     #[test]

@@ -11,18 +11,17 @@ use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Uri, header::AUTHORIZATION};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use super::headers::{self, Header};
+use super::headers::{self, HttpHeader};
 use super::proxy;
-use super::settings::Settings;
-use crate::loader::search::to_path;
+use super::settings::ClientSettings;
 
-/// A server must deliver this much in each period of [`Settings::timeout`].
+/// A server must deliver this much in each period of [`ClientSettings::timeout`].
 const LEAST_PROGRESS: u64 = 100 << 10;
 
 const BAD_URL: &str = "not a valid URL";
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum DownloadError {
     #[error("not found")]
     NotFound,
     #[error("HTTP status {0}")]
@@ -44,7 +43,7 @@ pub(super) enum Failure {
     Cache(io::Error),
 }
 
-impl Failure {
+impl DownloadError {
     /// Whether another try is worth making at once.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Status(500..) | Self::Unreachable(_) | Self::Broken(_))
@@ -53,11 +52,11 @@ impl Failure {
 
 pub(super) struct Http {
     agent: Agent,
-    headers: Vec<Header>,
+    headers: Vec<HttpHeader>,
 }
 
 impl Http {
-    pub fn new(settings: &Settings, warn: &dyn Fn(&str)) -> Self {
+    pub fn new(settings: &ClientSettings, warn: &dyn Fn(&str)) -> Self {
         let headers = settings.headers_file.as_ref().map(|path| headers::read(path, warn));
         #[expect(deprecated, reason = "the other provider takes far longer to build")]
         let provider = rustls::crypto::ring::default_provider();
@@ -77,18 +76,30 @@ impl Http {
         Self { agent: config.build().new_agent(), headers: headers.unwrap_or_default() }
     }
 
-    pub fn download(&self, url: &str, settings: &Settings, out: &mut File) -> Result<(), Failure> {
+    pub fn download(
+        &self,
+        url: &str,
+        settings: &ClientSettings,
+        out: &mut File,
+    ) -> Result<(), DownloadError> {
         if let Some(path) = url.strip_prefix("file://") {
-            let path = to_path(&percent_decode_str(path).collect::<Vec<_>>());
+            let (host, path) = path.split_at(path.find('/').unwrap_or(0));
+            // As for curl, the host of a file URL can only be this machine.
+            if !["", "localhost", "127.0.0.1"].iter().any(|own| own.eq_ignore_ascii_case(host)) {
+                let reason = format!("'{host}' is not this machine: write file:///FOLDER");
+                return Err(DownloadError::Unreachable(reason));
+            }
+            let path =
+                bstr::ByteVec::into_path_buf_lossy(percent_decode_str(path).collect::<Vec<_>>());
             let source = File::open(path).map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => Failure::NotFound,
-                _ => Failure::Broken(error.to_string()),
+                io::ErrorKind::NotFound => DownloadError::NotFound,
+                _ => DownloadError::Broken(error.to_string()),
             })?;
             return copy(source, settings, out);
         }
-        let url: Uri = url.parse().map_err(|_| Failure::Unreachable(BAD_URL.to_owned()))?;
+        let url: Uri = url.parse().map_err(|_| DownloadError::Unreachable(BAD_URL.to_owned()))?;
         let proxy =
-            proxy::find(&url, |name| std::env::var_os(name)).map_err(Failure::Unreachable)?;
+            proxy::find(&url, |name| std::env::var_os(name)).map_err(DownloadError::Unreachable)?;
         let mut request = self.agent.get(&url).config().proxy(proxy).build();
         if let Some(credentials) = headers::authorization(&url)
             && !self.headers.iter().any(|(name, _)| name == AUTHORIZATION)
@@ -100,14 +111,14 @@ impl Http {
             request = request.header(name, value);
         }
         let response = request.call().map_err(|error| match error {
-            ureq::Error::StatusCode(404) => Failure::NotFound,
+            ureq::Error::StatusCode(404) => DownloadError::NotFound,
             // debuginfod's answer to `X-DEBUGINFOD-MAXSIZE`.
-            ureq::Error::StatusCode(406) => Failure::TooLarge(settings.max_size),
-            ureq::Error::StatusCode(status) => Failure::Status(status),
-            error => classify(error, Failure::Unreachable),
+            ureq::Error::StatusCode(406) => DownloadError::TooLarge(settings.max_size),
+            ureq::Error::StatusCode(status) => DownloadError::Status(status),
+            error => classify(error, DownloadError::Unreachable),
         })?;
         if response.body().content_length() > Some(settings.max_size) {
-            return Err(Failure::TooLarge(settings.max_size));
+            return Err(DownloadError::TooLarge(settings.max_size));
         }
         copy(response.into_body().into_reader(), settings, out)
     }
@@ -123,10 +134,10 @@ fn trusted_roots() -> RootCerts {
     RootCerts::from(found.iter().map(|der| Certificate::from_der(der).to_owned()))
 }
 
-fn classify(error: ureq::Error, other: fn(String) -> Failure) -> Failure {
+fn classify(error: ureq::Error, other: fn(String) -> DownloadError) -> DownloadError {
     match error {
-        ureq::Error::Timeout(ureq::Timeout::Global) => Failure::TooLong,
-        ureq::Error::Timeout(_) => Failure::Stalled,
+        ureq::Error::Timeout(ureq::Timeout::Global) => DownloadError::TooLong,
+        ureq::Error::Timeout(_) => DownloadError::Stalled,
         ureq::Error::Io(error) => other(error.to_string()),
         // Its text quotes the URL, with any password in it.
         ureq::Error::BadUri(_) => other(BAD_URL.to_owned()),
@@ -134,24 +145,28 @@ fn classify(error: ureq::Error, other: fn(String) -> Failure) -> Failure {
     }
 }
 
-fn copy(mut source: impl Read, settings: &Settings, out: &mut File) -> Result<(), Failure> {
+fn copy(
+    mut source: impl Read,
+    settings: &ClientSettings,
+    out: &mut File,
+) -> Result<(), DownloadError> {
     let mut buffer = vec![0; 64 << 10];
     let mut total = 0;
     let mut milestone = (Instant::now(), 0);
     loop {
         let count = source.read(&mut buffer);
-        let count = count.map_err(|error| classify(error.into(), Failure::Broken))?;
+        let count = count.map_err(|error| classify(error.into(), DownloadError::Broken))?;
         if count == 0 {
             return Ok(());
         }
         total += count as u64;
         if total > settings.max_size {
-            return Err(Failure::TooLarge(settings.max_size));
+            return Err(DownloadError::TooLarge(settings.max_size));
         } else if total - milestone.1 >= LEAST_PROGRESS {
             milestone = (Instant::now(), total);
         } else if settings.timeout.is_some_and(|timeout| milestone.0.elapsed() > timeout) {
-            return Err(Failure::Stalled);
+            return Err(DownloadError::Stalled);
         }
-        out.write_all(&buffer[..count]).map_err(Failure::Cache)?;
+        out.write_all(&buffer[..count]).map_err(DownloadError::Cache)?;
     }
 }

@@ -5,8 +5,9 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use super::printable;
-use crate::limits;
+use crate::runtime::limits::SOURCE_FILE_SIZE;
 use crate::triage::frame::Source;
+use crate::triage::limits;
 
 /// A log names the file, and a summary is often published: it must not quote a key or a password.
 const EXTENSIONS: [&str; 26] = [
@@ -21,7 +22,7 @@ pub(super) fn read(source: &Source) -> Option<String> {
     if !EXTENSIONS.contains(&&*extension) || !path.is_file() {
         return None;
     }
-    let file = BufReader::new(File::open(path).ok()?.take(limits::SOURCE_FILE_SIZE));
+    let file = BufReader::new(File::open(path).ok()?.take(SOURCE_FILE_SIZE));
     let line = file.split(b'\n').nth(source.line.checked_sub(1)? as usize)?.ok()?;
     let code = line.trim_ascii();
     let code = String::from_utf8_lossy(&code[..code.len().min(limits::LOG_PREFIX)]);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::{Finding, Report, printable};
-use crate::limits;
 use crate::triage::crash::Frame;
+use crate::triage::limits;
 
 #[derive(Default)]
 pub(super) struct Folded {

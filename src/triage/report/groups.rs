@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use foldhash::HashMap;
 
 use super::{Finding, Report, excerpt, printable};
-use crate::limits;
 use crate::triage::crash::Frame;
-use crate::triage::event::Standing;
+use crate::triage::limits;
+use crate::triage::logs::event::Standing;
 use crate::triage::signature::{Caveat, Signature};
 
 /// Frames shown of one stack, and places shown of crashes that have no stack.

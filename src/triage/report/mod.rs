@@ -11,8 +11,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use super::crash::Crash;
-use super::name;
-use super::signature::Identity;
+use super::signature::{Identity, name};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Layout {
@@ -74,7 +73,7 @@ impl Finding<'_> {
             }
             (Some(frame), _) => format!("{kind} in {}", name::normalize(&frame.source.function)),
             (None, Some(location)) => {
-                format!("{kind} in {}", super::frame::base_name(&location.file))
+                format!("{kind} in {}", crate::model::address::base_name(&location.file))
             }
             (None, None) => kind.clone(),
         }

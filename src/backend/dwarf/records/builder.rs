@@ -6,16 +6,16 @@ use smallvec::SmallVec;
 
 use super::calls::read_calls;
 use super::scopes::Scopes;
-use crate::backend::dwarf::context::Code;
-use crate::backend::dwarf::declarations::Declarations;
-use crate::backend::dwarf::digest::Digest;
-use crate::backend::dwarf::entries::Reference;
-use crate::backend::dwarf::entry::Entry;
-use crate::backend::dwarf::folding::Matcher;
-use crate::backend::dwarf::functions::{self, Subprogram};
-use crate::backend::dwarf::unit::Unit;
-use crate::facts::{PathStyle, SourceFile};
-use crate::gsym::{Call, CallSite, Detail, Inline, InlineRanges, Record, Row, Tables};
+use crate::backend::dwarf::lookup::declarations::Declarations;
+use crate::backend::dwarf::lookup::digest::Digest;
+use crate::backend::dwarf::lookup::functions::{self, Subprogram};
+use crate::backend::dwarf::lookup::sequences::Matcher;
+use crate::backend::dwarf::parse::context::Code;
+use crate::backend::dwarf::parse::entries::Reference;
+use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::unit::Unit;
+use crate::format::gsym::{Call, CallSite, Detail, Inline, InlineRanges, Record, Row, Tables};
+use crate::model::facts::{PathStyle, SourceFile};
 
 /// A list of declarations, with the string offset of each name that has been asked for.
 pub(super) struct Names<'a> {

@@ -2,8 +2,8 @@
 
 use gimli::constants as dw;
 
-use crate::backend::dwarf::declarations::Naming;
-use crate::backend::dwarf::entry::Entry;
+use crate::backend::dwarf::lookup::declarations::Naming;
+use crate::backend::dwarf::parse::entry::Entry;
 
 pub(super) struct Call<'a> {
     pub return_address: u64,

@@ -3,6 +3,7 @@
 
 mod builder;
 mod calls;
+mod conversion;
 mod recovery;
 mod scopes;
 
@@ -11,11 +12,11 @@ use std::ops::Range;
 use gimli::constants as dw;
 
 use self::builder::{Builder, Names};
-use super::code_map::CodeMap;
-use super::digest::Digest;
-use super::entry::Entry;
+use super::lookup::code_map::CodeMap;
+use super::lookup::digest::Digest;
+use super::parse::entry::Entry;
 use crate::backend::aliases::Aliases;
-use crate::gsym::{Batch, CallSite, Detail, Record};
+use crate::format::gsym::{Batch, CallSite, Detail, Record};
 
 /// The records of the functions in the ranges that `is_wanted` accepts. `root` is that of the unit
 /// which holds the functions of `digest`.

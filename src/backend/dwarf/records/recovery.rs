@@ -11,11 +11,11 @@ use foldhash::HashMap;
 
 use super::builder::{Builder, Names, root};
 use crate::backend::aliases::{Aliases, is_symbol_of, stem};
-use crate::backend::dwarf::code_map::CodeMap;
-use crate::backend::dwarf::declarations::Declarations;
-use crate::backend::dwarf::folding::{Place, place};
-use crate::backend::dwarf::functions::{Functions, Subprogram};
-use crate::gsym::{Inline, InlineRanges, Record, UNPLACED};
+use crate::backend::dwarf::lookup::code_map::CodeMap;
+use crate::backend::dwarf::lookup::declarations::Declarations;
+use crate::backend::dwarf::lookup::functions::{Functions, Subprogram};
+use crate::backend::dwarf::lookup::sequences::{Place, place};
+use crate::format::gsym::{Inline, InlineRanges, Record, UNPLACED};
 
 /// Appends a record for each folded function of the unit, whose live functions are in `records`.
 pub(super) fn recover(
@@ -179,7 +179,7 @@ fn ranges_from_rows(
     ranges
 }
 
-/// The tree with sizes in place of ranges, for [`crate::gsym::merge`] to place.
+/// The tree with sizes in place of ranges, for [`crate::format::gsym::merge`] to place.
 fn unplaced_inlines(
     builder: &mut Builder<'_>,
     function: &Subprogram,

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use gimli::constants as dw;
 
-use crate::backend::dwarf::entries::Entries;
-use crate::backend::dwarf::entry::Entry;
-use crate::backend::dwarf::referenced::UnitCache;
-use crate::limits::REFERENCE_CHAIN;
+use crate::backend::dwarf::parse::entries::Entries;
+use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::referenced::UnitCache;
+use crate::runtime::limits::REFERENCE_CHAIN;
 
 /// The entries read for one name, which bounds cycles.
 const STEPS: usize = 4 * REFERENCE_CHAIN;

@@ -16,10 +16,10 @@ use std::ops::Range;
 use cpp_demangle::{DemangleNodeType, DemangleWrite};
 use smallvec::SmallVec;
 
+use self::expression::Precedence;
+use self::pack::Pack;
 use crate::demangle::Dialect;
-use crate::limits::DEMANGLED_LENGTH;
-use expression::Precedence;
-use pack::Pack;
+use crate::demangle::limits::DEMANGLED_LENGTH;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Kind {

@@ -1,0 +1,91 @@
+//! What look-ups need of one unit. It is a small part of the unit's size, and does not point into
+//! it, so the unit's bytes can be dropped.
+
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use foldhash::HashSet;
+
+use super::code_map::CodeMap;
+use super::declarations::Declarations;
+use super::functions::{Functions, Subprogram};
+use super::lines::Lines;
+use super::sequences::own_sequences;
+use crate::backend::dwarf::parse::context::Context;
+use crate::backend::dwarf::parse::files::{Files, read_line_table};
+use crate::backend::dwarf::parse::referenced::UnitCache;
+use crate::backend::dwarf::parse::unit::Unit;
+use crate::backend::spans::SpanMap;
+use crate::runtime::memory::Charge;
+
+pub(crate) struct Digest {
+    /// That of the unit which holds the functions.
+    pub context: Context,
+    pub files: Files,
+    pub lines: Lines,
+    pub functions: Functions,
+    charge: Charge,
+}
+
+impl Digest {
+    /// `split` is the other half of `unit`, if that is a skeleton, and `units` are those of the file
+    /// that holds `unit`. Only live ranges that `is_wanted` accepts are kept.
+    pub fn new(
+        unit: &Unit,
+        split: Option<&Unit>,
+        units: &Arc<UnitCache>,
+        code: &CodeMap,
+        is_wanted: &dyn Fn(&Range<u64>) -> bool,
+    ) -> Self {
+        let keep = |range: &Range<u64>| code.may_be_live(range) && is_wanted(range);
+        let full = split.unwrap_or(unit);
+        let units = split
+            .map_or_else(|| units.clone(), |split| UnitCache::new(split.context.sections.clone()));
+        let mut impostors = HashSet::default();
+        let functions = Functions::read(full, Declarations::new(full, units), &mut |range| {
+            if code.is_impostor(range) {
+                impostors.insert(range.clone());
+                return false;
+            }
+            keep(range)
+        });
+
+        let sections = &unit.context.sections;
+        let (files, program) = read_line_table(unit);
+        let (mut lines, result) = Lines::new(program, |range| {
+            keep(range) && !(range.start == 0 && impostors.contains(range))
+        });
+        sections.or_warn_at(unit.offset, result.map_err(|cause| cause.within("line table")));
+
+        if lines.overlaps {
+            lines.prefer(own_sequences(full, &functions, &lines, &files));
+        }
+
+        let charge = sections
+            .budget
+            .charge(size_of::<Self>() + files.memory() + lines.memory() + functions.memory());
+        Self { context: full.context.clone(), files, lines, functions, charge }
+    }
+
+    pub fn innermost<'a>(&self, function: &'a Subprogram) -> &'a SpanMap {
+        static NONE: LazyLock<SpanMap> = LazyLock::new(SpanMap::default);
+        if function.inlines.is_empty() {
+            return &NONE;
+        }
+        function.innermost(&self.context, |size| self.charge.add(size))
+    }
+
+    /// Every address at which the frames may change.
+    pub fn boundaries(&self) -> Vec<u64> {
+        let mut boundaries: Vec<_> = self.functions.spans.boundaries().collect();
+        for function in &self.functions.list {
+            boundaries.extend(self.innermost(function).boundaries());
+        }
+        for sequence in &self.lines.sequences {
+            self.lines
+                .for_each_row(sequence, sequence.range.clone(), |row| boundaries.push(row.address));
+            boundaries.push(sequence.range.end);
+        }
+        boundaries
+    }
+}

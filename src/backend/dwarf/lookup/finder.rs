@@ -1,0 +1,128 @@
+//! Finds the frames at ascending addresses in one unit.
+//!
+//! In a batch, neighbours mostly share their inline chain and are a row or two apart. So each
+//! result is kept with the addresses that it holds for, and only what has run out is looked up.
+
+use std::ops::Range;
+
+use super::digest::Digest;
+use super::functions::Subprogram;
+use super::lines::RowFinder;
+use crate::model::facts::{Frame, Frames, Location, Query, SourceFile};
+
+pub(crate) struct Finder<'a> {
+    digest: &'a Digest,
+    query: Query,
+    rows: RowFinder<'a>,
+    /// The function for the addresses up to `function_end`, and its frame without a location.
+    function: Option<(&'a Subprogram, Frame<'a>)>,
+    function_end: u64,
+    /// The chain for the addresses up to `chain_end`. Outside any function, one empty frame.
+    frames: Frames<'a>,
+    chain_end: u64,
+    file: Option<(u32, SourceFile<'a>)>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(digest: &'a Digest, query: Query) -> Self {
+        let rows = RowFinder::new(&digest.lines);
+        Self {
+            digest,
+            query,
+            rows,
+            function: None,
+            function_end: 0,
+            frames: Frames::new(),
+            chain_end: 0,
+            file: None,
+        }
+    }
+
+    /// The frames at `address`, innermost first; none on a miss. It must not be below the last one.
+    #[inline]
+    pub fn find(&mut self, address: u64) -> &[Frame<'a>] {
+        if address >= self.chain_end {
+            self.find_chain(address);
+        }
+        let found = self.rows.find(address);
+        let earlier = found
+            .filter(|row| self.query.skip_line_zero && row.line == 0)
+            .and_then(|_| self.digest.lines.find_row_with_line(address));
+        let location = earlier
+            .or(found)
+            .map(|row| self.location(row.file, row.line, row.column, row.discriminator));
+        if location.is_none() && self.function.is_none() {
+            return &[];
+        }
+        (self.frames[0].location, self.frames[0].approximate) =
+            (location.unwrap_or_default(), earlier.is_some());
+        &self.frames
+    }
+
+    fn find_chain(&mut self, address: u64) {
+        let digest = self.digest;
+        if address >= self.function_end {
+            let (span, position) = digest.functions.spans.find_stretch(address);
+            self.function_end = span.end;
+            self.function =
+                position.map(|position| &digest.functions.list[position]).map(|subprogram| {
+                    let function = Some(self.declaration(subprogram.declaration));
+                    (
+                        subprogram,
+                        Frame { function, start: subprogram.code.start(), ..Frame::default() },
+                    )
+                });
+        }
+        self.frames.clear();
+        self.chain_end = self.function_end;
+        let Some((subprogram, outermost)) = self.function else {
+            return self.frames.push(Frame::default());
+        };
+
+        let (Range { end, .. }, mut next) = digest.innermost(subprogram).find_stretch(address);
+        self.chain_end = self.chain_end.min(end);
+        let mut location = Location::default();
+        while let Some(inline) = next.map(|position| &subprogram.inlines[position]) {
+            let function = Some(self.declaration(inline.declaration));
+            self.frames.push(Frame {
+                function,
+                start: inline.code.start(),
+                location,
+                approximate: false,
+            });
+            location = self.location(
+                inline.call_file,
+                inline.call_line,
+                inline.call_column,
+                inline.call_discriminator,
+            );
+            next = (inline.parent as usize).checked_sub(1);
+        }
+        self.frames.push(Frame { location, ..outermost });
+    }
+
+    #[inline]
+    fn declaration(&self, number: u32) -> crate::model::facts::Function<'a> {
+        let (declarations, files) = (&self.digest.functions.declarations, &self.digest.files);
+        if self.query.is_brief {
+            declarations.get_brief(number, files)
+        } else {
+            declarations.get(number, files)
+        }
+    }
+
+    #[inline]
+    fn location(
+        &mut self,
+        number: u32,
+        line: u32,
+        column: u32,
+        discriminator: u32,
+    ) -> Location<'a> {
+        let file = match self.file {
+            Some((last, file)) if last == number => file,
+            _ => self.file.insert((number, self.digest.files.get(number))).1,
+        };
+        Location { file, line, column, discriminator }
+    }
+}

@@ -1,0 +1,237 @@
+//! Finds the row for an address.
+//!
+//! One run of the program notes the sequences and a checkpoint every few rows. A look-up searches
+//! the checkpoints and runs the program from there. That takes a fifth of the memory of all rows.
+
+use std::cmp::Reverse;
+use std::ops::{ControlFlow, Range};
+
+use crate::backend::dwarf::parse::line_program::{LineProgram, Row};
+use crate::backend::spans::SpanMap;
+use crate::model::error::Result;
+
+const ROWS_PER_CHECKPOINT: u32 = 16;
+
+#[derive(Clone, Copy)]
+struct Checkpoint {
+    row: Row,
+    /// Where the program goes on after `row`.
+    offset: usize,
+}
+
+pub(crate) struct Sequence {
+    pub range: Range<u64>,
+    /// Where its opcodes start.
+    pub offset: usize,
+    /// Where they end.
+    end_offset: usize,
+    checkpoints: Range<usize>,
+}
+
+#[derive(Default)]
+pub(crate) struct Lines {
+    program: LineProgram,
+    checkpoints: Vec<Checkpoint>,
+    /// In the program's order.
+    pub sequences: Vec<Sequence>,
+    /// Some code has several sequences, as after identical code folding.
+    pub overlaps: bool,
+    spans: SpanMap,
+}
+
+impl Lines {
+    /// Indexes the sequences that `keep` accepts. On an error, those before it are still there.
+    pub fn new(program: LineProgram, keep: impl Fn(&Range<u64>) -> bool) -> (Self, Result<()>) {
+        let (mut checkpoints, mut sequences) = (Vec::<Checkpoint>::new(), Vec::new());
+        checkpoints.reserve(program.memory() / 64);
+        let (mut first, mut start_offset) = (0, 0);
+        let (mut last_address, mut last_offset, mut until_checkpoint) = (0, 0, 0);
+        let result = program.run(0, Row::INITIAL, |row, is_end, offset| {
+            // Addresses must not go back within a sequence. Where they do, start another.
+            if is_end || row.address < last_address {
+                let end = row.address.max(last_address);
+                let range =
+                    checkpoints.get(first).map_or(end, |checkpoint| checkpoint.row.address)..end;
+                if !range.is_empty() && keep(&range) {
+                    let checkpoints = first..checkpoints.len();
+                    first = checkpoints.end;
+                    sequences.push(Sequence {
+                        range,
+                        offset: start_offset,
+                        end_offset: last_offset,
+                        checkpoints,
+                    });
+                }
+                checkpoints.truncate(first);
+                (start_offset, last_address, until_checkpoint) = (offset, 0, 0);
+            }
+            if !is_end {
+                if until_checkpoint == 0 {
+                    checkpoints.push(Checkpoint { row: *row, offset });
+                    until_checkpoint = ROWS_PER_CHECKPOINT;
+                }
+                until_checkpoint -= 1;
+                (last_address, last_offset) = (row.address, offset);
+            }
+            ControlFlow::Continue(())
+        });
+        checkpoints.shrink_to_fit();
+
+        // A later start wins, so that nothing long hides what lies inside it. Of sequences for the
+        // same code, the first wins: it belongs to the function that a linker keeps when it folds.
+        let mut spans: Vec<_> =
+            sequences.iter().map(|sequence| sequence.range.clone()).zip(0..).collect();
+        spans.sort_unstable_by_key(|(range, index)| (range.start, Reverse(*index)));
+        let overlaps = spans.windows(2).any(|pair| pair[1].0.start < pair[0].0.end);
+        (Self { program, checkpoints, sequences, overlaps, spans: SpanMap::new(spans) }, result)
+    }
+
+    /// Makes each sequence of `chosen`, given by its position, the one that is found in its range.
+    pub fn prefer(&mut self, chosen: Vec<(Range<u64>, u32)>) {
+        let known = self.spans.spans().map(|(range, index)| (range, index as u32));
+        self.spans = SpanMap::new(known.chain(chosen));
+    }
+
+    /// The position of the sequence that starts at `offset` in the section.
+    pub fn sequence_at(&self, offset: u64) -> Option<usize> {
+        let offset = offset.checked_sub(self.program.start)?;
+        self.sequences.binary_search_by_key(&offset, |sequence| sequence.offset as u64).ok()
+    }
+
+    /// For a function whose first bytes have no line.
+    pub fn find_first_sequence(&self, range: &Range<u64>) -> Option<&Sequence> {
+        Some(&self.sequences[self.spans.find_first(range)?])
+    }
+
+    /// The last row at or before `address`, which `sequence` covers.
+    pub fn find_row(&self, sequence: &Sequence, address: u64) -> Option<Row> {
+        let checkpoint = self.checkpoints_up_to(sequence, address).last()?;
+        let mut found = checkpoint.row;
+        self.visit_rows(sequence, checkpoint, address, |row| found = *row);
+        Some(found)
+    }
+
+    /// The last row with a line, at or before `address` in its sequence.
+    pub fn find_row_with_line(&self, address: u64) -> Option<Row> {
+        let sequence = &self.sequences[self.spans.find(address)?];
+        self.checkpoints_up_to(sequence, address).iter().rev().find_map(|checkpoint| {
+            let (mut found, mut left) = (None, ROWS_PER_CHECKPOINT);
+            self.try_visit_rows(sequence, checkpoint, address, |row| {
+                found = Some(*row).filter(|row| row.line != 0).or(found);
+                left -= 1;
+                left > 0
+            });
+            found
+        })
+    }
+
+    /// Visits, in order, the rows of `sequence` that are in force somewhere in `range`, and a few
+    /// before them.
+    pub fn for_each_row(&self, sequence: &Sequence, range: Range<u64>, visit: impl FnMut(&Row)) {
+        let before = range
+            .start
+            .checked_sub(1)
+            .and_then(|before| self.checkpoints_up_to(sequence, before).last());
+        let checkpoint = before.unwrap_or(&self.checkpoints[sequence.checkpoints.start]);
+        self.visit_rows(sequence, checkpoint, range.end.saturating_sub(1), visit);
+    }
+
+    fn checkpoints_up_to(&self, sequence: &Sequence, address: u64) -> &[Checkpoint] {
+        let checkpoints = &self.checkpoints[sequence.checkpoints.clone()];
+        &checkpoints[..checkpoints.partition_point(|checkpoint| checkpoint.row.address <= address)]
+    }
+
+    #[inline(always)]
+    fn visit_rows(
+        &self,
+        sequence: &Sequence,
+        from: &Checkpoint,
+        last_address: u64,
+        mut visit: impl FnMut(&Row),
+    ) {
+        self.try_visit_rows(sequence, from, last_address, |row| {
+            visit(row);
+            true
+        });
+    }
+
+    /// Visits rows from a checkpoint on, until `visit` returns false or they pass `last_address`.
+    #[inline(always)]
+    fn try_visit_rows(
+        &self,
+        sequence: &Sequence,
+        from: &Checkpoint,
+        last_address: u64,
+        mut visit: impl FnMut(&Row) -> bool,
+    ) {
+        if from.row.address <= last_address && visit(&from.row) {
+            // These opcodes have been run before, and any error was reported then.
+            let _ = self.program.run(from.offset, from.row, |row, _, offset| {
+                let goes_on =
+                    offset <= sequence.end_offset && row.address <= last_address && visit(row);
+                if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            });
+        }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.program.memory()
+            + size_of_val(&*self.checkpoints)
+            + size_of_val(&*self.sequences)
+            + self.spans.memory()
+    }
+}
+
+/// Finds the rows at ascending addresses. Up to the next checkpoint, it reads on from the last.
+pub(crate) struct RowFinder<'a> {
+    lines: &'a Lines,
+    /// The sequence for the addresses up to `sequence_end`, and its checkpoints that lie ahead.
+    sequence: Option<(&'a Sequence, &'a [Checkpoint])>,
+    sequence_end: u64,
+    row: Option<Row>,
+    /// The row after `row`.
+    next: Option<Checkpoint>,
+}
+
+impl<'a> RowFinder<'a> {
+    pub fn new(lines: &'a Lines) -> Self {
+        Self { lines, sequence: None, sequence_end: 0, row: None, next: None }
+    }
+
+    /// The last row at or before `address`, which must not be below the last one.
+    #[inline]
+    pub fn find(&mut self, address: u64) -> Option<Row> {
+        let lines = self.lines;
+        if address >= self.sequence_end {
+            let (span, position) = lines.spans.find_stretch(address);
+            let sequence = position.map(|position| &lines.sequences[position]);
+            self.sequence = sequence
+                .map(|sequence| (sequence, &lines.checkpoints[sequence.checkpoints.clone()]));
+            (self.sequence_end, self.row, self.next) = (span.end, None, None);
+        }
+        let (sequence, ahead) = self.sequence.as_mut()?;
+        let is_passed = |checkpoint: &Checkpoint| checkpoint.row.address <= address;
+        if ahead.first().is_some_and(is_passed) {
+            let passed = if ahead.get(1).is_some_and(is_passed) {
+                ahead.partition_point(is_passed)
+            } else {
+                1
+            };
+            (self.next, *ahead) = (Some(ahead[passed - 1]), &ahead[passed..]);
+        }
+        if let Some(from) = self.next.take_if(|next| is_passed(next)) {
+            let (mut found, mut next) = (from.row, None);
+            // These opcodes have been run before, and any error was reported then.
+            let _ = lines.program.run(from.offset, from.row, |&row, _, offset| {
+                if offset <= sequence.end_offset && row.address <= address {
+                    found = row;
+                    return ControlFlow::Continue(());
+                }
+                next = (offset <= sequence.end_offset).then_some(Checkpoint { row, offset });
+                ControlFlow::Break(())
+            });
+            (self.row, self.next) = (Some(found), next);
+        }
+        self.row
+    }
+}

@@ -1,0 +1,166 @@
+//! Which unit describes an address.
+//!
+//! `.debug_aranges` says so without touching `.debug_info`, but clang does not write it and a link
+//! may mix objects with and without. So a miss there leads to a second map, built from the root
+//! entries of all units.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use gimli::DebugAranges;
+
+use super::code_map::CodeMap;
+use super::digest::Digest;
+use super::lines::Lines;
+use crate::backend::dwarf::parse::context::Code;
+use crate::backend::dwarf::parse::files::read_line_table;
+use crate::backend::dwarf::parse::sections::{Id, Sections};
+use crate::backend::dwarf::parse::unit::Unit;
+use crate::backend::spans::SpanMap;
+use crate::model::error::Result;
+use crate::runtime::memory::{Charge, Slot};
+
+/// A unit's place, and its digest once that has been made. A damaged unit has `None`.
+pub(crate) struct UnitSlot {
+    pub offset: u64,
+    pub digest: Arc<Slot<Option<Digest>>>,
+    /// Noted whenever the unit is read, so that a scan need not inflate it again.
+    extent: OnceLock<Extent>,
+}
+
+struct Extent {
+    size: u64,
+    ranges: Vec<Range<u64>>,
+}
+
+impl UnitSlot {
+    fn new(offset: u64) -> Arc<Self> {
+        Arc::new(Self { offset, digest: Arc::default(), extent: OnceLock::new() })
+    }
+
+    /// Notes what the root of `unit` says about its code.
+    pub fn note_root(&self, unit: &Unit) {
+        if unit.root.code != Code::None && unit.context.sections.is_sequential() {
+            self.extent.get_or_init(|| Extent { size: unit.size, ranges: ranges_of(unit) });
+        }
+    }
+}
+
+/// A root without ranges, as some assemblers write it, is taken to cover what its lines do.
+fn ranges_of(unit: &Unit) -> Vec<Range<u64>> {
+    if !unit.is_compilation() {
+        return Vec::new();
+    } else if unit.root.code == Code::None {
+        let (lines, _) = Lines::new(read_line_table(unit).1, |_| true);
+        return lines.sequences.into_iter().map(|sequence| sequence.range).collect();
+    }
+    let mut ranges = Vec::new();
+    unit.context.sections.or_warn_at(
+        unit.offset,
+        unit.context.for_each_range(unit.root.code, |range| ranges.push(range)),
+    );
+    ranges
+}
+
+pub(crate) struct UnitMap {
+    /// By offset.
+    pub units: Vec<Arc<UnitSlot>>,
+    pub spans: SpanMap,
+    _charge: Charge,
+}
+
+impl UnitMap {
+    pub fn from_aranges(sections: &Sections, code: &CodeMap) -> Self {
+        let mut claims = Vec::new();
+        let result = read_aranges(sections, &mut claims);
+        sections.or_warn(result.map_err(|cause| cause.within(".debug_aranges")));
+        Self::new(claims, sections, code, UnitSlot::new)
+    }
+
+    /// Shares its slots with `listed`.
+    pub fn from_roots(sections: &Arc<Sections>, code: &CodeMap, listed: &Self) -> Self {
+        let end = sections.or_warn(sections.data(Id::Info)).map_or(0, |info| info.size());
+        let (mut claims, mut offset) = (Vec::new(), 0);
+        while offset < end {
+            let mut claim = |ranges: &[Range<u64>]| {
+                claims.extend(ranges.iter().map(|range| (range.clone(), offset)))
+            };
+            if let Some(extent) = listed.unit_at(offset).and_then(|slot| slot.extent.get()) {
+                claim(&extent.ranges);
+                offset += extent.size;
+            } else if let Some((size, unit)) =
+                sections.or_warn_at(offset, Unit::read_root(sections, offset))
+            {
+                // Padding between units reads as units of no length.
+                if size > 4 {
+                    claim(
+                        &sections
+                            .or_warn_at(offset, unit)
+                            .map(|unit| ranges_of(&unit))
+                            .unwrap_or_default(),
+                    );
+                }
+                offset += size;
+            } else {
+                let next = listed.units.partition_point(|slot| slot.offset <= offset);
+                offset = listed.units.get(next).map_or(end, |slot| slot.offset);
+            }
+        }
+        Self::new(claims, sections, code, |offset| {
+            listed.unit_at(offset).cloned().unwrap_or_else(|| UnitSlot::new(offset))
+        })
+    }
+
+    /// `claims` are ranges with the offsets of their units.
+    fn new(
+        mut claims: Vec<(Range<u64>, u64)>,
+        sections: &Sections,
+        code: &CodeMap,
+        slot: impl Fn(u64) -> Arc<UnitSlot>,
+    ) -> Self {
+        claims.retain(|(range, _)| code.may_be_live(range));
+        // GNU ld points every unit's copy of an inline function at the one that it keeps, which is
+        // the first. So the first unit wins, except that any range beats one that starts at 0.
+        claims.sort_by_key(|&(_, offset)| Reverse(offset));
+        let mut units = Vec::new();
+        let mut spans = Vec::with_capacity(claims.len());
+        let count = claims.chunk_by(|a, b| a.1 == b.1).count();
+        for (claims, index) in claims.chunk_by(|a, b| a.1 == b.1).zip((0..count as u32).rev()) {
+            units.push(slot(claims[0].1));
+            spans.extend(claims.iter().map(|(range, _)| (range.clone(), index)));
+        }
+        units.reverse();
+        let mut at_zero: Vec<_> = spans.extract_if(.., |(range, _)| range.start == 0).collect();
+        at_zero.sort_by_key(|(range, _)| code.rank_at_zero(range));
+        let spans = SpanMap::new(at_zero.into_iter().chain(spans));
+        let size = spans.memory() + units.len() * 2 * size_of::<UnitSlot>();
+        Self { units, spans, _charge: sections.budget.charge(size) }
+    }
+
+    pub fn find(&self, address: u64) -> Option<&Arc<UnitSlot>> {
+        Some(&self.units[self.spans.find(address)?])
+    }
+
+    pub fn unit_at(&self, offset: u64) -> Option<&Arc<UnitSlot>> {
+        Some(&self.units[self.units.binary_search_by_key(&offset, |slot| slot.offset).ok()?])
+    }
+
+    /// Whether all of `range` belongs to a unit other than the one at `offset`.
+    pub fn gives_to_another(&self, range: &Range<u64>, offset: u64) -> bool {
+        let (span, index) = self.spans.find_stretch(range.start);
+        range.end <= span.end && index.is_some_and(|index| self.units[index].offset != offset)
+    }
+}
+
+fn read_aranges(sections: &Sections, claims: &mut Vec<(Range<u64>, u64)>) -> Result<()> {
+    let mut headers = DebugAranges::from(sections.reader(Id::Aranges)).headers();
+    while let Some(header) = headers.next()? {
+        let mut entries = header.entries();
+        while let Some(entry) = entries.next_raw()? {
+            let range = entry.address()..entry.address().saturating_add(entry.length());
+            claims.push((range, header.debug_info_offset().0 as u64));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! The file names of one line program, and the reading of its header.
+
+use bytes::Bytes;
+use gimli::{AttributeValue, DebugLine, DebugLineOffset, LineProgramHeader, constants as dw};
+
+use super::allowance::Shared;
+use super::entries::{StringTable, Value};
+use super::line_program::LineProgram;
+use super::sections::{Id, Reader};
+use super::strings::{Strings, Text};
+use super::unit::Unit;
+use crate::model::error::{Cause, Result};
+use crate::model::facts::SourceFile;
+
+pub(crate) struct Files {
+    strings: Strings,
+    compilation_directory: Text,
+    /// The first stands for the compilation directory.
+    directories: Vec<Text>,
+    /// By file number: the name, and the number of its directory.
+    files: Vec<(Text, u32)>,
+}
+
+/// The files and the program of `unit`'s line table; both are empty if it has none, or a damaged one.
+pub(crate) fn read_line_table(unit: &Unit) -> (Files, LineProgram) {
+    let sections = &unit.context.sections;
+    let mut files = Files {
+        strings: Strings::new(sections.clone()),
+        compilation_directory: Text::default(),
+        directories: Vec::new(),
+        files: Vec::new(),
+    };
+    let program = unit.root.line_program.and_then(|offset| {
+        let program = sections.read(Id::Line, offset).and_then(|bytes| {
+            // Type units and the partial units of dwz do share a program, for its file names.
+            if unit.is_compilation() {
+                sections.note_shared(unit.offset, Shared::Lines, bytes.len() as u64);
+            }
+            files.parse(unit, &bytes)
+        });
+        sections.or_warn_at(unit.offset, program.map_err(|cause| cause.within("line table")))
+    });
+    (files, program.unwrap_or_default())
+}
+
+impl Files {
+    fn parse(&mut self, unit: &Unit, bytes: &Bytes) -> Result<LineProgram> {
+        let (endian, address_size) =
+            (unit.context.sections.endian(), unit.context.encoding.address_size);
+        let program =
+            DebugLine::new(bytes, endian).program(DebugLineOffset(0), address_size, None, None)?;
+        if program.header().maximum_operations_per_instruction() > 1 {
+            return Err(Cause::Unsuitable("VLIW line programs are not supported".into()));
+        }
+        self.add_names(unit, program.header());
+        Ok(LineProgram::new(program.header(), bytes, unit.root.line_program.unwrap_or(0), endian))
+    }
+
+    fn add_names(&mut self, unit: &Unit, header: &LineProgramHeader<Reader<'_>>) {
+        let directory = unit.root_attribute(&[dw::DW_AT_comp_dir]);
+        self.compilation_directory =
+            directory.map(|value| self.strings.add(value)).unwrap_or_default();
+        // Before version 5, both lists count from 1.
+        self.files.reserve_exact(header.file_names().len() + 1);
+        if header.version() < 5 {
+            self.directories.push(self.compilation_directory);
+            self.files.push(Default::default());
+        }
+        let mut add = |name| self.strings.add(unit.context.resolve(to_value(name)));
+        self.directories.extend(header.include_directories().iter().map(|&name| add(name)));
+        self.files.extend(
+            header
+                .file_names()
+                .iter()
+                .map(|file| (add(file.path_name()), file.directory_index() as u32)),
+        );
+    }
+
+    pub fn get(&self, number: u32) -> SourceFile<'_> {
+        let Some(&(name, directory_number)) = self.files.get(number as usize) else {
+            return SourceFile::default();
+        };
+        let directory = self
+            .strings
+            .get(self.directories.get(directory_number as usize).copied().unwrap_or_default());
+        let name = self.strings.get(name);
+        match directory_number {
+            _ if name.is_empty() => SourceFile::default(),
+            0 => SourceFile { compilation_directory: directory, directory: &[], name },
+            _ => SourceFile {
+                compilation_directory: self.strings.get(self.compilation_directory),
+                directory,
+                name,
+            },
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.files.len()
+    }
+
+    pub fn memory(&self) -> usize {
+        self.strings.memory() + size_of_val(&*self.directories) + size_of_val(&*self.files)
+    }
+}
+
+fn to_value(name: AttributeValue<Reader<'_>>) -> Value<'_> {
+    match name {
+        AttributeValue::String(name) => Value::String(name.slice()),
+        AttributeValue::DebugStrRef(offset) => {
+            Value::StringOffset(StringTable::Strings, offset.0 as u64)
+        }
+        AttributeValue::DebugLineStrRef(offset) => {
+            Value::StringOffset(StringTable::LineStrings, offset.0 as u64)
+        }
+        AttributeValue::DebugStrRefSup(offset) => {
+            Value::StringOffset(StringTable::Supplement, offset.0 as u64)
+        }
+        AttributeValue::DebugStrOffsetsIndex(index) => Value::StringIndex(index.0 as u64),
+        _ => Value::Number(0),
+    }
+}

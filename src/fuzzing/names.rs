@@ -1,0 +1,14 @@
+//! Mangled names.
+
+use crate::demangle::{Demangler, Dialect};
+
+/// A name, in both dialects.
+pub fn name(name: &[u8]) {
+    for dialect in [Dialect::Llvm, Dialect::Gnu] {
+        let demangler = Demangler::new(dialect).with_long_names(true);
+        let (mut first, mut remembered) = (Vec::new(), Vec::new());
+        demangler.write(name, &mut first);
+        demangler.write(name, &mut remembered);
+        assert_eq!(first, remembered);
+    }
+}

@@ -1,0 +1,175 @@
+//! Collects records in any order, and decides which of them the address table lists.
+//!
+//! The rules are llvm-gsymutil's, so that a look-up finds the same function in its file and ours.
+
+use std::collections::BTreeSet;
+
+use bstr::ByteSlice;
+use foldhash::HashMap;
+
+use super::declared_calls::DeclaredCalls;
+use crate::binary::SectionMap;
+use crate::format::gsym::{self, Batch, Importer, Record, Stored, Writer};
+use crate::model::error::{Cause, Result};
+
+/// What a conversion read, and what it found odd.
+#[derive(Default)]
+pub(crate) struct Summary {
+    pub from_debug_data: usize,
+    pub from_symbols: usize,
+    /// The functions that are stored inside another's record.
+    pub merged: usize,
+    pub notices: Vec<Notice>,
+}
+
+/// Names are offsets into the string table.
+pub(crate) enum Notice {
+    /// Two functions have one range, and only one was kept.
+    SharedRange { start: u64, dropped: u64, kept: u64 },
+    /// A function starts inside the one before it, and hides the rest of that.
+    Overlap { start: u64, name: u64 },
+}
+
+pub(super) struct Assembly {
+    pub writer: Writer,
+    pub summary: Summary,
+    entries: Vec<Entry>,
+}
+
+struct Entry {
+    stored: Stored,
+    name: u64,
+    /// How many inline nodes and rows it has. Of records with one range, the greatest survives.
+    detail: (u32, u32),
+    is_unplaced: bool,
+}
+
+impl Entry {
+    fn new(record: &Record, writer: &mut Writer) -> Self {
+        Self {
+            stored: writer.store(record),
+            name: record.name,
+            detail: (record.inlines.len() as u32, record.rows.len() as u32),
+            is_unplaced: record.is_unplaced(),
+        }
+    }
+
+    fn range(&self) -> (u64, u32) {
+        (self.stored.start, self.stored.size)
+    }
+
+    fn has_debug_data(&self) -> bool {
+        self.detail != (0, 0)
+    }
+}
+
+impl Assembly {
+    pub fn new(writer: Writer) -> Self {
+        Self { writer, summary: Summary::default(), entries: Vec::new() }
+    }
+
+    pub fn add_batch(&mut self, batch: Batch) {
+        let mut importer = Importer::new(&batch.tables);
+        for mut record in batch.records {
+            importer.import(&mut record, &mut self.writer.tables);
+            self.entries.push(Entry::new(&record, &mut self.writer));
+            self.summary.from_debug_data += 1;
+        }
+    }
+
+    /// Where the records so far start.
+    pub fn starts(&self) -> BTreeSet<u64> {
+        self.entries.iter().map(|entry| entry.stored.start).collect()
+    }
+
+    pub fn add_symbol(&mut self, name: &[u8], start: u64, size: u32) {
+        let name = self.writer.tables.add_string(name);
+        let record = Record { start, size, name, ..Record::default() };
+        self.entries.push(Entry::new(&record, &mut self.writer));
+        self.summary.from_symbols += 1;
+    }
+
+    /// Gives each list of sites to the first function of its name.
+    pub fn add_calls(&mut self, calls: DeclaredCalls) -> Result<()> {
+        let by_name: HashMap<u64, usize> = self
+            .entries
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(index, entry)| (entry.name, index))
+            .collect();
+        for (name, sites) in calls {
+            let Some(&index) = by_name.get(&name) else {
+                let name = self.writer.tables.string(name).as_bstr();
+                return Err(Cause::Unsuitable(format!("the binary has no function '{name}'")));
+            };
+            let mut record = self.writer.load(&self.entries[index].stored)?;
+            record.call_sites.extend(sites);
+            record.is_leaf = record.call_sites.is_empty();
+            self.entries[index] = Entry::new(&record, &mut self.writer);
+        }
+        Ok(())
+    }
+
+    /// Fills the address table. With `merges`, functions that share a range all stay, in one record.
+    pub fn finish(mut self, merges: bool, sections: &SectionMap) -> Result<(Writer, Summary)> {
+        let mut entries = std::mem::take(&mut self.entries);
+        entries.sort_by_key(|entry| (entry.range(), entry.detail));
+        let mut groups = entries.chunk_by(|a, b| a.range() == b.range()).peekable();
+        while let Some(group) = groups.next() {
+            let described = &group[group.partition_point(|entry| !entry.has_debug_data())..];
+            let best = &group[group.len() - 1];
+            let mut stored = match described {
+                [_, _, ..] if merges => self.merge(described)?,
+                [only] if only.is_unplaced => self.merge(described)?,
+                _ => {
+                    self.note_dropped(described, best);
+                    best.stored.clone()
+                }
+            };
+            if stored.size == 0 {
+                match groups.peek() {
+                    Some(next) if next[0].stored.start == stored.start => continue,
+                    Some(_) => {}
+                    None => stored = self.stretch(&stored, sections)?,
+                }
+            }
+            let previous = self.writer.records().last();
+            if previous.is_some_and(|previous| stored.start - previous.start < previous.size.into())
+            {
+                self.summary.notices.push(Notice::Overlap { start: stored.start, name: best.name });
+            }
+            self.writer.push(stored);
+        }
+        Ok((self.writer, self.summary))
+    }
+
+    /// Copies of one function, which every unit that uses an inline function may have, are no news.
+    fn note_dropped(&mut self, described: &[Entry], kept: &Entry) {
+        for dropped in described.iter().filter(|entry| entry.name != kept.name) {
+            self.summary.notices.push(Notice::SharedRange {
+                start: kept.stored.start,
+                dropped: dropped.name,
+                kept: kept.name,
+            });
+        }
+    }
+
+    fn merge(&mut self, group: &[Entry]) -> Result<Stored> {
+        let records =
+            group.iter().map(|entry| self.writer.load(&entry.stored)).collect::<Result<_>>()?;
+        let record = gsym::merge(records, &self.writer.tables).expect("a group is not empty");
+        self.summary.merged += record.merged.len();
+        Ok(self.writer.store(&record))
+    }
+
+    /// A last record without a size would answer for every address above it.
+    fn stretch(&mut self, stored: &Stored, sections: &SectionMap) -> Result<Stored> {
+        let mut record = self.writer.load(stored)?;
+        if let Some(section) = sections.find(record.start) {
+            record.size =
+                (section.size - (record.start - section.address)).try_into().unwrap_or(u32::MAX);
+        }
+        Ok(self.writer.store(&record))
+    }
+}

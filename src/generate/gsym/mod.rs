@@ -1,0 +1,85 @@
+//! Converts a binary's debug data and symbols to GSYM.
+//!
+//! The debug data comes in batches of records, which are encoded at once; the symbols follow; then
+//! `assembly` sorts them all and settles which of those at one address stay.
+
+mod assembly;
+mod declared_calls;
+mod sampled;
+mod verify;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use self::assembly::Assembly;
+pub(crate) use self::assembly::{Notice, Summary};
+pub(crate) use self::verify::verify;
+use crate::binary::Format;
+use crate::format::gsym::{Detail, Encoding, Version, Writer};
+use crate::loader::Sources;
+use crate::model::error::Error;
+
+/// More threads than this would only wait for the one that encodes.
+const MOST_THREADS: usize = 64;
+
+/// What to put in the file.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub version: Version,
+    pub detail: Detail,
+    /// A YAML file of further call sites.
+    pub declared_calls: Option<PathBuf>,
+    /// The output is the same for any number. 0 means all cores.
+    pub threads: usize,
+    /// The extension holds the build ID, so one that is too long for the header is left out.
+    pub is_for_index: bool,
+}
+
+/// The file, ready to be written, and what went into it. A GSYM file or index that the binary
+/// already has is never the source.
+pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer, Summary), Error> {
+    let (binary, debug) = (&sources.binary, sources.debug());
+    let encoding = Encoding { version: settings.version, endian: binary.endian };
+    let base_address = (!binary.is_relocatable).then_some(binary.base_address);
+    let is_left_out =
+        settings.is_for_index && binary.build_id.len() > crate::format::gsym::V1_UUID_SIZE;
+    let writer =
+        Writer::new(encoding, base_address, if is_left_out { &[] } else { &binary.build_id })
+            .map_err(|cause| cause.at(&binary.path))?;
+    let mut assembly = Assembly::new(writer);
+
+    if let Some(dwarf) = &debug.dwarf {
+        let threads = match settings.threads {
+            0 => crate::runtime::workers::count(),
+            chosen => chosen.min(MOST_THREADS),
+        };
+        let aliases = |start| debug.symbols.find_aliases(start);
+        dwarf.describe_units(settings.detail, &aliases, threads, |batch| assembly.add_batch(batch));
+    }
+    for (index, backend) in debug.others.iter().enumerate() {
+        let before = || debug.backends().take(usize::from(debug.dwarf.is_some()) + index);
+        let is_taken = |address| before().any(|better| better.describes(address));
+        sampled::describe(&**backend, is_taken, |batch| assembly.add_batch(batch));
+    }
+
+    // Only ELF states sizes. Elsewhere they are worked out and include padding, so they yield.
+    let described = if binary.format == Format::ELF { BTreeSet::new() } else { assembly.starts() };
+    debug.symbols.for_each_function(|symbol| {
+        if symbol.is_code && !symbol.name.is_empty() {
+            let is_described = described
+                .range(symbol.address..symbol.address.saturating_add(symbol.size))
+                .next()
+                .is_some();
+            let size = if is_described { 0 } else { symbol.size };
+            assembly.add_symbol(symbol.name, symbol.address, size.try_into().unwrap_or(u32::MAX));
+        }
+    });
+
+    if let Some(path) = &settings.declared_calls {
+        let calls = declared_calls::load(path, &mut assembly.writer.tables)?;
+        assembly.add_calls(calls).map_err(|cause| cause.at(path))?;
+    }
+    assembly
+        .finish(settings.detail.merged_functions, &sources.sections)
+        .map_err(|cause| cause.at(&binary.path))
+}

@@ -1,0 +1,7 @@
+//! Writes what any backend knows as a GSYM file or an index.
+
+pub(crate) mod gsym;
+pub(crate) mod index;
+mod output;
+
+pub(crate) use self::output::write_atomically;

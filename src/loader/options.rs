@@ -1,0 +1,237 @@
+//! The settings of a symbolizer. Clients fix our command line, so each has a variable too.
+
+use std::env;
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use etcetera::BaseStrategy;
+
+use super::debuginfod::Servers;
+use crate::model::error::MessageSink;
+
+const DEFAULT_CACHE_SIZE: u64 = 1 << 30;
+
+/// Where a [`Symbolizer`](crate::Symbolizer) looks for debug data, and how much of it it keeps.
+///
+/// The default is what the `QUICKSYM_*` variables say, as for the commands.
+#[derive(Clone)]
+pub struct Options {
+    pub(crate) debug_file_directories: Vec<PathBuf>,
+    pub(crate) fallback_debug_path: Option<PathBuf>,
+    pub(crate) gsym_directories: Vec<PathBuf>,
+    pub(crate) disable_gsym: bool,
+    pub(crate) dsym_hints: Vec<PathBuf>,
+    pub(crate) dwp: Option<PathBuf>,
+    pub(crate) default_architecture: Option<String>,
+    /// `None` leaves it to `servers`.
+    pub(crate) debuginfod: Option<bool>,
+    pub(super) servers: Servers,
+    /// Folders that hold binaries in any layout.
+    pub(crate) search_path: Vec<PathBuf>,
+    /// Where the `/` of another system is.
+    pub(crate) sysroot: Option<PathBuf>,
+    /// perf's build-ID cache.
+    pub(crate) perf_cache: Option<PathBuf>,
+    /// Where indexes are read and written.
+    pub(crate) cache_directory: Option<PathBuf>,
+    /// Where more of them are read.
+    pub(crate) index_directories: Vec<PathBuf>,
+    pub(crate) disable_indexes: bool,
+    /// The memory budget in bytes.
+    pub(crate) cache_size: Option<u64>,
+    pub(crate) explain: bool,
+    pub(crate) warn: MessageSink,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let warn = Self::without_environment().warn;
+        let platform_cache = || {
+            Some(
+                etcetera::base_strategy::choose_native_strategy()
+                    .ok()?
+                    .cache_dir()
+                    .join("quicksym"),
+            )
+        };
+        let cache_size = text("QUICKSYM_CACHE_SIZE").and_then(|text| {
+            parse_size(&text)
+                .map_err(|error| warn(&format!("warning: QUICKSYM_CACHE_SIZE: {error}")))
+                .ok()
+        });
+        Self {
+            debug_file_directories: paths("QUICKSYM_DEBUG_FILE_DIRECTORY"),
+            fallback_debug_path: path("QUICKSYM_FALLBACK_DEBUG_PATH"),
+            gsym_directories: paths("QUICKSYM_GSYM_FILE_DIRECTORY"),
+            disable_gsym: is_on("QUICKSYM_DISABLE_GSYM"),
+            dsym_hints: paths("QUICKSYM_DSYM_HINT"),
+            dwp: path("QUICKSYM_DWP"),
+            default_architecture: text("QUICKSYM_DEFAULT_ARCH"),
+            debuginfod: switch("QUICKSYM_DEBUGINFOD"),
+            servers: Servers::FromEnvironment,
+            search_path: Vec::new(),
+            sysroot: None,
+            perf_cache: path("PERF_BUILDID_DIR").or_else(|| Some(path("HOME")?.join(".debug"))),
+            cache_directory: path("QUICKSYM_CACHE_DIR").or_else(platform_cache),
+            index_directories: paths("QUICKSYM_INDEX_PATH"),
+            disable_indexes: is_on("QUICKSYM_DISABLE_INDEX"),
+            cache_size,
+            explain: is_on("QUICKSYM_EXPLAIN"),
+            warn,
+        }
+    }
+}
+
+impl Options {
+    /// The options of a program whose users' variables must not count: no debuginfod server, no
+    /// index cache, and only the system's own debug folder.
+    pub fn without_environment() -> Self {
+        Self {
+            debug_file_directories: Vec::new(),
+            fallback_debug_path: None,
+            gsym_directories: Vec::new(),
+            disable_gsym: false,
+            dsym_hints: Vec::new(),
+            dwp: None,
+            default_architecture: None,
+            debuginfod: None,
+            servers: Servers::None,
+            search_path: Vec::new(),
+            sysroot: None,
+            perf_cache: None,
+            cache_directory: None,
+            index_directories: Vec::new(),
+            disable_indexes: false,
+            cache_size: None,
+            explain: false,
+            warn: Arc::new(|message| _ = writeln!(std::io::stderr(), "quicksym: {message}")),
+        }
+    }
+
+    /// Asks these debuginfod servers, in place of those in `DEBUGINFOD_URLS`, and keeps what they
+    /// send in the folder `cache`. An empty list asks none.
+    #[cfg(feature = "debuginfod")]
+    #[must_use]
+    pub fn debuginfod_servers(
+        mut self,
+        urls: impl IntoIterator<Item = impl Into<String>>,
+        cache: impl Into<PathBuf>,
+    ) -> Self {
+        let urls: Vec<_> = urls.into_iter().map(Into::into).collect();
+        self.servers =
+            Servers::Named(super::debuginfod::Debuginfod::named(&urls, cache.into()).into());
+        self.debuginfod = Some(!urls.is_empty());
+        self
+    }
+
+    /// Adds a folder to search, with all that is below it, for the binaries that an
+    /// [`AddressSpace`](crate::AddressSpace) maps. They are found by build ID, or else by name.
+    #[must_use]
+    pub fn search_path(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.search_path.push(directory.into());
+        self
+    }
+
+    /// Looks for mapped binaries and their debug files under this copy of another system's `/`.
+    #[must_use]
+    pub fn sysroot(mut self, root: impl Into<PathBuf>) -> Self {
+        let root = root.into();
+        self.debug_file_directories.push(root.join("usr/lib/debug"));
+        self.sysroot = Some(root);
+        self
+    }
+
+    /// Adds a folder to search for separate debug files, laid out as `/usr/lib/debug` is.
+    #[must_use]
+    pub fn debug_file_directory(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.debug_file_directories.push(directory.into());
+        self
+    }
+
+    /// Adds a folder to search for indexes, laid out as the cache is.
+    #[must_use]
+    pub fn index_directory(mut self, directory: impl Into<PathBuf>) -> Self {
+        self.index_directories.push(directory.into());
+        self
+    }
+
+    /// Uses no index, not even one in the cache: every answer comes from the debug data.
+    #[must_use]
+    pub fn ignore_indexes(mut self) -> Self {
+        self.disable_indexes = true;
+        self
+    }
+
+    /// Sets how many bytes of debug data to keep. Past that, the least recently used is dropped,
+    /// and read again if it is needed. The default is 1 GiB.
+    #[must_use]
+    pub fn memory_budget(mut self, bytes: u64) -> Self {
+        self.cache_size = Some(bytes);
+        self
+    }
+
+    /// Sends messages about damaged debug data to `handler` in place of standard error.
+    #[must_use]
+    pub fn on_warning(mut self, handler: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.warn = Arc::new(handler);
+        self
+    }
+
+    /// The variables that make another process find the same debug data.
+    pub(crate) fn search_variables(&self) -> [(&'static str, OsString); 6] {
+        let list = |paths: &[PathBuf]| env::join_paths(paths).unwrap_or_default();
+        [
+            ("QUICKSYM_DEBUG_FILE_DIRECTORY", list(&self.debug_file_directories)),
+            (
+                "QUICKSYM_FALLBACK_DEBUG_PATH",
+                self.fallback_debug_path.clone().unwrap_or_default().into(),
+            ),
+            ("QUICKSYM_DSYM_HINT", list(&self.dsym_hints)),
+            ("QUICKSYM_DWP", self.dwp.clone().unwrap_or_default().into()),
+            ("QUICKSYM_DEFAULT_ARCH", self.default_architecture.clone().unwrap_or_default().into()),
+            (
+                "QUICKSYM_DEBUGINFOD",
+                self.debuginfod.map(|is_on| is_on.to_string()).unwrap_or_default().into(),
+            ),
+        ]
+    }
+
+    pub(crate) fn budget(&self) -> u64 {
+        self.cache_size.unwrap_or(DEFAULT_CACHE_SIZE)
+    }
+}
+
+/// A number of bytes, with an optional unit in powers of 1024: `4096`, `256M`, `1.5 GB`.
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text.trim())
+        .map_err(|_| format!("'{text}' is not a size such as 256M"))
+}
+
+/// `None` if the variable is unset or empty.
+fn switch(name: &str) -> Option<bool> {
+    text(name).map(|text| {
+        !["0", "no", "off", "false"].contains(&text.trim().to_ascii_lowercase().as_str())
+    })
+}
+
+pub(crate) fn is_on(name: &str) -> bool {
+    switch(name).unwrap_or(false)
+}
+
+fn text(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|text| !text.is_empty())
+}
+
+fn path(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|text| !text.is_empty()).map(PathBuf::from)
+}
+
+/// A list in the form of `PATH`.
+pub(crate) fn paths(name: &str) -> Vec<PathBuf> {
+    let list = env::var_os(name).unwrap_or_default();
+    env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect()
+}

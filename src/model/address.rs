@@ -1,0 +1,145 @@
+//! The ways in which an input points at code: a binary, a place in it, and how that was found.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+/// A binary, as a log, a profile or a core names it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Image {
+    /// A path on the machine that crashed, or only a base name.
+    pub path: String,
+    /// Empty where the log gives none.
+    pub build_id: Vec<u8>,
+}
+
+impl Image {
+    pub fn named(path: &[u8]) -> Self {
+        Self { path: String::from_utf8_lossy(path).into_owned(), build_id: Vec::new() }
+    }
+
+    pub fn base_name(&self) -> &str {
+        // Android writes `base.apk!libx.so` for a library in an archive, and ASan `app:arm64` on macOS.
+        let name = base_name(&self.path).rsplit('!').next().unwrap_or_default();
+        let is_architecture = |word: &str| word.starts_with("arm") || word.starts_with("x86_64");
+        name.rsplit_once(':')
+            .filter(|(_, last)| is_architecture(last))
+            .map_or(name, |(name, _)| name)
+    }
+
+    /// `[stack]`, `[vdso]` and the like.
+    pub fn is_no_file(&self) -> bool {
+        self.path.starts_with('[') || self.path.starts_with("linux-vdso.") || self.path == "//anon"
+    }
+
+    /// It belongs to the operating system, and so differs from machine to machine.
+    pub fn is_system(&self) -> bool {
+        const DIRECTORIES: [&str; 4] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"];
+        self.is_no_file()
+            || self.is_platform()
+            || DIRECTORIES.iter().any(|directory| self.path.starts_with(directory))
+    }
+
+    /// It is part of Android or of an Apple system, where users install nothing of their own.
+    pub fn is_platform(&self) -> bool {
+        let path = &self.path;
+        // A simulator has its system in a folder of the host's.
+        let path = path.split_once("/RuntimeRoot").map_or(&**path, |(_, path)| path);
+        ["/system/", "/apex/", "/System/Library/", "/System/iOSSupport/"]
+            .iter()
+            .any(|directory| path.starts_with(directory))
+            || path.starts_with("/usr/lib/") && path.ends_with(".dylib")
+    }
+}
+
+pub(crate) fn base_name(path: &str) -> &str {
+    path.rsplit(['/', '\\']).next().unwrap_or_default()
+}
+
+/// The ways in which requests and logs point into a binary. An address of a running process becomes
+/// one of these through its `AddressSpace`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    /// A link-time address.
+    Linked(u64),
+    FileOffset(u64),
+    InSection {
+        name: Bytes,
+        offset: u64,
+    },
+    /// From the address at which the image is loaded.
+    FromBase(u64),
+    /// Into the mapping of the executable segment, whose size is given.
+    InCode {
+        offset: u64,
+        size: u64,
+    },
+    Symbol {
+        name: String,
+        offset: u64,
+        check: SymbolCheck,
+    },
+}
+
+impl Default for Place {
+    fn default() -> Self {
+        Self::Linked(0)
+    }
+}
+
+/// What else a log says about a symbol. It picks among namesakes and shows up another build.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SymbolCheck {
+    /// The distance to the next symbol.
+    Size(u64),
+    /// The low 12 bits of the run-time address, which loading does not change.
+    PageOffset(u64),
+}
+
+impl SymbolCheck {
+    pub fn page_offset(address: u64) -> Self {
+        Self::PageOffset(address & 0xfff)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Linked(offset)
+            | Self::FileOffset(offset)
+            | Self::InSection { offset, .. }
+            | Self::FromBase(offset)
+            | Self::InCode { offset, .. } => write!(f, "{offset:#x}"),
+            Self::Symbol { name, offset, .. } => write!(f, "{name}+{offset:#x}"),
+        }
+    }
+}
+
+/// How an address relates to the instruction that its frame is at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Role {
+    /// The instruction itself.
+    Exact,
+    /// A return address that the producer moved back into the call, or the top frame.
+    Adjusted,
+    /// The instruction after the call.
+    Return,
+    /// From `backtrace()`: a return address, except in the frame that a signal interrupted.
+    Unwound,
+}
+
+/// All that is needed to look a frame up.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    pub image: Image,
+    pub place: Place,
+    pub role: Role,
+}
+
+impl Site {
+    /// About how many bytes it takes.
+    pub fn size(&self) -> usize {
+        let name = if let Place::Symbol { name, .. } = &self.place { name.len() } else { 0 };
+        size_of::<Self>() + self.image.path.len() + self.image.build_id.len() + name
+    }
+}

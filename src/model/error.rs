@@ -1,0 +1,161 @@
+//! What can go wrong with a file. "Nothing at this address" is an answer, not an error.
+
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::runtime::limits::WARNINGS_PER_BINARY;
+
+/// A file could not be used. The message names the file and the cause.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("'{}': {cause}", path.display())]
+pub struct Error {
+    pub(crate) path: PathBuf,
+    pub(crate) cause: Cause,
+}
+
+impl Error {
+    /// The file that could not be used.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What a program can tell about the cause without reading the message.
+    pub fn kind(&self) -> ErrorKind {
+        match &self.cause {
+            Cause::Io(io::ErrorKind::NotFound, _) | Cause::BuildIdNotFound => ErrorKind::NotFound,
+            Cause::Io(io::ErrorKind::PermissionDenied, _) => ErrorKind::PermissionDenied,
+            Cause::Io(..) => ErrorKind::Io,
+            Cause::Damaged(_) => ErrorKind::Damaged,
+            Cause::Limit(_) => ErrorKind::TooLarge,
+            Cause::Unsuitable(_) => ErrorKind::Unsuitable,
+            Cause::Directory | Cause::NotRegularFile | Cause::NotAnObject | Cause::Archive => {
+                ErrorKind::NotABinary
+            }
+        }
+    }
+}
+
+/// The kinds of [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// There is no such file or process, or no file with the build ID.
+    NotFound,
+    /// The file or the process may not be read.
+    PermissionDenied,
+    /// Reading failed in another way.
+    Io,
+    /// It is a folder, a device, or a file of no format that quicksym reads.
+    NotABinary,
+    /// The file breaks the rules of its format, or is cut short.
+    Damaged,
+    /// The file passes one of the limits on untrusted input.
+    TooLarge,
+    /// The file is sound but not the one wanted: another build, say, or another architecture.
+    Unsuitable,
+}
+
+/// A fault found by code that has bytes but no path.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Cause {
+    #[error("{1}")]
+    Io(io::ErrorKind, String),
+    #[error("Is a directory")]
+    Directory,
+    #[error("not a regular file")]
+    NotRegularFile,
+    #[error("The file was not recognized as a valid object file")]
+    NotAnObject,
+    #[error("an archive has no addresses: extract a member, and name that")]
+    Archive,
+    #[error("could not find build ID")]
+    BuildIdNotFound,
+    /// The text says where, and what is wrong there.
+    #[error("{0}")]
+    Damaged(String),
+    /// The text names the limit.
+    #[error("{0}")]
+    Limit(String),
+    /// A valid file that lacks what was asked of it; the text says what it has.
+    #[error("{0}")]
+    Unsuitable(String),
+}
+
+impl Cause {
+    pub fn damaged(what: impl Display) -> Self {
+        Self::Damaged(what.to_string())
+    }
+
+    /// Says where in the file the fault is.
+    pub fn within(self, place: impl Display) -> Self {
+        Self::damaged(format_args!("{place}: {self}"))
+    }
+
+    pub fn at(self, path: impl Into<PathBuf>) -> Error {
+        Error { path: path.into(), cause: self }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io(io::ErrorKind::NotFound, _))
+    }
+}
+
+impl From<io::Error> for Cause {
+    /// Drops the ` (os error 2)` that Rust adds and the imitated tools do not print.
+    fn from(error: io::Error) -> Self {
+        let text = error.to_string();
+        let message = text.split(" (os error").next().unwrap_or_default();
+        Self::Io(error.kind(), message.to_owned())
+    }
+}
+
+impl From<gimli::Error> for Cause {
+    fn from(error: gimli::Error) -> Self {
+        Self::damaged(error)
+    }
+}
+
+impl From<object::Error> for Cause {
+    fn from(error: object::Error) -> Self {
+        Self::damaged(error)
+    }
+}
+
+pub(crate) type Result<T, E = Cause> = std::result::Result<T, E>;
+
+/// Takes one message, without a line end.
+pub(crate) type MessageSink = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Where the damage found in one binary's debug data goes. It costs some answers, not the binary.
+#[derive(Clone)]
+pub(crate) struct Warnings {
+    sink: MessageSink,
+    reported: Arc<Mutex<Vec<String>>>,
+}
+
+impl Warnings {
+    pub fn new(sink: MessageSink) -> Self {
+        Self { sink, reported: Arc::default() }
+    }
+
+    /// Reports each fault once, and only the first few: a client may not be draining our stderr.
+    pub fn report(&self, error: Error) {
+        let mut reported = self.reported.lock();
+        if reported.len() >= WARNINGS_PER_BINARY {
+            return;
+        }
+        let message = format!("warning: {error}");
+        if !reported.contains(&message) {
+            (self.sink)(&message);
+            reported.push(message);
+        }
+    }
+
+    pub fn reported(&self) -> Vec<String> {
+        self.reported.lock().clone()
+    }
+}

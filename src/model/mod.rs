@@ -1,0 +1,8 @@
+//! The vocabulary that all stages share: addresses, sections, facts, frames and errors.
+
+pub(crate) mod address;
+pub(crate) mod error;
+pub(crate) mod facts;
+pub(crate) mod frame;
+pub(crate) mod naming;
+pub(crate) mod section;

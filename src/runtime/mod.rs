@@ -1,0 +1,7 @@
+//! What every stage runs on: limits, the memory budget, threads and counts.
+
+pub(crate) mod contained;
+pub(crate) mod counters;
+pub(crate) mod limits;
+pub(crate) mod memory;
+pub(crate) mod workers;

@@ -1,0 +1,114 @@
+//! One range of a process's memory, and what is mapped there.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use crate::model::address::Image;
+use crate::symbolize::build::Finding;
+use crate::symbolize::module::Module;
+
+pub(crate) const VDSO: &str = "[vdso]";
+
+/// A part of a file that is mapped into a process, as a line of `/proc/PID/maps` describes it.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub(crate) addresses: Range<u64>,
+    pub(crate) file_offset: u64,
+    /// Empty for anonymous memory.
+    pub(crate) path: PathBuf,
+    /// Empty if unknown.
+    pub(crate) build_id: Vec<u8>,
+    /// Not every source says.
+    pub(crate) is_executable: Option<bool>,
+    /// What to answer from, in place of the file at `path`.
+    pub(crate) module: Option<Module>,
+    /// 0 if unknown.
+    pub(super) inode: u64,
+    pub(super) is_deleted: bool,
+    /// Sought on first use, and shared with clones.
+    pub(in crate::symbolize) found: Arc<OnceLock<MappedBinary>>,
+}
+
+#[derive(Debug)]
+pub(in crate::symbolize) struct MappedBinary {
+    pub finding: Finding,
+    /// Where the binary starts in the mapped file, which may be an archive. `None` if unknown.
+    pub start: Option<u64>,
+}
+
+impl Mapping {
+    /// The bytes of the file at `path`, from `file_offset` on, lie at `addresses`.
+    pub fn new(addresses: Range<u64>, file_offset: u64, path: impl Into<PathBuf>) -> Self {
+        Self {
+            addresses,
+            file_offset,
+            path: path.into(),
+            build_id: Vec::new(),
+            is_executable: None,
+            module: None,
+            inode: 0,
+            is_deleted: false,
+            found: Arc::default(),
+        }
+    }
+
+    /// Only a file with this build ID is used. It need not be at the path: a debug file or an index
+    /// will do, on the search path, in the debug folders or on a debuginfod server.
+    #[must_use]
+    pub fn with_build_id(self, build_id: impl Into<Vec<u8>>) -> Self {
+        Self { build_id: build_id.into(), found: Arc::default(), ..self }
+    }
+
+    /// Says whether it holds code. That places it for certain where segments share a page of the
+    /// file, as lld's do.
+    #[must_use]
+    pub fn executable(self, is_executable: bool) -> Self {
+        Self { is_executable: Some(is_executable), ..self }
+    }
+
+    /// Answers from `module`, so that no file is looked for.
+    #[must_use]
+    pub fn with_module(self, module: Module) -> Self {
+        Self { module: Some(module), found: Arc::default(), ..self }
+    }
+
+    /// The run-time addresses that it covers.
+    pub fn addresses(&self) -> Range<u64> {
+        self.addresses.clone()
+    }
+
+    /// The offset in the file of its first byte.
+    pub fn file_offset(&self) -> u64 {
+        self.file_offset
+    }
+
+    /// The path that the process knew the file by. It is empty for anonymous memory.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn image(&self) -> Image {
+        Image { path: self.path.to_string_lossy().into_owned(), build_id: self.build_id.clone() }
+    }
+
+    pub(in crate::symbolize) fn is_anonymous(&self) -> bool {
+        self.path.as_os_str().is_empty() && self.module.is_none() && self.build_id.is_empty()
+    }
+
+    /// Whether both lines of a list of mappings say the same.
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        let [own, others] = [self, other]
+            .map(|it| (&it.addresses, it.file_offset, &it.path, it.inode, it.is_executable));
+        own == others
+    }
+
+    /// What is left of it from `start` on.
+    pub(super) fn rest_from(&self, start: u64) -> Self {
+        Self {
+            addresses: start..self.addresses.end,
+            file_offset: self.file_offset.wrapping_add(start - self.addresses.start),
+            ..self.clone()
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Puts an answer together: from the index, or from the backends and the symbol table.
+
+use smallvec::SmallVec;
+
+use super::{Address, Module};
+use crate::backend::Backend;
+use crate::binary::Format;
+use crate::model::facts::{Answer, Frame, Query, Symbol, SymbolRule};
+
+/// The symbol that was last found, and the address up to which it holds.
+#[derive(Default)]
+struct LastSymbol<'a> {
+    symbol: Option<Symbol<'a>>,
+    end: u64,
+}
+
+impl Module {
+    #[inline]
+    pub(crate) fn answer<R>(
+        &self,
+        address: Address,
+        query: Query,
+        visit: impl FnOnce(Answer<'_>) -> R,
+    ) -> R {
+        let (mut visit, mut result) = (Some(visit), None);
+        self.answer_each(&[address.0], query, |_, answer| {
+            result = visit.take().map(|visit| visit(answer))
+        });
+        result.expect("every address has one answer")
+    }
+
+    /// Like [`Self::find_answers`], with the addresses in the answers as users see them.
+    #[inline]
+    pub(super) fn answer_each(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        mut visit: impl FnMut(usize, Answer<'_>),
+    ) {
+        self.find_answers(addresses, query, &mut |position, answer| {
+            // `.text` is placed at 0, which is nearly always where it says that it is.
+            let is_moved = |address| self.stated(address) != address;
+            if !self.binary().is_relocatable || !is_moved(addresses[position]) {
+                return visit(position, answer);
+            }
+            let mut frames = SmallVec::<[_; 8]>::from_slice(answer.frames);
+            for start in frames.iter_mut().filter_map(|frame| frame.start.as_mut()) {
+                *start = self.stated(*start);
+            }
+            let symbol = answer
+                .symbol
+                .map(|symbol| Symbol { address: self.stated(symbol.address), ..symbol });
+            visit(position, Answer { frames: &frames, symbol });
+        });
+    }
+
+    /// Calls `visit` with each position in `addresses`, which must ascend, and the answer there.
+    pub(crate) fn find_answers(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        visit: &mut dyn FnMut(usize, Answer<'_>),
+    ) {
+        let mut done = 0;
+        if let Some(index) = self.sources.index() {
+            index.read(|index| {
+                let mut finder = index.finder(query);
+                for &address in addresses {
+                    visit(done, finder.find(address)?);
+                    done += 1;
+                }
+                Ok(())
+            });
+        }
+        if done < addresses.len() {
+            self.ask_backends(&addresses[done..], query, &mut |position, answer| {
+                visit(done + position, answer)
+            });
+        }
+    }
+
+    fn ask_backends(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        visit: &mut dyn FnMut(usize, Answer<'_>),
+    ) {
+        let mut last = LastSymbol::default();
+        let mut reply = |position: usize, frames: &[Frame<'_>], backend: Option<&dyn Backend>| {
+            let symbol =
+                self.symbol_for(addresses[position], frames, backend, query.symbol_rule, &mut last);
+            visit(position, Answer { frames, symbol });
+        };
+        let Some(first) = self.sources.backends().next() else {
+            return (0..addresses.len()).for_each(|position| reply(position, &[], None));
+        };
+        first.find_each(addresses, query, &mut |position, frames| {
+            if !frames.is_empty() {
+                return reply(position, frames, Some(first));
+            }
+            let is_found = self.sources.backends().skip(1).any(|backend| {
+                let mut is_found = false;
+                backend.find_frames(addresses[position], query, &mut |frames| {
+                    is_found = true;
+                    reply(position, frames, Some(backend));
+                });
+                is_found
+            });
+            if !is_found {
+                reply(position, &[], None);
+            }
+        });
+    }
+
+    /// `backend` is the one that gave `frames`.
+    #[inline]
+    fn symbol_for<'a: 'b, 'b>(
+        &'a self,
+        address: u64,
+        frames: &[Frame<'b>],
+        backend: Option<&dyn Backend>,
+        rule: SymbolRule,
+        last: &mut LastSymbol<'a>,
+    ) -> Option<Symbol<'b>> {
+        let mut find = || {
+            if address >= last.end {
+                // Only ELF has padding between its symbols. Elsewhere a gap is a nameless function.
+                let rule =
+                    if self.binary().format == Format::ELF { rule } else { SymbolRule::Covering };
+                (last.symbol, last.end) = self.sources.debug().symbols.find_with_end(address, rule);
+            }
+            last.symbol
+        };
+        let (Some(Frame { function: Some(function), start, .. }), Some(backend)) =
+            (frames.last(), backend)
+        else {
+            return find();
+        };
+        // LLVM adds no symbol to a function from a PDB, which has neither start nor declaration.
+        let is_from_pdb =
+            self.binary().format == Format::PE && start.is_none() && function.declaration_line == 0;
+        if backend.includes_symbols() {
+            Some(Symbol {
+                name: function.best_name(),
+                address: (*start)?,
+                is_code: true,
+                ..Symbol::default()
+            })
+        } else if is_from_pdb || (rule == SymbolRule::Preceding && function.has_linkage_name()) {
+            None
+        } else {
+            self.symbol_agreeing_with(function, find()?, backend, Address(address))
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! From a thread's registers and memory to its stack.

@@ -1,0 +1,1 @@
+//! From a core file to a crash.

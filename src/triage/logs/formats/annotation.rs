@@ -1,0 +1,59 @@
+//! The style for formats that have no symbolized form of their own: the frame stays and gains
+//! ` in FUNCTION at FILE:LINE`, and each function around an inlined one gets a line below.
+
+use std::fmt::{self, Write};
+
+use bstr::ByteSlice;
+
+use super::Format;
+use crate::triage::frame::Source;
+use crate::triage::logs::cursor::Cursor;
+use crate::triage::logs::event::{self, Event, Symbolized, What};
+use crate::triage::logs::line::Line;
+
+const INLINED_BY: &str = "(inlined by) ";
+
+/// Reads the added lines back, so that a log groups the same before and after.
+#[derive(Default)]
+pub(super) struct Annotation;
+
+impl Format for Annotation {
+    fn family(&self) -> &'static str {
+        "annotation"
+    }
+
+    fn marks(&self) -> &'static [&'static str] {
+        &[r"\(inlined by\) "]
+    }
+
+    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+        if let Some((margin, rest)) = Cursor::after(line.text, INLINED_BY) {
+            events.push(What::InlinedBy(parse_level(rest.rest())).at(margin));
+        }
+    }
+}
+
+/// Reads what [`write`] put after a frame.
+pub(super) fn parse(after_frame: &[u8]) -> Option<Source> {
+    after_frame.strip_prefix(b" in ").map(parse_level)
+}
+
+fn parse_level(text: &[u8]) -> Source {
+    let text = event::without_doubt(text);
+    let (function, location) = text.split_once_str(" at ").unwrap_or((text, b""));
+    Source::parse(function, location)
+}
+
+pub(super) fn write(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
+    found.write_levels(out, |number, source, out| {
+        if number == found.number {
+            write!(out, " in {}", source.name())?;
+        } else {
+            write!(out, "    {INLINED_BY}{}", source.name())?;
+        }
+        if source.has_file() {
+            write!(out, " at {}", source.location())?;
+        }
+        Ok(())
+    })
+}

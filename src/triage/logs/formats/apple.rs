@@ -1,0 +1,266 @@
+//! Apple's crash reports as text.
+//!
+//! ```text
+//! Exception Type:  EXC_BAD_ACCESS (SIGSEGV)
+//! Thread 0 Crashed:
+//! 1   MyApp      0x0000000100c8d668 0x100c88000 + 22120          load address + decimal offset
+//! 2   MyApp      0x0000000100c8d700 main + 24 (main.c:7)
+//! Binary Images:
+//!    0x100c88000 - 0x100c8ffff MyApp arm64  <UUID> /path/MyApp
+//! ```
+//!
+//! Frame 0 is exact and the others are return addresses. The images come last, so a report is
+//! previewed whole.
+
+use std::fmt::{self, Write};
+use std::ops::RangeInclusive;
+
+use bstr::ByteSlice;
+
+use super::{Format, Preview, kind};
+use crate::model::address::{self, Image, Place, Role, Site};
+use crate::triage::frame::Source;
+use crate::triage::limits;
+use crate::triage::logs::cursor::{self, Cursor};
+use crate::triage::logs::event::{self, Event, Header, LogFrame, Membership, Symbolized, What};
+use crate::triage::logs::line::Line;
+
+const EXCEPTION: &str = "Exception Type:";
+
+/// After this many lines that are neither frames nor images, a report is taken to be cut off.
+const PATIENCE: usize = 100;
+
+#[derive(Default)]
+pub(super) struct Apple {
+    in_preview: bool,
+    idle_lines: usize,
+    /// The offset of the last line of the report.
+    last_line: Option<u64>,
+    has_exception_stack: bool,
+    images: Vec<(RangeInclusive<u64>, Image)>,
+    thread: Thread,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Thread {
+    /// The frames have no heading, as in an excerpt.
+    #[default]
+    Unnamed,
+    /// Where an uncaught exception was thrown. The crashed thread only shows the abort after it.
+    Exception,
+    Crashed,
+    Other,
+}
+
+impl Format for Apple {
+    fn family(&self) -> &'static str {
+        "apple"
+    }
+
+    fn marks(&self) -> &'static [&'static str] {
+        &[EXCEPTION, r"Thread \d+ Crashed:", r"0x\h+ 0x\h+ \+ \d"]
+    }
+
+    fn preview(&mut self, line: &Line<'_>) -> Preview {
+        let text = line.text;
+        let frame = parse_frame(text);
+        let is_header = read_exception(text).is_some();
+        if !self.in_preview {
+            if !is_header
+                && read_thread(text).is_none()
+                && frame.is_none_or(|frame| frame.base.is_none())
+            {
+                return Preview::No;
+            }
+            *self = Self { in_preview: true, ..Self::default() };
+        } else if let Some(image) = parse_image(text) {
+            if self.images.len() < limits::LOG_MAPPINGS && text.len() <= limits::LOG_PATH {
+                self.images.push(image);
+            }
+        } else {
+            self.idle_lines = if frame.is_some() { 0 } else { self.idle_lines + 1 };
+            if is_header || !self.images.is_empty() || self.idle_lines > PATIENCE {
+                return Preview::No;
+            }
+        }
+        self.last_line = Some(line.offset);
+        Preview::More
+    }
+
+    fn end_preview(&mut self) {
+        self.in_preview = false;
+    }
+
+    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+        let Some(last_line) = self.last_line.filter(|&last| line.offset <= last) else {
+            return;
+        };
+        if let Some(header) = read_exception(line.text) {
+            events.push(header);
+        } else if let Some((margin, thread)) = read_thread(line.text) {
+            if thread == Thread::Crashed && self.has_exception_stack {
+                events.push(What::Section("crashed thread").at(margin));
+            }
+            self.has_exception_stack |= thread == Thread::Exception;
+            self.thread = thread;
+        } else if let Some(frame) = parse_frame(line.text) {
+            events.push(self.locate(frame));
+        }
+        if line.offset == last_line {
+            events.push(What::End(None).at(0));
+        }
+    }
+}
+
+impl Apple {
+    fn locate(&self, parsed: Parsed<'_>) -> Event {
+        let membership = if self.thread == Thread::Other {
+            Membership::Bystander
+        } else {
+            Membership::Starts("crash")
+        };
+        let listed = self.images.iter().find(|(addresses, _)| addresses.contains(&parsed.pc));
+        let base = listed.map(|(addresses, _)| *addresses.start()).or(parsed.base);
+        let is_top = parsed.number == 0 && self.thread != Thread::Exception;
+        let site = base.and_then(|base| parsed.pc.checked_sub(base)).map(|offset| Site {
+            image: listed.map_or_else(|| Image::named(parsed.module), |(_, image)| image.clone()),
+            place: Place::FromBase(offset),
+            role: if is_top { Role::Exact } else { Role::Return },
+        });
+        let frame = LogFrame {
+            number: Some(parsed.number),
+            pc: Some(parsed.pc),
+            site,
+            printed: parsed.printed,
+            ..LogFrame::new(parsed.start..parsed.end, write_frame, membership)
+        };
+        frame.at(parsed.start)
+    }
+}
+
+fn read_exception(text: &[u8]) -> Option<Event> {
+    let (margin, mut rest) = Cursor::after(text, EXCEPTION)?;
+    rest.spaces();
+    let message = rest.rest();
+    let exception =
+        Some(rest.word()).filter(|word| word.starts_with(b"EXC_") || word.starts_with(b"SIG"))?;
+    let signal = rest.eat(" (").and_then(|()| rest.until(")"));
+    Some(
+        What::Begin(
+            Header::new(kind::from_signal(signal.unwrap_or(exception)), message).with_sections(),
+        )
+        .at(margin),
+    )
+}
+
+/// `Thread 0 Crashed:: main queue`, `Thread 1:` or `Last Exception Backtrace:`.
+fn read_thread(text: &[u8]) -> Option<(usize, Thread)> {
+    if let Some(margin) = cursor::find(text, "Last Exception Backtrace:")
+        .or_else(|| cursor::find(text, "Application Specific Backtrace"))
+    {
+        return Some((margin, Thread::Exception));
+    }
+    let (margin, mut rest) = Cursor::after(text, "Thread ")?;
+    rest.decimal()?;
+    let thread = if rest.eat(" Crashed").is_some() { Thread::Crashed } else { Thread::Other };
+    rest.eat(":").map(|()| (margin, thread))
+}
+
+struct Parsed<'a> {
+    start: usize,
+    end: usize,
+    number: u64,
+    module: &'a [u8],
+    pc: u64,
+    base: Option<u64>,
+    printed: Option<Source>,
+}
+
+fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
+    let text = event::without_doubt(text);
+    let address =
+        text.find_iter("0x").find(|&at| text[..at].last().is_some_and(u8::is_ascii_whitespace))?;
+    let mut rest = Cursor::new(text, address);
+    let pc = rest.hex()?;
+    rest.eat(" ")?;
+
+    // A module's name may hold spaces and numbers, but the frame's number is padded or comes first.
+    let head = text[..address].trim_ascii_end();
+    let words = std::iter::successors(Some(cursor::last_word_start(head)), |&start| {
+        Some(head[..start].trim_ascii_end())
+            .filter(|before| !before.is_empty())
+            .map(cursor::last_word_start)
+    });
+    let (start, number, module) = words.skip(1).take(6).find_map(|start| {
+        let end = start + Cursor::new(head, start).word().len();
+        let start = cursor::last_field_start(&head[..end]);
+        let mut after = Cursor::new(head, start);
+        let number = after.decimal()?;
+        (after.spaces() > 0 && (after.at - start >= 3 || start == 0))
+            .then(|| (start, number, after.rest()))
+    })?;
+
+    let body = rest.rest();
+    let (body, inlined) =
+        body.strip_suffix(b" [inlined]").map_or((body, false), |body| (body, true));
+    let (body, location) = match body.strip_suffix(b")").and_then(|body| body.rsplit_once_str(" ("))
+    {
+        Some((body, location)) if location.contains(&b':') && !location.contains(&b'(') => {
+            (body, location)
+        }
+        _ => (body, &b""[..]),
+    };
+    let (name, offset) = match body.rsplit_once_str(" + ") {
+        Some((name, offset)) => (name, Cursor::new(offset, 0).decimal()?),
+        None if body == b"???" || !location.is_empty() => (body, 0),
+        None => return None,
+    };
+    let has_base = name.starts_with(b"0x") || name == module;
+    let printed =
+        (!has_base && name != b"???").then(|| Source { inlined, ..Source::parse(name, location) });
+    Some(Parsed {
+        start,
+        end: text.len(),
+        number,
+        module,
+        pc,
+        base: pc.checked_sub(offset).filter(|_| has_base),
+        printed,
+    })
+}
+
+fn parse_image(text: &[u8]) -> Option<(RangeInclusive<u64>, Image)> {
+    let (_, mut rest) = Cursor::after(text, "0x")?;
+    let start = rest.hex()?;
+    rest.spaces();
+    rest.eat("-")?;
+    rest.spaces();
+    let end = rest.hex()?;
+    rest.until("<")?;
+    let build_id = parse_uuid(rest.until(">")?)?;
+    Some((start..=end, Image { path: cursor::owned(rest.rest().trim_ascii()), build_id }))
+}
+
+/// Empty for the UUID of all zeros, which stands for none.
+pub(super) fn parse_uuid(text: &[u8]) -> Option<Vec<u8>> {
+    let mut uuid = hex::decode(text[..text.len().min(64)].replace("-", "")).ok()?;
+    if uuid.iter().all(|&byte| byte == 0) {
+        uuid.clear();
+    }
+    Some(uuid)
+}
+
+/// As in Xcode's output, inline frames repeat the number of the frame that holds them.
+fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
+    let address = found.original.find("0x").unwrap_or_default();
+    let head = found.original[address..]
+        .find(' ')
+        .map_or(found.original, |length| &found.original[..address + length]);
+    found.write_levels(out, |_, source, out| {
+        write!(out, "{head} {} + {}", source.name(), found.symbol_offset)?;
+        if source.has_file() {
+            write!(out, " ({}:{})", address::base_name(&source.file), source.line)?;
+        }
+        out.write_str(if source.inlined { " [inlined]" } else { "" })
+    })
+}

@@ -1,0 +1,81 @@
+//! The line that Linux on x86 logs for a process that it kills (`show_signal_msg`, `show_signal`).
+//!
+//! ```text
+//! app[149]: segfault at 8 ip 0000559bc938f913 sp … error 4 in app[913,559bc938f000+1000]
+//! traps: app[149] trap invalid opcode ip:559bc938f913 sp:… error:0 in app[559bc938f000+1000]
+//! ```
+//!
+//! The address is exact. `913` is an offset into the file; older kernels give only the mapping.
+
+use super::{Format, annotation, kind};
+use crate::model::address::{Image, Place, Role, Site};
+use crate::triage::logs::cursor::{self, Cursor};
+use crate::triage::logs::event::{Event, Header, LogFrame, Membership, What};
+use crate::triage::logs::line::Line;
+
+/// The signal that each cause raises.
+const SIGNALS: &[(&str, &str)] = &[
+    ("segfault at ", "SEGV"),
+    ("general protection", "SEGV"),
+    ("trap invalid opcode", "ILL"),
+    ("trap divide error", "FPE"),
+    ("trap int3", "TRAP"),
+    ("trap stack segment", "BUS"),
+    ("trap alignment check", "BUS"),
+    ("trap ", "trap"),
+];
+
+#[derive(Default)]
+pub(super) struct Dmesg;
+
+impl Format for Dmesg {
+    fn family(&self) -> &'static str {
+        "dmesg"
+    }
+
+    fn marks(&self) -> &'static [&'static str] {
+        &[r" ip[ :]\h+ sp"]
+    }
+
+    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+        read_fault(line.text, events);
+    }
+}
+
+fn read_fault(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
+    let (cause_end, mut rest) =
+        Cursor::after(text, " ip ").or_else(|| Cursor::after(text, " ip:"))?;
+    let pc = rest.hex()?;
+    rest.eat(" sp")?;
+    let process_end = memchr::memrchr(b']', &text[..cause_end])?;
+    let signal = kind::find(&text[process_end..cause_end], SIGNALS)?;
+    let margin = cursor::last_field_start(&text[..process_end]);
+    events.push(What::Begin(Header::new(signal, &text[margin..cause_end])).at(margin));
+
+    let mut frame = LogFrame::new(text.len()..text.len(), annotation::write, Membership::Continues);
+    (frame.number, frame.pc) = (Some(0), Some(pc));
+    frame.site = read_mapping(&mut rest, pc);
+    frame.printed =
+        cursor::find(rest.rest(), " in ").and_then(|at| annotation::parse(&rest.rest()[at..]));
+    let may_continue = frame.printed.is_some();
+    events.push(frame.at(margin));
+    if !may_continue {
+        events.push(What::End(None).at(margin));
+    }
+    Some(())
+}
+
+fn read_mapping(rest: &mut Cursor<'_>, pc: u64) -> Option<Site> {
+    rest.until(" in ")?;
+    let name = rest.until("[")?;
+    let first = rest.hex()?;
+    let place = if rest.eat(",").is_some() {
+        Place::FileOffset(first)
+    } else {
+        rest.eat("+")?;
+        Place::InCode { offset: pc.checked_sub(first)?, size: rest.hex()? }
+    };
+    rest.until("]")?;
+    let name = name.strip_suffix(b" (deleted)").unwrap_or(name);
+    Some(Site { image: Image::named(name), place, role: Role::Exact })
+}

@@ -1,0 +1,394 @@
+//! Linux oopses, warnings and panics, and the reports of the kernel's checkers, on x86 and arm64.
+//!
+//! ```text
+//! BUG: kernel NULL pointer dereference, address: 0000000000000008
+//! RIP: 0010:vfs_read+0xa5/0x310                  exact
+//! Call Trace:
+//!  lo_ioctl+0x40/0x8a0 [loop 0123…]              a return address; module and build ID
+//!  ? stale+0x1/0x20                              found on the stack, but not unwound to
+//! ```
+//!
+//! Frames come out as syzbot writes them: `vfs_read+0xa5/0x310 fs/read_write.c:450`, after a
+//! `NAME FILE:LINE [inline]` line for each inlined function.
+
+use std::fmt::{self, Write};
+
+use bstr::ByteSlice;
+
+use super::{Format, kind};
+use crate::model::address::{Image, Place, Role, Site, SymbolCheck};
+use crate::triage::crash::{KERNEL, PREVIOUS_ACCESS};
+use crate::triage::frame::Source;
+use crate::triage::logs::cursor::{self, Cursor};
+use crate::triage::logs::event::{
+    self, Event, Header, LogFrame, Membership, Standing, Symbolized, What,
+};
+use crate::triage::logs::line::Line;
+
+/// The phrase that starts a report, and its kind. Without one, the words after the phrase give it.
+const HEADERS: &[(&str, Option<&str>)] = &[
+    ("BUG: kernel NULL pointer", Some("kernel-null-dereference")),
+    ("Unable to handle kernel NULL pointer", Some("kernel-null-dereference")),
+    ("BUG: unable to handle ", Some("kernel-page-fault")),
+    ("Unable to handle kernel ", Some("kernel-page-fault")),
+    ("BUG: KASAN: ", None),
+    ("BUG: KFENCE: ", None),
+    ("BUG: KMSAN: ", None),
+    ("BUG: KCSAN: ", None),
+    ("BUG: soft lockup", Some("soft-lockup")),
+    ("kernel BUG at ", Some("kernel-bug")),
+    ("BUG: ", Some("kernel-bug")),
+    ("UBSAN: ", None),
+    ("WARNING: CPU: ", Some(WARNING)),
+    ("WARNING: possible ", Some("lockdep")),
+    ("WARNING: inconsistent lock", Some("lockdep")),
+    ("WARNING: suspicious RCU", Some("lockdep")),
+    ("WARNING: bad unlock", Some("lockdep")),
+    ("WARNING: held lock", Some("lockdep")),
+    ("WARNING: SOFTIRQ-safe", Some("lockdep")),
+    ("WARNING: HARDIRQ-safe", Some("lockdep")),
+    ("INFO: task ", Some("hung-task")),
+    ("INFO: rcu_", Some("rcu-stall")),
+    ("unreferenced object 0x", Some("memory-leak")),
+    ("general protection fault", Some("general-protection-fault")),
+    ("Oops: ", Some("kernel-oops")),
+    ("Kernel panic - not syncing", Some("kernel-panic")),
+];
+
+const WARNING: &str = "kernel-warning";
+
+/// The reports that list their frames with no `Call Trace:` before them.
+const BARE: [&str; 4] = ["BUG: KFENCE: ", "BUG: KMSAN: ", "BUG: KCSAN: ", "unreferenced object"];
+
+/// In a header that follows from another report: a panic, or the holder of a hung task's lock.
+const CONSEQUENCES: [&str; 6] =
+    ["Fatal exception", "panic_on_", "kmsan.panic", "softlockup", "hung_task", "blocked on a"];
+
+/// How the line before a further stack starts, and that stack's label.
+const SECTIONS: &[(&str, &str)] = &[
+    ("kfence-#", "allocated"),
+    ("Allocated by task ", "allocated"),
+    ("allocated by task ", "allocated"),
+    ("Freed by task ", "freed"),
+    ("freed by task ", "freed"),
+    ("Uninit was stored", "uninitialized value stored"),
+    ("Uninit was created", "uninitialized value created"),
+    ("Local variable ", "uninitialized value created"),
+    ("</TASK>", "related"),
+];
+
+/// Lines without frames from a header to its trace, at most.
+const HEADER_REACH: u64 = 100;
+
+const INLINE: &str = " [inline]";
+
+#[derive(Default)]
+pub(super) struct Kernel {
+    pending: Option<Pending>,
+    state: State,
+    build_id: Vec<u8>,
+    /// arm64 and KFENCE start a trace with the faulting address, which they have printed before.
+    faulting: Option<Place>,
+}
+
+/// A header counts only once a frame or the `CPU: … Comm:` line shows that a kernel wrote it.
+struct Pending {
+    header: Header,
+    last_line: u64,
+    /// The next frame is the crash's own. Lockdep, for one, lists other stacks first.
+    is_at_trace: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum State {
+    #[default]
+    Outside,
+    BeforeTrace,
+    InTrace,
+    /// In one of the [`BARE`] reports, which end with their `Comm:` line.
+    InBareTrace,
+    /// After its end, a report may repeat its `RIP` line.
+    Ended,
+}
+
+impl Format for Kernel {
+    fn family(&self) -> &'static str {
+        KERNEL
+    }
+
+    fn marks(&self) -> &'static [&'static str] {
+        &[
+            r"\+0x\h+/0x",
+            r" \[inline\]",
+            r"\bBUG(: | at )",
+            "UBSAN: ",
+            "WARNING: (CPU: |possible (circ|recur|irq)|inconsistent lock|suspicious RCU)",
+            "WARNING: (bad unlock|held lock|(SOFT|HARD)IRQ-safe)",
+            r", CPU#\d+: ",
+            "INFO: (task |rcu_[a-z]+ (self-)?detected)",
+            "unreferenced object 0x",
+            "Oops: ",
+            "general protection fault",
+            "Unable to handle kernel ",
+            "Kernel panic",
+            "Call [Tt]race:",
+            r"---\[ end ",
+            "</TASK>",
+            " Comm: ",
+            "([Aa]llocated|[Ff]reed) by task ",
+            " bytes by (task|interrupt) ",
+            "Uninit was ",
+            r"Local variable \S+ created at:",
+        ]
+    }
+
+    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+        let text = line.text;
+        self.pending.take_if(|pending| line.number - pending.last_line > HEADER_REACH);
+        if let Some(margin) = cursor::find(text, "---[ end ") {
+            (self.state, self.pending) = (State::Ended, None);
+            events.push(What::End(None).at(margin));
+        } else if text.ends_with(b"Call Trace:") || text.ends_with(b"Call trace:") {
+            if self.state == State::BeforeTrace {
+                self.state = State::InTrace;
+            } else {
+                self.pending.get_or_insert_with(|| Pending::unnamed(line)).is_at_trace = true;
+            }
+        } else if let Some(section) = read_section(text) {
+            // Only a kernel ends a trace so, even one whose frames a script has rewritten.
+            if text.ends_with(b"</TASK>") {
+                events.extend(
+                    self.begin(line, false).map(|header| What::Begin(header).at(section.margin)),
+                );
+            }
+            // KCSAN has such a line before its first stack too.
+            if self.pending.is_none() {
+                events.push(section);
+            }
+        } else if cursor::contains(text, " Comm: ") {
+            self.read_task(line, events);
+        } else {
+            let is_header = self.note_header(line).is_some();
+            self.read_frame(line, is_header, events);
+        }
+    }
+}
+
+impl Pending {
+    fn new(header: Header, line: &Line<'_>) -> Self {
+        Self {
+            is_at_trace: is_bare(&header),
+            header: Header { line: Some(line.number), ..header },
+            last_line: line.number,
+        }
+    }
+
+    fn unnamed(line: &Line<'_>) -> Self {
+        Self::new(Header::new("call-trace", b""), line)
+    }
+}
+
+fn is_bare(header: &Header) -> bool {
+    BARE.iter().any(|phrase| header.message.starts_with(phrase))
+}
+
+fn read_header(text: &[u8]) -> Option<Header> {
+    // Since Linux 6.19: `WARNING: FILE:LINE at FUNCTION, CPU#1: TASK/PID`.
+    let warning = cursor::contains(text, ", CPU#").then_some(&("WARNING: ", Some(WARNING)));
+    let (start, rest, kind) = warning.into_iter().chain(HEADERS).find_map(|&(phrase, kind)| {
+        let (start, rest) = Cursor::after(text, phrase)?;
+        // Not the end of `DEBUG: `.
+        (!text[..start].last().is_some_and(u8::is_ascii_alphabetic)).then_some((start, rest, kind))
+    })?;
+    let kind = kind.map_or_else(|| kind::from_words(rest.rest()), str::to_owned);
+    let mut header = Header::new(kind, &text[start..]).with_sections();
+    if matches!(&*header.kind, "kernel-panic" | "hung-task")
+        && CONSEQUENCES.iter().any(|cause| cursor::contains(rest.rest(), cause))
+    {
+        header.standing = Standing::Consequence;
+    }
+    Some(header)
+}
+
+fn read_section(text: &[u8]) -> Option<Event> {
+    let find = |&(phrase, label): &(&str, _)| Some((cursor::find(text, phrase)?, label));
+    // KCSAN: `read-write (marked) to 0xffff… of 4 bytes by task 7 on cpu 0:`.
+    let access = || {
+        let before = &text[..cursor::find(text, " to 0x")?];
+        let kind = before
+            .strip_suffix(b")")
+            .map_or(before, |open| open.rsplit_once_str(" (").map_or(open, |(kind, _)| kind));
+        cursor::contains(text, " bytes by ")
+            .then(|| (cursor::last_field_start(kind), PREVIOUS_ACCESS))
+    };
+    let (margin, label) = SECTIONS.iter().find_map(find).or_else(access)?;
+    Some(What::Section(label).at(margin))
+}
+
+impl Kernel {
+    /// An oops has several lines that could start one. The first says most.
+    fn note_header(&mut self, line: &Line<'_>) -> Option<()> {
+        let header = read_header(line.text)?;
+        let is_sequel = header.standing == Standing::Consequence
+            || matches!(&*header.kind, "kernel-oops" | "general-protection-fault");
+        let has_first = self
+            .pending
+            .as_ref()
+            .is_some_and(|first| first.header.standing == Standing::Crash && !first.is_at_trace);
+        if !(is_sequel && has_first) {
+            (self.pending, self.state) = (Some(Pending::new(header, line)), State::Outside);
+        }
+        Some(())
+    }
+
+    /// `CPU: 0 PID: 7 Comm: insmod Not tainted 6.12.0 #1`.
+    fn read_task(&mut self, line: &Line<'_>, events: &mut Vec<Event>) -> Option<()> {
+        let text = line.text;
+        let margin = cursor::find(text, "CPU: ")?;
+        // With CONFIG_STACKTRACE_BUILD_ID, the kernel's own ID ends this line.
+        self.build_id = hex::decode(&text[cursor::last_word_start(text)..])
+            .ok()
+            .filter(|id| id.len() == 20)
+            .unwrap_or_default();
+        self.state = if let Some(pending) = self.pending.take() {
+            events.push(What::Begin(pending.header).at(margin));
+            State::BeforeTrace
+        } else if self.state == State::InBareTrace {
+            events.push(What::End(None).at(margin));
+            State::Ended
+        } else {
+            State::Outside
+        };
+        Some(())
+    }
+
+    /// Begins the report that a frame shows to be one, if any.
+    fn begin(&mut self, line: &Line<'_>, is_rip: bool) -> Option<Header> {
+        if is_rip && matches!(self.state, State::Outside | State::Ended) {
+            let mut pending = self.pending.take().unwrap_or_else(|| Pending::unnamed(line));
+            if self.state == State::Ended {
+                pending.header.standing = Standing::Consequence;
+            }
+            self.state = State::BeforeTrace;
+            return Some(pending.header);
+        }
+        self.pending.as_mut()?.last_line = line.number;
+        let header = self.pending.take_if(|pending| pending.is_at_trace)?.header;
+        self.state = if is_bare(&header) { State::InBareTrace } else { State::InTrace };
+        Some(header)
+    }
+
+    fn read_frame(
+        &mut self,
+        line: &Line<'_>,
+        is_header: bool,
+        events: &mut Vec<Event>,
+    ) -> Option<()> {
+        let (mut frame, is_exact) = self.parse_frame(event::without_doubt(line.text))?;
+        let place = frame.site.as_ref().map(|site| &site.place);
+        let before = &line.text[..frame.span.start];
+        if is_header {
+            let is_access = before.ends_with(b" read in ") || before.ends_with(b" write in ");
+            self.faulting = place.filter(|_| is_access).cloned();
+            // The next lines give the same address again.
+            return None;
+        }
+        // kmemleak and old kernels put `[<ADDRESS>] ` before each frame.
+        let address = before.strip_suffix(b">] ").and_then(|before| before.rfind("[<"));
+        let mut margin = address.unwrap_or(before.len());
+        let mut role = if is_exact { Role::Exact } else { Role::Return };
+        let rip = before.rfind("RIP: ");
+        if let Some(start) = rip {
+            (margin, role) = (start, Role::Exact);
+        } else if let Some(start) = before.strip_suffix(b"pc : ") {
+            (margin, role, frame.membership) = (start.len(), Role::Exact, Membership::Mention);
+            self.faulting = place.cloned();
+        } else if let Some(start) =
+            before.strip_suffix(b"? ").or_else(|| before.strip_suffix(b"lr : "))
+        {
+            (margin, frame.membership) = (start.len(), Membership::Mention);
+        } else if self.faulting.take_if(|faulting| place == Some(faulting)).is_some() {
+            role = Role::Exact;
+        }
+        events.extend(self.begin(line, rip.is_some()).map(|header| What::Begin(header).at(margin)));
+        let is_outside = match self.state {
+            State::Outside | State::Ended => true,
+            State::BeforeTrace => rip.is_none(),
+            State::InTrace | State::InBareTrace => false,
+        };
+        if is_outside && frame.membership == Membership::Continues {
+            frame.membership = Membership::Bystander;
+        }
+        if let Some(site) = &mut frame.site {
+            site.role = role;
+        }
+        frame.span.start = margin;
+        events.push(frame.at(margin));
+        Some(())
+    }
+
+    /// Also says whether the address cannot be a return address.
+    fn parse_frame(&self, text: &[u8]) -> Option<(LogFrame, bool)> {
+        if let Some(inlined) = text.strip_suffix(INLINE.as_bytes()) {
+            let location = cursor::last_word_start(inlined);
+            let name_end = location.checked_sub(1)?;
+            let start = name_start(&text[..name_end]);
+            let mut frame = LogFrame::new(start..text.len(), write_frame, Membership::Continues);
+            frame.printed = Some(Source {
+                inlined: true,
+                ..Source::parse(&text[start..name_end], &inlined[location..])
+            });
+            return Some((frame, true));
+        }
+        let (name_end, mut rest) = Cursor::after(text, "+0x")?;
+        let start = name_start(&text[..name_end]);
+        let name = Some(&text[start..name_end]).filter(|name| !name.is_empty())?;
+        let offset = rest.hex()?;
+        rest.eat("/")?;
+        let size = rest.hex()?;
+
+        let mut image = Image { path: "vmlinux".to_owned(), build_id: self.build_id.clone() };
+        let mut location = &b""[..];
+        let mut is_exact = offset == 0;
+        while rest.spaces() > 0 {
+            if rest.eat("[").is_some() {
+                let module = rest.until("]")?;
+                let (module, id) = module.split_once_str(" ").unwrap_or((module, b""));
+                image =
+                    Image { path: cursor::owned(module) + ".ko", build_id: hex::decode(id).ok()? };
+            } else if rest.eat("(").is_some() {
+                // arm64 marks where the unwinder got an address: `P` is an interrupted pc.
+                is_exact |= rest.until(")")?.starts_with(b"P");
+            } else {
+                location = Some(rest.word()).filter(|word| word.contains(&b'.'))?;
+            }
+        }
+        let place =
+            Place::Symbol { name: cursor::owned(name), offset, check: SymbolCheck::Size(size) };
+        let frame = LogFrame {
+            site: Some(Site { image, place, role: Role::Return }),
+            printed: Some(Source::parse(name, location)),
+            ..LogFrame::new(start..text.len(), write_frame, Membership::Continues)
+        };
+        rest.is_at_end().then_some((frame, is_exact))
+    }
+}
+
+fn name_start(text: &[u8]) -> usize {
+    text.iter()
+        .rposition(|&byte| !byte.is_ascii_alphanumeric() && !b"_.$".contains(&byte))
+        .map_or(0, |at| at + 1)
+}
+
+/// The span starts at the `RIP: 0010:` or `? `, which every level repeats.
+fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
+    let before_offset = found.original.split("+0x").next().unwrap_or_default();
+    let lead = &before_offset[..name_start(before_offset.as_bytes())];
+    found.write_levels(out, |_, source, out| {
+        if source.inlined {
+            write!(out, "{lead}{} {}:{}{INLINE}", source.name(), source.file, source.line)
+        } else {
+            write!(out, "{} {}:{}", found.original, source.file, source.line)
+        }
+    })
+}

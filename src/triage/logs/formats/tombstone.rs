@@ -1,0 +1,125 @@
+//! Android's tombstones and their copies in logcat (`Unwinder::FormatFrame` in libunwindstack).
+//!
+//! ```text
+//! signal 11 (SIGSEGV), code 1 (SEGV_MAPERR), fault addr 0x8
+//!       #01 pc 000000000004f2a8  /data/app/base.apk!libx.so (offset 0x1000) (f+24) (BuildId: …)
+//! ```
+//!
+//! The address is a link-time one, which the unwinder has already moved back into the call.
+
+use bstr::ByteSlice;
+
+use super::{Format, annotation, kind};
+use crate::model::address::{Image, Place, Role, Site};
+use crate::triage::frame::Source;
+use crate::triage::logs::cursor::{self, Cursor};
+use crate::triage::logs::event::{Event, Header, LogFrame, Membership, What};
+use crate::triage::logs::line::Line;
+
+#[derive(Default)]
+pub(super) struct Tombstone {
+    /// The stacks of the threads that did not crash have begun.
+    in_other_threads: bool,
+}
+
+const NEXT_THREAD: &str = "--- --- --- ";
+
+impl Format for Tombstone {
+    fn family(&self) -> &'static str {
+        "tombstone"
+    }
+
+    fn marks(&self) -> &'static [&'static str] {
+        &[r"#\d+ +pc ", r"\(SIG[A-Z]+\), code ", NEXT_THREAD]
+    }
+
+    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+        if let Some(header) = read_signal(line.text) {
+            self.in_other_threads = false;
+            events.push(header);
+        } else if let Some(margin) = cursor::find(line.text, NEXT_THREAD) {
+            self.in_other_threads = true;
+            events.push(What::End(None).at(margin));
+        } else {
+            // ART lists the threads of a live process this way.
+            let is_dump = cursor::contains(line.text, "native: #");
+            let membership = if self.in_other_threads || is_dump {
+                Membership::Bystander
+            } else {
+                Membership::Starts("backtrace")
+            };
+            events.extend(read_frame(line.text, membership));
+        }
+    }
+}
+
+fn read_signal(text: &[u8]) -> Option<Event> {
+    let (start, mut rest) = Cursor::after(text, "signal ")?;
+    rest.decimal()?;
+    rest.eat(" (")?;
+    let signal = rest.until("), code ")?;
+    let header = Header::new(kind::from_signal(signal), &text[start..]).with_sections();
+    // libc logs the same line just before the tombstone.
+    (!text[..start].ends_with(b"Fatal ")).then(|| What::Begin(header).at(start))
+}
+
+fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
+    let (start, number, mut rest) = memchr::memchr_iter(b'#', text).find_map(|start| {
+        let mut rest = Cursor::new(text, start + 1);
+        let number = rest.decimal()?;
+        rest.spaces();
+        rest.eat("pc ")?;
+        Some((start, number, rest))
+    })?;
+    let address = rest.hex()?;
+    rest.spaces();
+    let path = &rest.rest()[..path_length(rest.rest())];
+    rest.at += path.len();
+
+    let mut image = Image::named(path);
+    let mut exported = None;
+    while rest.eat(" (").is_some() {
+        let length = note_length(rest.rest())?;
+        let note = &rest.rest()[..length];
+        rest.at += length + 1;
+        if let Some(id) = note.strip_prefix(b"BuildId: ") {
+            image.build_id = hex::decode(id).ok()?;
+        } else if !note.starts_with(b"offset 0x") && !matches!(note, b"deleted" | b"???") {
+            let named = note
+                .rsplit_once_str("+")
+                .filter(|(_, offset)| offset.first().is_some_and(u8::is_ascii_digit));
+            exported = Some(Source::parse(named.map_or(note, |(name, _)| name), b""));
+        }
+    }
+    let is_file = !matches!(path, [] | [b'<' | b'[', ..]);
+    let frame = LogFrame {
+        number: Some(number),
+        site: is_file.then_some(Site {
+            image,
+            place: Place::Linked(address),
+            role: Role::Adjusted,
+        }),
+        printed: annotation::parse(rest.rest()).or(exported),
+        ..LogFrame::new(text.len()..text.len(), annotation::write, membership)
+    };
+    Some(frame.at(start))
+}
+
+/// A path may hold ` (1)`, but a note has a space or nothing after it.
+fn path_length(text: &[u8]) -> usize {
+    let starts_note = |&at: &usize| {
+        note_length(&text[at + 2..])
+            .is_none_or(|length| matches!(text.get(at + length + 3), None | Some(b' ')))
+    };
+    let note = text.find_iter(" (").take(8).find(starts_note);
+    note.into_iter().chain(cursor::find(text, " in ")).min().unwrap_or(text.len())
+}
+
+/// Up to the `)` that closes a note.
+fn note_length(text: &[u8]) -> Option<usize> {
+    let mut depth = 1_usize;
+    text.iter().position(|&byte| {
+        depth = depth + usize::from(byte == b'(') - usize::from(byte == b')');
+        depth == 0
+    })
+}

@@ -1,0 +1,232 @@
+//! One line of a log, with what CI systems add to it: colour codes, a prefix and a line ending.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use bstr::ByteSlice;
+
+use crate::triage::limits;
+
+pub(crate) const ESCAPE: u8 = 0x1b;
+
+pub(crate) struct Line<'a> {
+    /// The bytes in the log, with the line ending.
+    pub raw: &'a [u8],
+    /// What a terminal would show: no escape sequences, line ending or trailing space.
+    pub text: &'a [u8],
+    /// See [`Visible::escapes`].
+    pub escapes: &'a [(usize, usize)],
+    /// The raw line before this one.
+    pub previous: &'a [u8],
+    /// From 1.
+    pub number: u64,
+    /// Of its first byte in the log.
+    pub offset: u64,
+}
+
+impl Line<'_> {
+    /// Where a part of `text` lies in `raw`. Colour codes around it stay outside.
+    pub fn raw_range(&self, range: &Range<usize>) -> Range<usize> {
+        let position = |index: usize| {
+            let before = &self.escapes[..self.escapes.partition_point(|&(at, _)| at <= index)];
+            index + before.last().map_or(0, |&(_, removed)| removed)
+        };
+        let end = range.end.checked_sub(1).map_or(0, |last| position(last) + 1);
+        if range.is_empty() { end..end } else { position(range.start)..end }
+    }
+
+    /// The line ending to put between lines that are added after this one.
+    pub fn ending(&self) -> &[u8] {
+        match &self.raw[self.raw.trim_end_with(|c| c == '\r' || c == '\n').len()..] {
+            b"" => b"\n",
+            ending => ending,
+        }
+    }
+
+    /// The writer of this line, judging by its first `margin` bytes.
+    pub fn stream(&self, margin: usize) -> Stream {
+        Stream::of(self.prefix(margin))
+    }
+
+    fn prefix(&self, margin: usize) -> &[u8] {
+        &self.text[..margin.min(limits::LOG_PREFIX)]
+    }
+
+    /// Whether the prefix ends in a line number, as `cat -n` and `grep -n` write it. CTest's number,
+    /// which names a writer, has a space after it.
+    pub fn is_numbered(&self, margin: usize) -> bool {
+        let [before @ .., b':' | b'\t'] = self.prefix(margin) else {
+            return false;
+        };
+        let number = before.rsplit(|byte| b" :".contains(byte)).next().unwrap_or_default();
+        !number.is_empty() && number.iter().all(u8::is_ascii_digit)
+    }
+
+    /// Whether the line before came from another writer than the one that `margin` names.
+    pub fn follows_another_stream(&self, margin: usize) -> bool {
+        let mut previous = Visible::default();
+        previous.set(self.previous);
+        !label(&previous.text).starts_with(&label(self.prefix(margin)))
+    }
+}
+
+/// The length of the first line of `bytes`. A lone CR ends a line too, as after a progress bar.
+pub(crate) fn first_length(bytes: &[u8]) -> usize {
+    let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) else {
+        return bytes.len();
+    };
+    let end = end + bytes[end..].iter().take_while(|&&byte| byte == b'\r').count();
+    end + usize::from(bytes.get(end) == Some(&b'\n'))
+}
+
+/// Where the line that `bytes` ends in begins.
+pub(crate) fn last_start(bytes: &[u8]) -> usize {
+    memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)
+}
+
+/// A line without its escape sequences.
+#[derive(Default)]
+pub(crate) struct Visible {
+    pub text: Vec<u8>,
+    /// For each sequence, where in `text` it stood and how many bytes were removed up to there.
+    pub escapes: Vec<(usize, usize)>,
+}
+
+impl Visible {
+    pub fn set(&mut self, raw: &[u8]) {
+        self.text.clear();
+        self.escapes.clear();
+        let mut done = 0;
+        for at in memchr::memchr_iter(ESCAPE, raw) {
+            self.text.extend_from_slice(&raw[done..at]);
+            done = at + escape_length(&raw[at..]);
+            self.escapes.push((self.text.len(), done - self.text.len()));
+        }
+        self.text.extend_from_slice(&raw[done..]);
+    }
+}
+
+/// ECMA-48: ESC, perhaps `[` and parameters, then intermediate bytes and one final byte. A control
+/// string, such as a hyperlink or Buildkite's timestamp, runs to a BEL or to the sequence `ESC \`
+/// on its line.
+pub(crate) fn escape_length(bytes: &[u8]) -> usize {
+    const BELL: u8 = 7;
+    if let [_, b']' | b'_' | b'P' | b'X' | b'^', string @ ..] = bytes
+        && let Some(end) =
+            string.iter().position(|byte| matches!(*byte, BELL | ESCAPE | b'\n' | b'\r'))
+        && let [last @ BELL, ..] | [last @ ESCAPE, b'\\', ..] = string[end..]
+    {
+        return 2 + end + usize::from(last == BELL);
+    }
+    let (start, inner) = match bytes.get(1) {
+        Some(b'[') => (2, 0x20..0x40),
+        _ => (1, 0x20..0x30),
+    };
+    let end = start + bytes[start..].iter().take_while(|byte| inner.contains(*byte)).count();
+    end + usize::from(bytes.get(end).is_some_and(u8::is_ascii_graphic))
+}
+
+/// Tells apart the jobs, containers or processes whose lines one log interleaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stream(u64);
+
+impl Stream {
+    fn of(prefix: &[u8]) -> Self {
+        Self(foldhash::fast::FixedState::default().hash_one(label(prefix)))
+    }
+}
+
+/// The part of a prefix that is the same on every line: all but spaces, dates and times.
+fn label(prefix: &[u8]) -> Vec<u8> {
+    let is_numeric = |byte: &u8| byte.is_ascii_digit() || b":.,-/".contains(byte);
+    let mut label = Vec::new();
+    let mut runs = prefix.chunk_by(|a, b| is_numeric(a) == is_numeric(b)).peekable();
+    while let Some(run) = runs.next() {
+        let has_parts =
+            run.split(|byte| !byte.is_ascii_digit()).filter(|part| !part.is_empty()).count() > 1;
+        let has_unit =
+            runs.peek().is_some_and(|next| next.starts_with(b"s") || next.starts_with(b"ms"));
+        // Nine digits and more count seconds since 1970.
+        if !(is_numeric(&run[0]) && (has_parts || has_unit || run.len() >= 9)) {
+            label.extend(run.iter().filter(|byte| byte.is_ascii_graphic()));
+        }
+    }
+    label
+}
+
+/// A value for each of the streams that were seen last.
+pub(crate) struct PerStream<T>(Vec<(Stream, T)>);
+
+impl<T> Default for PerStream<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Default> PerStream<T> {
+    /// Gives the stream a fresh value.
+    pub fn reset(&mut self, stream: Stream) -> &mut T {
+        self.0.retain(|(other, _)| *other != stream);
+        self.0.truncate(limits::LOG_STREAMS - 1);
+        self.0.insert(0, (stream, T::default()));
+        &mut self.0[0].1
+    }
+
+    /// The stream's value. A prefix that changes on every line gets the newest one.
+    pub fn get(&mut self, stream: Stream) -> &mut T {
+        if self.0.is_empty() {
+            return self.reset(stream);
+        }
+        let index = self.0.iter().position(|(other, _)| *other == stream);
+        &mut self.0[index.unwrap_or(0)].1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_do_not_tell_streams_apart() {
+        for (a, b) in [
+            ("2026-01-02T03:04:05.1234567Z ", "2026-01-02T03:04:06.7654321Z     "),
+            ("[    9.999999][ T12] ", "[   10.000001][ T12]  "),
+            ("Jan  2 03:04:05 host app[7]: ", "Jan  2 03:04:59 host app[7]: "),
+            ("1767323045123 ", "1767323045999 "),
+            ("[9s] ", "[10s] "),
+            ("\u{feff}", ""),
+        ] {
+            assert_eq!(Stream::of(a.as_bytes()), Stream::of(b.as_bytes()), "{a}");
+        }
+    }
+
+    #[test]
+    fn job_names_and_numbers_do() {
+        for (a, b) in [
+            ("web-1  | ", "web-2  | "),
+            ("12: ", "13: "),
+            ("01-02 03:04:05.678  100  100 F DEBUG : ", "01-02 03:04:05.678  200  200 F DEBUG : "),
+        ] {
+            assert_ne!(Stream::of(a.as_bytes()), Stream::of(b.as_bytes()), "{a}");
+        }
+    }
+
+    #[test]
+    fn a_range_leaves_the_colours_around_it() {
+        let raw = b"\x1b[1;31mab\x1b[0mcd\x1b(B\x1b[m\r\n";
+        let mut visible = Visible::default();
+        visible.set(raw);
+        assert_eq!(visible.text, b"abcd\r\n");
+        let line = Line {
+            raw,
+            text: b"abcd",
+            escapes: &visible.escapes,
+            previous: b"",
+            number: 1,
+            offset: 0,
+        };
+        assert_eq!(&raw[line.raw_range(&(0..4))], b"ab\x1b[0mcd");
+        assert_eq!(&raw[line.raw_range(&(2..3))], b"c");
+        assert_eq!(line.ending(), b"\r\n");
+    }
+}

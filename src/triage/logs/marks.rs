@@ -1,0 +1,142 @@
+//! Searches a log for the marks of all formats at once.
+//!
+//! This drives one lazy DFA a byte at a time, so that it can step over colour codes, which may
+//! split a mark. A search for the marks' literal parts is twice as fast on some logs, but ten times
+//! slower on those with an address or `DEBUG: ` on every line.
+
+use std::cell::RefCell;
+
+use regex_automata::MatchKind;
+use regex_automata::hybrid::LazyStateID;
+use regex_automata::hybrid::dfa::{Cache, DFA};
+use regex_automata::nfa::thompson;
+use regex_automata::util::{start, syntax};
+
+use super::formats;
+use super::line::{self, ESCAPE};
+
+/// A set of formats, by their places in [`formats::all`].
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct FormatSet(u32);
+
+impl FormatSet {
+    pub fn contains(self, format: usize) -> bool {
+        self.0 & 1 << format != 0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+const NEVER_GIVES_UP: &str = "the DFA has no bytes to quit on and no limit on clearing its cache";
+
+thread_local! {
+    /// The DFA builds its states as it meets them, so all logs share it.
+    static SEARCHER: RefCell<Searcher> = RefCell::new(Searcher::new());
+}
+
+/// A place in the first of `lines` that has a mark.
+pub(crate) fn find(lines: &[u8]) -> Option<usize> {
+    SEARCHER.with_borrow_mut(|searcher| {
+        let mut walk = searcher.start();
+        searcher.advance(lines, &mut walk).then(|| walk.at - 2)
+    })
+}
+
+/// The formats whose marks are in a line.
+pub(crate) fn find_formats(text: &[u8]) -> FormatSet {
+    SEARCHER.with_borrow_mut(|searcher| {
+        let (mut walk, mut set) = (searcher.start(), 0);
+        while searcher.advance(text, &mut walk) {
+            let Searcher { dfa, cache } = searcher;
+            for index in 0..dfa.match_len(cache, walk.state) {
+                set |= 1 << dfa.match_pattern(cache, walk.state, index).as_u32();
+            }
+        }
+        FormatSet(set)
+    })
+}
+
+struct Searcher {
+    dfa: DFA,
+    cache: Cache,
+}
+
+struct Walk {
+    state: LazyStateID,
+    /// The next byte to read. The end of the input counts as one.
+    at: usize,
+}
+
+impl Searcher {
+    fn new() -> Self {
+        let pattern = |marks: &[&str]| marks.join("|").replace(r"\h", "[[:xdigit:]]");
+        let patterns: Vec<_> =
+            formats::all().iter().map(|format| pattern(format.marks())).collect();
+        let dfa = DFA::builder()
+            .configure(DFA::config().match_kind(MatchKind::All))
+            .syntax(syntax::Config::new().unicode(false).utf8(false).crlf(true))
+            .thompson(thompson::Config::new().utf8(false))
+            .build_many(&patterns)
+            .expect("the marks are valid patterns");
+        Self { cache: dfa.create_cache(), dfa }
+    }
+
+    fn start(&mut self) -> Walk {
+        let state = self.dfa.start_state(&mut self.cache, &start::Config::new());
+        Walk { state: state.expect(NEVER_GIVES_UP), at: 0 }
+    }
+
+    /// Goes on to the next mark, if there is one. The DFA knows a mark by the byte after it.
+    fn advance(&mut self, bytes: &[u8], walk: &mut Walk) -> bool {
+        let Self { dfa, cache } = self;
+        let Walk { mut state, mut at } = *walk;
+        while at <= bytes.len() {
+            while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != ESCAPE)
+                && !state.is_tagged()
+                && let next = dfa.next_state_untagged(cache, state, byte)
+                && !next.is_tagged()
+            {
+                (state, at) = (next, at + 1);
+            }
+            let next = match bytes.get(at) {
+                Some(&ESCAPE) => {
+                    at += line::escape_length(&bytes[at..]);
+                    continue;
+                }
+                Some(&byte) => dfa.next_state(cache, state, byte),
+                None => dfa.next_eoi_state(cache, state),
+            };
+            (state, at) = (next.expect(NEVER_GIVES_UP), at + 1);
+            if state.is_match() {
+                *walk = Walk { state, at };
+                return true;
+            }
+        }
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_is_found_through_escape_sequences() {
+        let before = "a title \x1b]0;that is never ended\n\x1b[32mplain\x1b[m\n";
+        for marked in [
+            "Stack dump",
+            "Stack \x1b[1;31mdump\x1b[0m",
+            "Sta\x1b]8;;http://a/\x07ck dump",
+            "./app(+0x11) [0x11]\x1b[m",
+        ] {
+            for after in ["", "\n", "\r\nplain\x07\n"] {
+                let found = find(format!("{before}{marked}{after}").as_bytes());
+                let line = before.len()..before.len() + marked.len();
+                assert!(found.is_some_and(|at| line.contains(&at)), "{marked:?}: {found:?}");
+            }
+        }
+        assert_eq!(find(before.as_bytes()), None);
+    }
+}

@@ -1,0 +1,262 @@
+//! Looks frames up, each distinct one once.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bstr::ByteSlice;
+use foldhash::HashMap;
+
+use super::cursor;
+use crate::demangle::{Demangler, Dialect};
+use crate::model::address::{Image, Place, Role, Site};
+use crate::model::facts::Query;
+use crate::model::frame::Frame;
+use crate::model::naming::Personality;
+use crate::symbolize::machine_code as code;
+use crate::symbolize::module::{Address, Module};
+use crate::symbolize::symbolizer::Symbolizer;
+use crate::triage::frame::Source;
+use crate::triage::limits;
+use crate::triage::signature::name;
+
+/// The inline chain of each function that may have been running. Only folded code has several.
+pub(crate) type Chains = Rc<[Vec<Source>]>;
+
+/// Bytes of answers to keep.
+const CACHE_SIZE: usize = 32 << 20;
+
+#[derive(Default)]
+pub(crate) struct Found {
+    /// Empty if the frame stays raw.
+    pub chains: Chains,
+    pub symbol_offset: u64,
+    /// A signal handler returns here, so the next frame is not at a call.
+    pub is_trampoline: bool,
+    /// For whoever takes it first.
+    pub warning: Cell<Option<String>>,
+    /// For asking again with a caller: the binary, and an address within the instruction.
+    place: Option<(Image, Address)>,
+}
+
+pub(crate) struct Resolver {
+    symbolizer: Symbolizer,
+    demangler: Demangler,
+    /// Of frames that were not interrupted by a signal, and of those that were.
+    caches: [HashMap<Site, Rc<Found>>; 2],
+    /// For runs of folded frames with their caller.
+    settled: HashMap<Vec<Option<(Image, Address)>>, Vec<Chains>>,
+    cached_size: usize,
+}
+
+impl Resolver {
+    pub fn new(symbolizer: Symbolizer) -> Self {
+        Self {
+            symbolizer,
+            demangler: Demangler::new(Dialect::Llvm).within_budget(CACHE_SIZE as u64),
+            caches: Default::default(),
+            settled: HashMap::default(),
+            cached_size: 0,
+        }
+    }
+
+    /// A name from a log, as a look-up would have spelled it. glibc and old tombstones do not demangle.
+    pub fn respell(&self, printed: &str) -> String {
+        let mut name = Vec::new();
+        self.demangler.write(printed.as_bytes(), &mut name);
+        name::tidy_rust(&cursor::owned(&name)).into_owned()
+    }
+
+    pub fn find(&mut self, site: &Site, was_interrupted: bool) -> Rc<Found> {
+        if let Some(found) = self.caches[usize::from(was_interrupted)].get(site) {
+            return found.clone();
+        }
+        if site.size() > limits::LOG_PATH {
+            let warning = format!(
+                "frames whose path and symbol take more than {} bytes stay raw",
+                limits::LOG_PATH
+            );
+            return Rc::new(Found { warning: Some(warning).into(), ..Found::default() });
+        }
+        let found = Rc::new(self.look_up(site, was_interrupted));
+        self.make_room(2 * site.size() + size(&found.chains));
+        self.caches[usize::from(was_interrupted)].insert(site.clone(), found.clone());
+        found
+    }
+
+    /// Narrows each frame of a stack, innermost first, to the functions that its caller calls.
+    pub fn settle(&mut self, stack: &[Option<&Found>]) -> Vec<Chains> {
+        let is_folded = |found: &Option<&Found>| found.is_some_and(|found| found.chains.len() > 1);
+        let mut settled = Vec::with_capacity(stack.len());
+        for run in stack.split_inclusive(|found| !is_folded(found)) {
+            let narrowed = if run.len() > 1 { self.narrow(run) } else { Vec::new() };
+            for (index, found) in run.iter().enumerate() {
+                let narrowed =
+                    narrowed.get(index).filter(|chains| is_folded(found) && !chains.is_empty());
+                settled.push(
+                    narrowed.or(found.map(|found| &found.chains)).cloned().unwrap_or_default(),
+                );
+            }
+        }
+        settled
+    }
+
+    fn narrow(&mut self, run: &[Option<&Found>]) -> Vec<Chains> {
+        let places: Vec<_> =
+            run.iter().map(|found| found.and_then(|found| found.place.clone())).collect();
+        if let Some(settled) = self.settled.get(&places) {
+            return settled.clone();
+        }
+        let open = |(image, address): &(Image, Address)| {
+            Some((self.symbolizer.find(image).build.as_ref()?.debug.clone(), *address))
+        };
+        let opened: Vec<_> = places.iter().map(|place| place.as_ref().and_then(open)).collect();
+        let stack: Vec<_> = opened
+            .iter()
+            .map(|entry| entry.as_ref().map(|(module, address)| (module, *address)))
+            .collect();
+        let settled: Vec<_> = Module::symbolize_located_stack(&stack)
+            .iter()
+            .map(|candidates| sorted_chains(candidates))
+            .collect();
+        let paths = places.iter().flatten().map(|(image, _)| size_of::<Site>() + image.path.len());
+        self.make_room(paths.chain(settled.iter().map(size)).sum());
+        self.settled.insert(places, settled.clone());
+        settled
+    }
+
+    fn make_room(&mut self, size: usize) {
+        if self.cached_size + size > CACHE_SIZE {
+            (self.caches, self.settled, self.cached_size) = Default::default();
+        }
+        self.cached_size += size;
+    }
+
+    fn look_up(&mut self, site: &Site, was_interrupted: bool) -> Found {
+        let outcome = self.symbolizer.find(&site.image);
+        let mut found = Found {
+            warning: outcome.warning.clone().into(),
+            is_trampoline: may_be_trampoline(site),
+            ..Found::default()
+        };
+        let Some(build) = &outcome.build else {
+            return found;
+        };
+        let address = match build.locate(&site.place) {
+            Ok(address) => address,
+            Err(cause) => {
+                let path = build.debug.path().display();
+                found.warning.set(cause.map(|cause| {
+                    format!("some frames in '{}' stay raw: in '{path}', {cause}", site.image.path)
+                }));
+                return found;
+            }
+        };
+        let mut is_return = site.role == Role::Return;
+        if site.role == Role::Unwound {
+            let (before, after) = build.program.code_around(address).unwrap_or_default();
+            let follows_call = code::follows_call(build.program.binary().architecture, before)
+                .filter(|_| !before.is_empty());
+            let is_trampoline = code::is_trampoline(after);
+            found.is_trampoline =
+                is_trampoline || found.is_trampoline && follows_call != Some(true);
+            is_return = !was_interrupted && !found.is_trampoline && follows_call != Some(false);
+            if is_trampoline {
+                found.chains = [vec![Source::parse(b"__restore_rt", b"")]].into();
+                return found;
+            }
+            // Such logs have no build IDs, and this is the only sign of a wrong file.
+            if follows_call == Some(false)
+                && !was_interrupted
+                && matches!(site.place, Place::Linked(_))
+            {
+                let (path, is_system) = (build.program.path().display(), site.image.is_system());
+                let effect =
+                    if is_system { "such frames stay raw" } else { "its frames may be wrong" };
+                found.warning.set(Some(format!("a return address follows no call in '{path}', which may be another build than the log's; {effect}")));
+                if is_system {
+                    return found;
+                }
+            }
+        }
+        let (module, inside) = (&build.debug, address.shifted(-i64::from(is_return)));
+        module.answer(inside, Query::default(), |answer| {
+            found.symbol_offset = answer
+                .symbol
+                .map_or(0, |symbol| module.stated(address.get()).wrapping_sub(symbol.address));
+            let personality = if site.role == Role::Adjusted {
+                Personality::Sanitizer
+            } else {
+                Personality::Llvm
+            };
+            found.chains =
+                sorted_chains(&[Frame::named_as(personality, answer, &module.demangler)]);
+        });
+        if module.is_folded(inside) {
+            found.chains =
+                sorted_chains(&Module::symbolize_located_stack(&[Some((module, inside))])[0]);
+        }
+        found.place = Some((site.image.clone(), inside));
+        found
+    }
+}
+
+fn size(chains: &Chains) -> usize {
+    chains
+        .iter()
+        .flatten()
+        .map(|source| size_of::<Source>() + source.function.len() + source.file.len())
+        .sum()
+}
+
+/// In order of name, so that a signature does not depend on which function the linker kept.
+fn sorted_chains(candidates: &[Vec<Frame>]) -> Chains {
+    let source = |frame: &Frame| Source {
+        function: function_name(frame.function.as_deref().unwrap_or_default().as_bytes()),
+        file: frame
+            .file
+            .as_ref()
+            .map(|file| one_line(file.as_os_str().as_encoded_bytes()))
+            .unwrap_or_default(),
+        line: frame.line.unwrap_or(0),
+        column: frame.column.unwrap_or(0),
+        inlined: frame.is_inlined,
+    };
+    let mut chains: Vec<Vec<_>> =
+        candidates.iter().map(|frames| frames.iter().map(source).collect()).collect();
+    chains.retain(|chain| !chain.is_empty());
+    chains.sort_by(|a, b| a.last().cmp(&b.last()));
+    chains.into()
+}
+
+/// Without the C library at hand, its trampoline is known only by being aligned to 16 bytes.
+fn may_be_trampoline(site: &Site) -> bool {
+    let name = site.image.base_name();
+    site.role == Role::Unwound
+        && match &site.place {
+            Place::Linked(address) => {
+                address % 16 == 0
+                    && ["libc.so", "libc-2.", "libpthread"]
+                        .iter()
+                        .any(|library| name.starts_with(library))
+            }
+            Place::Symbol { name, .. } => name == "__kernel_rt_sigreturn",
+            _ => false,
+        }
+}
+
+/// Without the version that a symbol table may add, the prefix that sanitizers hide, or Rust's hash.
+fn function_name(name: &[u8]) -> String {
+    let name = name
+        .trim_start_with(|c| c == '_')
+        .strip_prefix(b"interceptor_")
+        .filter(|_| name.starts_with(b"__"))
+        .unwrap_or(name);
+    let version = cursor::find(name, "@@").or_else(|| cursor::find(name, "@GLIBC"));
+    let name = cursor::owned(&name[..version.unwrap_or(name.len())]);
+    one_line(name::tidy_rust(&name).as_bytes())
+}
+
+/// A name in a binary must not be able to add lines to a log.
+fn one_line(text: &[u8]) -> String {
+    cursor::owned(text).replace(char::is_control, "\u{fffd}")
+}

@@ -1,0 +1,188 @@
+//! Finds the few lines of a log that matter, and has their formats read them.
+//!
+//! One search over the whole buffer looks for the marks of all formats at once. What lies between
+//! the marked lines is never split into lines.
+
+use std::io;
+
+use super::event::Event;
+use super::formats::{self, Format, Preview};
+use super::line::{self, Line, Visible};
+use super::marks;
+use crate::triage::limits;
+
+/// Receives every byte of the log once, in order.
+pub(crate) trait Sink {
+    /// Bytes that mean nothing to any format; `line` is the number of the line after them.
+    fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()>;
+    /// A line, and what it holds along with the family of the format that found it.
+    fn read(&mut self, line: &Line<'_>, events: &mut Vec<(&'static str, Event)>) -> io::Result<()>;
+}
+
+struct Reader {
+    format: Box<dyn Format>,
+    /// The format has previewed the log up to this offset, and reads every line before it.
+    previewed: u64,
+}
+
+/// Lines held back while a format looks ahead.
+struct Passage {
+    reader: usize,
+    bytes: Vec<u8>,
+}
+
+/// The state for one log.
+pub(crate) struct Scanner {
+    readers: Vec<Reader>,
+    passage: Option<Passage>,
+    /// The furthest that any reader has previewed.
+    previewed: u64,
+    /// Of the first line that the sink has not had.
+    number: u64,
+    offset: u64,
+    previous: Vec<u8>,
+    visible: Visible,
+    found: Vec<Event>,
+    events: Vec<(&'static str, Event)>,
+    /// A passage was given up at [`limits::LOG_PASSAGE`].
+    pub passed_limit: bool,
+}
+
+impl Scanner {
+    pub fn new() -> Self {
+        Self {
+            readers: formats::all()
+                .into_iter()
+                .map(|format| Reader { format, previewed: 0 })
+                .collect(),
+            passage: None,
+            previewed: 0,
+            number: 1,
+            offset: 0,
+            previous: Vec::new(),
+            visible: Visible::default(),
+            found: Vec::new(),
+            events: Vec::new(),
+            passed_limit: false,
+        }
+    }
+
+    /// Takes whole lines.
+    pub fn feed(&mut self, lines: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        let mut at = 0;
+        while at < lines.len() {
+            if self.passage.is_none() && self.previewed <= self.offset {
+                let mark = marks::find(&lines[at..]);
+                let start =
+                    mark.map_or(lines.len(), |mark| at + line::last_start(&lines[at..at + mark]));
+                self.pass(&lines[at..start], sink)?;
+                at = start;
+                if at == lines.len() {
+                    break;
+                }
+            }
+            let end = at + line::first_length(&lines[at..]);
+            self.take_line(&lines[at..end], sink)?;
+            at = end;
+        }
+        Ok(())
+    }
+
+    /// Hands on bytes unread, after all that was held back.
+    pub fn skip(&mut self, bytes: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        self.finish(sink)?;
+        self.pass(bytes, sink)
+    }
+
+    pub fn finish(&mut self, sink: &mut impl Sink) -> io::Result<()> {
+        while self.passage.is_some() {
+            self.release(sink)?;
+        }
+        Ok(())
+    }
+
+    fn pass(&mut self, bytes: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.advance(bytes);
+        sink.pass(bytes, self.number)
+    }
+
+    fn advance(&mut self, bytes: &[u8]) {
+        self.number += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        self.offset += bytes.len() as u64;
+        let last = &bytes[line::last_start(bytes.trim_ascii_end())..];
+        self.previous.clear();
+        self.previous.extend_from_slice(&last[..last.len().min(limits::LOG_PREFIX)]);
+    }
+
+    fn take_line(&mut self, raw: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+        self.visible.set(raw);
+        let mut line = Line {
+            raw,
+            text: self.visible.text.trim_ascii_end(),
+            escapes: &self.visible.escapes,
+            previous: &self.previous,
+            number: self.number,
+            offset: self.offset,
+        };
+        if let Some(passage) = &mut self.passage {
+            line.offset += passage.bytes.len() as u64;
+            let preview = self.readers[passage.reader].format.preview(&line);
+            if preview == Preview::No {
+                self.release(sink)?;
+                return self.take_line(raw, sink);
+            }
+            passage.bytes.extend_from_slice(raw);
+            let is_full = passage.bytes.len() > limits::LOG_PASSAGE;
+            self.passed_limit |= is_full;
+            return if preview == Preview::Last || is_full { self.release(sink) } else { Ok(()) };
+        }
+
+        let marked = marks::find_formats(line.text);
+        if marked.is_empty() && self.previewed <= line.offset {
+            return self.pass(raw, sink);
+        }
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            if !marked.contains(index) || reader.previewed > line.offset {
+                continue;
+            }
+            let preview = reader.format.preview(&line);
+            if preview != Preview::No {
+                self.passage = Some(Passage { reader: index, bytes: raw.to_vec() });
+                return if preview == Preview::Last { self.release(sink) } else { Ok(()) };
+            }
+        }
+        for (index, reader) in self.readers.iter_mut().enumerate() {
+            if marked.contains(index) || reader.previewed > line.offset {
+                reader.format.read(&line, &mut self.found);
+                let has_frame = self.found.iter().any(Event::is_frame);
+                let family = reader.format.family();
+                self.events.extend(self.found.drain(..).map(|event| (family, event)));
+                if has_frame {
+                    break;
+                }
+            }
+        }
+        if self.events.is_empty() {
+            return self.pass(raw, sink);
+        }
+        sink.read(&line, &mut self.events)?;
+        self.events.clear();
+        self.advance(raw);
+        Ok(())
+    }
+
+    /// Reads the lines that were held back. Another format may hold some of them again.
+    fn release(&mut self, sink: &mut impl Sink) -> io::Result<()> {
+        let Some(passage) = self.passage.take() else {
+            return Ok(());
+        };
+        let reader = &mut self.readers[passage.reader];
+        reader.format.end_preview();
+        reader.previewed = self.offset + passage.bytes.len() as u64;
+        self.previewed = self.previewed.max(reader.previewed);
+        self.feed(&passage.bytes, sink)
+    }
+}

@@ -1,0 +1,376 @@
+//! What makes two crashes one bug.
+//!
+//! A signature is the first 8 bytes of the SHA-256 of a crash's kind and keys, each followed by a
+//! newline. The keys are normally the names of its top frames in the user's code. Users keep lists
+//! of signatures, so the recipe must not change; `docs/triage.md` states it.
+
+pub(super) mod name;
+pub(super) mod skip;
+
+use std::fmt;
+use std::str::FromStr;
+
+use sha2::{Digest, Sha256};
+
+use self::name::LAMBDA;
+use self::skip::SkipList;
+use super::crash::{Crash, Frame, PREVIOUS_ACCESS};
+use crate::model::address::{self, Image};
+
+/// Frames without names may be machinery too, so they do not count toward the depth.
+const MOST_KEYS: usize = 32;
+
+/// How many callers of a lambda are searched for its type.
+const LAMBDA_REACH: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Signature([u8; 8]);
+
+impl fmt::Display for Signature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl FromStr for Signature {
+    type Err = hex::FromHexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(text).map(Self)
+    }
+}
+
+/// Why a signature says less than usual.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Caveat {
+    Unsymbolized,
+    NoStack,
+    NoUserCode,
+    CutOff,
+    Folded,
+    Lambda,
+    Interleaved,
+}
+
+impl Caveat {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Unsymbolized => "unsymbolized",
+            Self::NoStack => "no-stack",
+            Self::NoUserCode => "no-user-code",
+            Self::CutOff => "cut-off",
+            Self::Folded => "folded",
+            Self::Lambda => "lambda",
+            Self::Interleaved => "interleaved",
+        }
+    }
+
+    pub fn explanation(self) -> &'static str {
+        match self {
+            Self::Unsymbolized => {
+                "grouped by address, so the signature will change with the next build; give the binaries with --search-path"
+            }
+            Self::NoStack => {
+                "grouped by file and message for lack of a stack, so several bugs may share the signature (UBSan prints stacks with UBSAN_OPTIONS=print_stacktrace=1)"
+            }
+            Self::Folded => {
+                "a frame lies in code that several functions share, and the first by name stands for all"
+            }
+            Self::Lambda => {
+                "the only key is a lambda in an unknown function, so several bugs may share the signature"
+            }
+            Self::Interleaved => {
+                "the reports of several processes overlap, so frames may be another crash's; give each a file with the sanitizers' log_path"
+            }
+            Self::NoUserCode => {
+                "every frame is on the skip list or in a signal handler, so several bugs may share the signature"
+            }
+            Self::CutOff => "the stack is cut off, so the whole log may give another signature",
+        }
+    }
+}
+
+/// A signature, and what went into it.
+pub(super) struct Identity {
+    pub signature: Signature,
+    pub keys: Vec<String>,
+    pub caveat: Option<Caveat>,
+    /// The index of the top frame in the user's code.
+    pub culprit: Option<usize>,
+}
+
+pub(crate) struct Recipe {
+    pub skip: SkipList,
+    /// How many named frames count.
+    pub depth: usize,
+}
+
+struct Key {
+    text: String,
+    is_named: bool,
+    index: usize,
+}
+
+impl Key {
+    /// Nothing below it is the user's.
+    fn is_root(&self) -> bool {
+        matches!(&*self.text, "main" | "LLVMFuzzerTestOneInput")
+    }
+}
+
+impl Recipe {
+    pub(super) fn identify(&self, crash: &Crash) -> Identity {
+        let (top, is_handler) = self.top(crash);
+        let culprit = top.first().map(|key| key.index);
+        let is_short =
+            |top: &[Key]| top.len() < self.depth && !top.last().is_some_and(Key::is_root);
+        let mut caveat = (crash.is_cut_off && is_short(&top)).then_some(Caveat::CutOff);
+        if is_handler {
+            caveat = Some(Caveat::NoUserCode);
+        }
+        if top.iter().any(|key| !crash.frames[key.index].alternatives.is_empty()) {
+            caveat = Some(Caveat::Folded);
+        }
+        let mut sides = vec![top];
+        // Which side of a race or a deadlock comes second is up to the scheduler.
+        let is_deadlock = crash.header.kind == "lock-order-inversion";
+        let other =
+            crash.related.iter().find(|(label, _)| *label == PREVIOUS_ACCESS || is_deadlock);
+        sides.extend(other.map(|(_, frames)| self.take_top(self.user_frames(crash, frames, 0))));
+        let has_two_sides = other.is_some() || is_deadlock || crash.header.kind == "data-race";
+        let may_lack_frames = !crash.is_complete && crash.related.len() <= 1;
+        if has_two_sides && may_lack_frames && sides.get(1).is_none_or(|side| is_short(side)) {
+            caveat = Some(Caveat::CutOff);
+        }
+        if sides.iter().flatten().any(|key| !key.is_named) {
+            caveat = Some(Caveat::Unsymbolized);
+        }
+        let mut sides: Vec<Vec<String>> =
+            sides.into_iter().map(|side| side.into_iter().map(|key| key.text).collect()).collect();
+        sides.retain(|side| !side.is_empty());
+        sides.sort();
+        let mut keys = sides.join(&"--".to_owned());
+
+        if keys.iter().all(|key| key == LAMBDA || key == "--") {
+            caveat = Some(Caveat::Lambda);
+        }
+        if keys.is_empty() {
+            let known =
+                crash.frames.iter().enumerate().filter_map(|(index, frame)| key(frame, index));
+            keys = known.map(|key| key.text).take(MOST_KEYS).collect();
+            caveat = Some(Caveat::NoUserCode);
+        }
+        if keys.is_empty() {
+            let file = crash
+                .header
+                .location
+                .as_ref()
+                .map(|location| address::base_name(&location.file).to_owned());
+            keys = file.into_iter().chain([mask_numbers(&crash.header.message)]).collect();
+            caveat = Some(Caveat::NoStack);
+        }
+        if crash.is_interleaved {
+            caveat = Some(Caveat::Interleaved);
+        }
+        let lines = std::iter::once(&crash.header.kind).chain(&keys);
+        let digest = lines
+            .fold(Sha256::new(), |digest, line| digest.chain_update(line).chain_update("\n"))
+            .finalize();
+        let signature = Signature(std::array::from_fn(|index| digest[index]));
+        Identity { signature, keys, caveat, culprit }
+    }
+
+    /// Also says whether the keys are only those of a signal handler.
+    fn top(&self, crash: &Crash) -> (Vec<Key>, bool) {
+        let frames = &crash.frames;
+        if crash.header.kind == "stack-overflow" {
+            // The stack can run out anywhere in the cycle, or in a function that it calls.
+            let mut all: Vec<_> = self.user_frames(crash, frames, 0).collect();
+            all.sort_by(|a, b| a.text.cmp(&b.text));
+            let repeated = all.chunk_by_mut(|a, b| a.text == b.text).filter(|run| run.len() > 2);
+            let cycle: Vec<_> = repeated
+                .map(|run| Key { text: std::mem::take(&mut run[0].text), ..run[0] })
+                .take(MOST_KEYS)
+                .collect();
+            if !cycle.is_empty() {
+                return (cycle, false);
+            }
+        }
+        // A program that prints its own stack does so in a signal handler, the same for every bug.
+        let is_own_trace = matches!(&*crash.header.kind, "backtrace" | "llvm-crash");
+        let trampoline =
+            frames.iter().position(|frame| frame.is_trampoline).filter(|_| is_own_trace);
+        let interrupted =
+            trampoline.map(|index| self.take_top(self.user_frames(crash, frames, index + 1)));
+        // Every stack ends in a `_start`, whose name may not be known.
+        let is_convincing = |top: &Vec<Key>| {
+            top.first().is_some_and(|key| key.is_named || key.index + 1 < frames.len())
+        };
+        if let Some(top) = interrupted.filter(is_convincing) {
+            return (top, false);
+        }
+        // The unwinder stops at a call through a null pointer. But a stack that reaches `main`
+        // shows that the trampoline was a wrong guess.
+        let mut all = self.user_frames(crash, frames, 0);
+        let is_handler = trampoline.is_some() && !all.any(|key| key.is_root());
+        (self.take_top(self.user_frames(crash, frames, 0)), is_handler)
+    }
+
+    fn user_frames(
+        &self,
+        crash: &Crash,
+        frames: &[Frame],
+        from: usize,
+    ) -> impl Iterator<Item = Key> {
+        let image = |key: &Key| frames[key.index].site.as_ref().map(|site| &site.image);
+        let keys = (from..frames.len()).filter_map(|index| key(&frames[index], index)).filter(
+            move |key| {
+                (key.is_named || !image(key).is_some_and(Image::is_system))
+                    && !self.skip.contains(&frames[key.index..], &key.text, crash.is_kernel)
+            },
+        );
+        let is_own = move |key: &Key| !image(key).is_some_and(Image::is_platform);
+        // All the crashes of an event loop have `main` for their only own frame.
+        let has_own = keys.clone().find(is_own).is_some_and(|key| !key.is_root());
+        keys.filter(move |key| !has_own || is_own(key)).map(move |key| match &*key.text {
+            LAMBDA => {
+                Key { text: self.place_lambda(&frames[key.index + 1..]).unwrap_or(key.text), ..key }
+            }
+            _ => key,
+        })
+    }
+
+    /// gcc calls an inlined lambda just `operator()`, but the templates that call it name its type.
+    fn place_lambda(&self, callers: &[Frame]) -> Option<String> {
+        for (index, caller) in callers.iter().enumerate().take(LAMBDA_REACH) {
+            let function = &caller.source.function;
+            let found = name::find_lambda_argument(function);
+            if found.is_some()
+                || !self.skip.contains(&callers[index..], &name::normalize(function), false)
+            {
+                return found;
+            }
+        }
+        None
+    }
+
+    fn take_top(&self, keys: impl Iterator<Item = Key>) -> Vec<Key> {
+        let mut top: Vec<Key> = Vec::new();
+        for key in keys {
+            if let Some(callee) = top.last_mut() {
+                if callee.text == LAMBDA && key.text.ends_with(LAMBDA) {
+                    callee.text.clone_from(&key.text);
+                }
+                if callee.text == key.text {
+                    continue;
+                }
+                // gcc does not say which function a lambda is in, if that calls it directly.
+                if callee.text.strip_prefix(&key.text).and_then(|rest| rest.strip_prefix("::"))
+                    == Some(LAMBDA)
+                {
+                    callee.text = LAMBDA.to_owned();
+                }
+                let is_root = callee.is_root();
+                if is_root
+                    || top.len() == MOST_KEYS
+                    || top.iter().filter(|key| key.is_named).count() == self.depth
+                {
+                    break;
+                }
+            }
+            top.push(key);
+        }
+        top
+    }
+}
+
+fn key(frame: &Frame, index: usize) -> Option<Key> {
+    let name = name::normalize(&frame.source.function);
+    if name.is_empty() || name == "??" {
+        frame.site.as_ref().map(|_| Key { text: frame.title(), is_named: false, index })
+    } else {
+        Some(Key { text: name, is_named: true, index })
+    }
+}
+
+/// Replaces each word that holds a digit, outside quotes, with `N`. The name in `NAME[PID]` stays.
+fn mask_numbers(message: &str) -> String {
+    let mask = |word: &str| {
+        let (name, value) = word.split_at(word.find('[').unwrap_or(0));
+        let is_value = value.contains(|c: char| c.is_ascii_digit()) && !word.contains('\'');
+        match name {
+            _ if !is_value => word.to_owned(),
+            "" => "N".to_owned(),
+            _ => format!("{name}[N]"),
+        }
+    };
+    message.split_whitespace().map(mask).collect::<Vec<_>>().join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::triage::frame::Source;
+    use crate::triage::logs::event::Header;
+
+    fn stack(names: &str) -> Vec<Frame> {
+        let frame =
+            |name: &str| Frame { source: Source::parse(name.as_bytes(), b""), ..Frame::default() };
+        names.split(' ').map(frame).collect()
+    }
+
+    fn crash(kind: &str, names: &str) -> Crash {
+        Crash { header: Header::new(kind, b""), frames: stack(names), ..Crash::default() }
+    }
+
+    fn identify(crash: &Crash) -> Identity {
+        Recipe { skip: SkipList::new([]), depth: 3 }.identify(crash)
+    }
+
+    #[test]
+    fn the_recipe_is_the_documented_one() {
+        // printf 'heap-buffer-overflow\nstore::Table::at\nstore::lookup\noverflow\n' | sha256sum
+        let names =
+            "__asan_memcpy store::Table<int>::at(int) store::lookup(int) overflow.cold main";
+        assert_eq!(
+            identify(&crash("heap-buffer-overflow", names)).signature.to_string(),
+            "d63cf490338b2509"
+        );
+    }
+
+    #[test]
+    fn machinery_and_recursion_do_not_count() {
+        let names = "raise abort std::terminate() __cxa_throw walk walk walk std::sort<int>() run main __libc_start_main after_main";
+        assert_eq!(identify(&crash("ABRT", names)).keys, ["walk", "run", "main"]);
+        assert_eq!(identify(&crash("ABRT", "abort main after_main")).keys, ["main"]);
+        assert_eq!(identify(&crash("ABRT", "raise abort")).caveat, Some(Caveat::NoUserCode));
+    }
+
+    #[test]
+    fn a_stack_overflow_is_known_by_its_cycle() {
+        for names in ["leaf odd even odd even odd even", "even odd even odd even odd even"] {
+            assert_eq!(identify(&crash("stack-overflow", names)).keys, ["even", "odd"]);
+        }
+    }
+
+    #[test]
+    fn the_sides_of_a_race_may_swap() {
+        for (own, other) in [("put main", "get"), ("get", "put main")] {
+            let race =
+                Crash { related: vec![(PREVIOUS_ACCESS, stack(other))], ..crash("data-race", own) };
+            assert_eq!(identify(&race).keys, ["get", "--", "put", "main"]);
+        }
+    }
+
+    #[test]
+    fn a_lambda_keeps_its_function_unless_that_is_its_caller() {
+        assert_eq!(
+            identify(&crash("SEGV", "f()::$_1::operator()() f() main")).keys,
+            ["{lambda}", "f", "main"]
+        );
+        assert_eq!(
+            identify(&crash("SEGV", "f()::$_1::operator()() std::thread::run()")).keys,
+            ["f::{lambda}"]
+        );
+    }
+}

@@ -1,0 +1,1 @@
+//! Work and answers when modules do not fit in the memory budget.

@@ -1,0 +1,1 @@
+//! Binaries of unusual shapes: firmware, MinGW, stripped and damaged files.

@@ -1,0 +1,1 @@
+//! Demangled names.

@@ -1,0 +1,1 @@
+//! `quicksym profile`.
