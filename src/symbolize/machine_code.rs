@@ -43,6 +43,31 @@ pub(crate) fn is_trampoline(code: &[u8]) -> bool {
     code.starts_with(X86_64) || code.starts_with(AARCH64)
 }
 
+/// Whether `code` starts with a return.
+pub(crate) fn is_return(architecture: Architecture, code: &[u8]) -> bool {
+    match architecture {
+        Architecture::X86_64 => code.starts_with(b"\xc3") || code.starts_with(b"\xf3\xc3"),
+        Architecture::Aarch64 => code.starts_with(&0xd65f_03c0_u32.to_le_bytes()),
+        _ => false,
+    }
+}
+
+/// Whether `code`, the start of a function, points the frame pointer at a frame of its own.
+pub(crate) fn sets_frame_pointer(architecture: Architecture, code: &[u8]) -> bool {
+    match architecture {
+        // Both encodings of `mov %rsp,%rbp`.
+        Architecture::X86_64 => {
+            code.windows(3).any(|bytes| matches!(bytes, b"\x48\x89\xe5" | b"\x48\x8b\xec"))
+        }
+        // `add x29, sp, #N`, of which `mov x29, sp` is a case.
+        Architecture::Aarch64 => {
+            let mut words = code.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+            words.any(|word| word & 0xffc0_03ff == 0x9100_03fd)
+        }
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,0 +1,235 @@
+//! Chooses how to leave a frame, for each address in one build, and remembers the choice.
+
+use std::cell::OnceCell;
+use std::ops::Range;
+
+use foldhash::HashMap;
+use gimli::UnwindContext;
+
+use super::call_frames::{CallFrameTable, FoundRow};
+use super::registers::Machine;
+use super::row::UnwindRow;
+use crate::backend::go::Go;
+use crate::binary::{Format, Section, SectionKind};
+use crate::symbolize::build::Build;
+use crate::symbolize::machine_code as code;
+use crate::symbolize::module::Module;
+
+/// How far into a function the instruction that sets the frame pointer is looked for, in bytes.
+const LONGEST_PROLOGUE: usize = 4096;
+
+/// The functions of Go's run time that its tables do not tell enough about. See `runtime/traceback.go`.
+const GO_FUNCTIONS: [(&str, GoRole); 14] = [
+    ("runtime.goexit", GoRole::Outermost),
+    ("runtime.mstart", GoRole::Outermost),
+    ("runtime.rt0_go", GoRole::Outermost),
+    ("runtime.sigpanic", GoRole::Injected),
+    ("runtime.asyncPreempt", GoRole::Injected),
+    ("runtime.debugCallV2", GoRole::Injected),
+    ("runtime.systemstack", GoRole::SwitchesStacks),
+    ("runtime.asmcgocall", GoRole::SwitchesStacks),
+    ("runtime.cgocallback", GoRole::SwitchesStacks),
+    ("runtime.mcall", GoRole::SwitchesStacks),
+    ("runtime.morestack", GoRole::SwitchesStacks),
+    ("runtime.nanotime1", GoRole::SwitchesStacks),
+    ("runtime.walltime", GoRole::SwitchesStacks),
+    ("time.now", GoRole::SwitchesStacks),
+];
+
+#[derive(Clone, Copy)]
+enum GoRole {
+    Outermost,
+    Injected,
+    SwitchesStacks,
+}
+
+pub(super) enum UnwindRule {
+    Row(UnwindRow, Arrival),
+    Convention(Convention),
+}
+
+/// How a function was entered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Arrival {
+    Called,
+    /// It is a signal trampoline.
+    Signal,
+    /// Go's signal handler made it look as if the interrupted instruction had called it.
+    Injected,
+}
+
+/// The ways to leave a frame that need no table.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Convention {
+    Outermost,
+    /// The kernel has saved all registers on the stack.
+    SignalReturn,
+    /// Nothing has run since the call, or only a linker's stub.
+    JustCalled,
+    /// The function has not set the frame pointer, or has restored its caller's.
+    Frameless,
+    FramePointer,
+}
+
+pub(super) struct BuildRules {
+    pub machine: Machine,
+    pub build: Build,
+    /// Whether the program itself is at hand, and not only a debug file or an index.
+    pub has_code: bool,
+    eh_frame: Option<CallFrameTable>,
+    /// Read once `.eh_frame` has missed, since that may take a search for the debug file.
+    debug_frame: OnceCell<Option<CallFrameTable>>,
+    go: Option<(Go, Vec<(Range<u64>, GoRole)>)>,
+    /// By link-time address, and whether that is exact.
+    chosen: HashMap<(u64, bool), UnwindRule>,
+}
+
+impl BuildRules {
+    pub fn new(machine: Machine, build: Build) -> Self {
+        let go = Go::parse(build.program.binary()).and_then(Result::ok).map(|go| {
+            let special = GO_FUNCTIONS.iter().flat_map(|&(name, role)| {
+                let symbols = go.find_named(name.as_bytes()).into_iter();
+                symbols.map(move |it| (it.address..it.address.saturating_add(it.size), role))
+            });
+            let special = special.collect();
+            (go, special)
+        });
+        let binary = build.program.binary();
+        let has_code = binary.format == Format::ELF
+            && binary.architecture == machine.architecture()
+            && (build.program.has_code() || binary.sections.len() <= 1);
+        Self {
+            machine,
+            has_code,
+            eh_frame: has_code
+                .then(|| CallFrameTable::open_eh_frame(machine, &build.program))
+                .flatten(),
+            debug_frame: OnceCell::new(),
+            go,
+            chosen: HashMap::default(),
+            build,
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.chosen.len()
+    }
+
+    pub fn find(
+        &mut self,
+        address: u64,
+        is_exact: bool,
+        context: &mut UnwindContext<usize>,
+    ) -> &UnwindRule {
+        if !self.chosen.contains_key(&(address, is_exact)) {
+            let rule = self.choose(address, is_exact, context);
+            self.chosen.insert((address, is_exact), rule);
+        }
+        &self.chosen[&(address, is_exact)]
+    }
+
+    /// Whether a call comes before `address`, or the kernel or Go may have put it on a stack.
+    pub fn may_be_return_address(&self, address: u64) -> bool {
+        self.go.is_some()
+            || self.code_around(address).is_none_or(|(before, at)| {
+                code::follows_call(self.machine.architecture(), before) == Some(true)
+                    || code::is_trampoline(at)
+            })
+    }
+
+    #[cold]
+    fn choose(
+        &self,
+        address: u64,
+        is_exact: bool,
+        context: &mut UnwindContext<usize>,
+    ) -> UnwindRule {
+        // musl, Go and AArch64's vDSO have no table for their trampoline, or a misleading one.
+        if self.code_around(address).is_some_and(|(_, at)| code::is_trampoline(at)) {
+            return UnwindRule::Convention(Convention::SignalReturn);
+        }
+        // After a call that never returns, the return address may lie in the next function.
+        let inside = address.wrapping_sub((!is_exact).into());
+        if let Some(rule) = self.find_in_go(inside) {
+            return rule;
+        }
+        let found = (self.eh_frame.as_ref().and_then(|table| table.find_row(inside, context)))
+            .or_else(|| self.debug_frame()?.find_row(inside, context));
+        UnwindRule::Convention(match found {
+            Some(FoundRow { row, .. }) if row.is_outermost() => Convention::Outermost,
+            Some(FoundRow { row, is_signal_frame: true }) => {
+                return UnwindRule::Row(row, Arrival::Signal);
+            }
+            Some(FoundRow { row, .. }) => return UnwindRule::Row(row, Arrival::Called),
+            None if is_exact => self.judge_interrupted(address),
+            None => Convention::FramePointer,
+        })
+    }
+
+    /// The code before and from `address`. It goes by the segments, which every program has.
+    fn code_around(&self, address: u64) -> Option<(&[u8], &[u8])> {
+        let binary = self.has_code.then(|| self.build.program.binary())?;
+        binary.segments.iter().filter(|segment| segment.is_executable).find_map(|segment| {
+            let file = binary.contents.bytes().get(usize::try_from(segment.file_offset).ok()?..)?;
+            let code = file.get(..usize::try_from(segment.file_size).ok()?)?;
+            code.split_at_checked(usize::try_from(address.checked_sub(segment.address)?).ok()?)
+        })
+    }
+
+    fn debug_frame(&self) -> Option<&CallFrameTable> {
+        let Build { program, debug } = &self.build;
+        let open = |module: &Module, holder| {
+            CallFrameTable::open_debug_frame(self.machine, module, holder)
+        };
+        let table = self.debug_frame.get_or_init(|| {
+            open(program, program.binary())
+                .or_else(|| open(debug, debug.binary()))
+                .or_else(|| open(debug, debug.sources.debug().holder.as_ref()?))
+        });
+        table.as_ref()
+    }
+
+    fn find_in_go(&self, address: u64) -> Option<UnwindRule> {
+        let (go, special) = self.go.as_ref()?;
+        let arrival = match special.iter().find(|(addresses, _)| addresses.contains(&address)) {
+            Some((_, GoRole::Outermost)) => {
+                return Some(UnwindRule::Convention(Convention::Outermost));
+            }
+            Some((_, GoRole::SwitchesStacks)) => {
+                return Some(UnwindRule::Convention(Convention::FramePointer));
+            }
+            Some((_, GoRole::Injected)) => Arrival::Injected,
+            None => Arrival::Called,
+        };
+        Some(UnwindRule::Row(
+            UnwindRow::for_go(self.machine, None.filter(|_| size_of_val(go) > 0)?),
+            arrival,
+        ))
+    }
+
+    /// Where the frame pointer is still the caller's, following it would leave the caller out.
+    fn judge_interrupted(&self, address: u64) -> Convention {
+        let debug = &self.build.debug;
+        let section = debug.sources.sections.find(address);
+        // lld writes no table for its stubs, nor does any linker on AArch64.
+        let is_stub = |it: &Section| it.name.starts_with(b".plt") || it.name == ".iplt";
+        if section.is_some_and(|it| is_stub(it) || it.kind == SectionKind::Data) {
+            return Convention::JustCalled;
+        }
+        let architecture = self.machine.architecture();
+        let Some((before, at)) = self.code_around(address) else {
+            return Convention::FramePointer;
+        };
+        let run = debug.sources.find_symbol(address).and_then(|function| {
+            let size = usize::try_from(address.checked_sub(function.address)?).ok()?;
+            let run = &before[before.len().checked_sub(size)?..];
+            Some(&run[..size.min(LONGEST_PROLOGUE)])
+        });
+        match run {
+            Some([]) => Convention::JustCalled,
+            _ if code::is_return(architecture, at) => Convention::JustCalled,
+            Some(run) if !code::sets_frame_pointer(architecture, run) => Convention::Frameless,
+            _ => Convention::FramePointer,
+        }
+    }
+}
