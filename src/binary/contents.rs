@@ -73,6 +73,24 @@ impl Contents {
         if self.is_mapped { 0 } else { self.bytes.len() }
     }
 
+    /// Takes the pages that [`Self::bytes`] has touched out of resident memory, where the system
+    /// can. They come back when they are next read.
+    #[allow(dead_code)]
+    pub fn release_pages(&self) {
+        #[cfg(unix)]
+        if self.is_mapped && !self.bytes.is_empty() {
+            #[expect(unsafe_code, reason = "memmap2 advises only through the mapping itself")]
+            // SAFETY: the range lies in a read-only mapping of a file, which starts on a page, so
+            // every byte of it reads the same afterwards.
+            unsafe {
+                let start = self.bytes.as_ptr();
+                let before = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+                let page = start.wrapping_sub(before).cast_mut().cast();
+                libc::madvise(page, before + self.bytes.len(), libc::MADV_DONTNEED);
+            }
+        }
+    }
+
     /// Whether [`Self::copy_to`] can go around the mapping.
     pub fn has_file(&self) -> bool {
         self.file.is_some()

@@ -76,6 +76,13 @@ impl Go {
         self.names.get_or_init(|| NameIndex::new(count, symbol)).find(name, symbol)
     }
 
+    /// How far the stack pointer at `address` is below its value at the function's entry.
+    #[allow(dead_code)]
+    pub fn find_frame_size(&self, address: u64) -> Option<u32> {
+        let record = self.find_record(address)?;
+        self.value(record.frame_sizes, address.checked_sub(record.entry)?)
+    }
+
     fn symbol(&self, index: u64) -> Option<Symbol<'_>> {
         let record = self.table.record(&self.image, index)?;
         Some(Symbol {

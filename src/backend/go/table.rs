@@ -65,6 +65,7 @@ pub(super) struct Record {
     pub entry: u64,
     pub name: u32,
     pub start_line: u32,
+    pub frame_sizes: u32,
     pub files: u32,
     pub lines: u32,
     pub inline_indexes: u32,
@@ -224,6 +225,7 @@ impl Table {
         Some(Record {
             entry: self.read_entry(image, start, 0)?,
             name: field(0)?,
+            frame_sizes: field(3)?,
             files: field(4)?,
             lines: field(5)?,
             first_file: if self.version >= Version::Go1_16 { field(7)? } else { 0 },

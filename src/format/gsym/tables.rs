@@ -46,6 +46,12 @@ impl Default for Tables {
 }
 
 impl Tables {
+    /// The string offset of a file's directory.
+    #[allow(dead_code)]
+    pub fn file_directory(&self, index: u32) -> u64 {
+        self.files[index as usize].0
+    }
+
     /// The offset of `text`, which is cut at its first NUL.
     pub fn add_string(&mut self, text: &[u8]) -> u64 {
         let text = until_nul(text);
