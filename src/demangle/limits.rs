@@ -3,11 +3,14 @@
 /// Bytes in a mangled name. A longer one is printed as it is.
 pub(crate) const NAME_LENGTH: usize = 64 << 10;
 
-/// Grammar productions open at once in a C++ name; a level of template arguments takes about eight.
-pub(crate) const NAME_NESTING: u32 = 512;
+/// Types, expressions and functions that may lie inside one another in a C++ name.
+pub(crate) const NAME_NESTING: u32 = 256;
 
 /// Bytes in a demangled name. Back references let a short name stand for gigabytes.
 pub(crate) const DEMANGLED_LENGTH: usize = 512 << 10;
+
+/// Parts of a name that may be visited to print it. Empty packs take steps and write nothing.
+pub(crate) const PRINTING_STEPS: u32 = 1 << 20;
 
 /// Time for one try at a deeply nested name, in which a damaged one takes about 90 MB.
 pub(crate) const DEMANGLING_TIME: std::time::Duration = std::time::Duration::from_millis(250);

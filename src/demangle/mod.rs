@@ -1,27 +1,28 @@
-//! Turns mangled C++ and Rust names into text, spelled as the imitated tool spells them.
+//! Turns mangled C++ and Rust names into text, spelled as an imitated tool spells them or for people.
 
 mod cache;
-mod cpp;
 mod fuse;
 mod guard;
+mod itanium;
 mod limits;
 mod msvc;
 mod rust;
+mod second_reader;
+mod shorten;
+mod spelling;
 #[cfg(test)]
 mod tests;
 
 use bstr::ByteSlice;
 
 use self::cache::Cache;
-use crate::demangle::limits::NAME_LENGTH;
+use self::itanium::Refusal;
+use self::limits::NAME_LENGTH;
+pub(crate) use self::shorten::shorten;
+pub use self::spelling::Spelling;
 use crate::runtime::contained;
 
-/// Whose spelling to follow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dialect {
-    Llvm,
-    Gnu,
-}
+pub(crate) type Dialect = Spelling;
 
 /// Which manglings to read, as GNU's `--demangle=STYLE` chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,9 +36,9 @@ pub(crate) enum Languages {
 
 /// Demangles names and remembers the results. One serves all threads.
 pub(crate) struct Demangler {
-    dialect: Dialect,
+    spelling: Spelling,
     languages: Languages,
-    /// The longest C++ name that GNU's dialect demangles.
+    /// The longest C++ name that GNU's spelling demangles.
     longest: usize,
     cache: Cache,
 }
@@ -46,9 +47,9 @@ impl Demangler {
     const DEFAULT_CACHE_SIZE: usize = 96 << 20;
     const GNU_LONGEST: usize = 1024;
 
-    pub fn new(dialect: Dialect) -> Self {
+    pub fn new(spelling: Spelling) -> Self {
         Self {
-            dialect,
+            spelling,
             languages: Languages::All,
             longest: Self::GNU_LONGEST,
             cache: Cache::new(Self::DEFAULT_CACHE_SIZE),
@@ -75,7 +76,17 @@ impl Demangler {
     /// Appends the demangled name, or `name` itself if it is not mangled or cannot be read.
     #[inline]
     pub fn write(&self, name: &[u8], out: &mut Vec<u8>) {
-        if self.may_be_mangled(name) && name.len() <= NAME_LENGTH {
+        if self.may_be_mangled(name) {
+            self.cache.write(name, out, |out| self.write_mangled(name, out));
+        } else {
+            out.extend_from_slice(name);
+        }
+    }
+
+    /// As [`Self::write`], for a caller that remembers the results itself.
+    #[inline]
+    pub fn write_uncached(&self, name: &[u8], out: &mut Vec<u8>) {
+        if self.may_be_mangled(name) {
             self.write_mangled(name, out);
         } else {
             out.extend_from_slice(name);
@@ -84,47 +95,69 @@ impl Demangler {
 
     #[inline(never)]
     fn write_mangled(&self, name: &[u8], out: &mut Vec<u8>) {
-        self.cache.write(name, out, |out| {
-            let start = out.len();
-            // The crates panic on a few malformed names.
-            let written = contained::run(|| match self.dialect {
-                _ if name[0] == b'?' => msvc::write(name, out),
-                Dialect::Llvm => write_as_llvm(name, out),
-                Dialect::Gnu => write_as_gnu(name, self.languages, self.longest, out),
-            });
-            if written.flatten().is_none() {
-                out.truncate(start);
-                out.extend_from_slice(name);
-            }
-        });
+        let start = out.len();
+        let written = match self.spelling {
+            _ if name[0] == b'?' => contained::run(|| msvc::write(name, out)).flatten(),
+            Spelling::Gnu => write_as_gnu(name, self.languages, self.longest, out),
+            spelling => write_as_llvm(spelling, name, out),
+        };
+        if written.is_none() {
+            out.truncate(start);
+            out.extend_from_slice(name);
+        }
     }
 
     fn may_be_mangled(&self, name: &[u8]) -> bool {
+        let is_gnu = self.spelling == Spelling::Gnu;
         match name {
+            _ if name.len() > NAME_LENGTH => false,
             [b'_', b'Z' | b'R', ..] | [b'.' | b'$', b'_' | b'.', ..] => true,
             [b'?', ..] => self.languages != Languages::Rust,
-            [b'_', b'_', b'Z' | b'_', ..] => self.dialect == Dialect::Llvm,
-            _ => self.dialect == Dialect::Gnu && name.starts_with(b"_GLOBAL_"),
+            [b'_', b'_', b'Z' | b'_', ..] => !is_gnu,
+            _ => is_gnu && name.starts_with(b"_GLOBAL_"),
         }
     }
 }
 
-fn write_as_llvm(name: &[u8], out: &mut Vec<u8>) -> Option<()> {
+/// LLVM's spelling, and those for people.
+fn write_as_llvm(spelling: Spelling, name: &[u8], out: &mut Vec<u8>) -> Option<()> {
     // On PowerPC a function's code has its name with a dot in front.
     let name = copy_prefix(name, usize::from(name.starts_with(b".")), out);
-    let suffix = match name {
-        [b'?', ..] => return msvc::write(name, out),
-        [b'_', b'R', ..] => write_before_suffix(name, out, rust::write)?,
+    let rust_name = match name {
+        [b'_', b'R', ..] => rust::find_name(name),
+        _ if spelling == Spelling::Llvm => None,
+        _ => {
+            rust::find_name(name.strip_prefix(b"_").filter(|n| n.starts_with(b"_")).unwrap_or(name))
+        }
+    };
+    let mut suffix = match (rust_name.and_then(|name| name.write(spelling, out)), name) {
+        (Some(suffix), _) => suffix,
         // Mach-O adds an underscore, and a block two more.
-        _ if name.trim_start_with(|c| c == '_').starts_with(b"Z") && name[0] == b'_' => {
-            write_before_suffix(name, out, |name, out| cpp::write(Dialect::Llvm, name, out))?
+        (_, [b'_', b'Z', ..]) => write_itanium(spelling, name, out)?,
+        (_, [b'_', b'_', b'Z', ..]) => write_itanium(spelling, &name[1..], out)?,
+        (
+            _,
+            [b'_', b'_', b'_', b'Z', encoding @ ..] | [b'_', b'_', b'_', b'_', b'Z', encoding @ ..],
+        ) => {
+            return write_block(spelling, encoding, out);
         }
         _ => return None,
     };
-    if !suffix.is_empty() {
+    // Link-time optimization adds a hash to a name that it moves between files.
+    if spelling == Spelling::Readable {
+        suffix = suffix.split_str(".llvm.").next().unwrap_or(suffix);
+    }
+    if !suffix.is_empty() && spelling != Spelling::Short {
         out.extend([b" (", suffix, b")"].into_iter().flatten());
     }
     Some(())
+}
+
+fn write_block(spelling: Spelling, encoding: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    out.extend_from_slice(b"invocation function for block in ");
+    let rest = itanium::write(spelling, encoding, out).ok()?.strip_prefix(b"_block_invoke")?;
+    let number = rest.split_str(".").next().unwrap_or(rest);
+    number.strip_prefix(b"_").unwrap_or(number).iter().all(u8::is_ascii_digit).then_some(())
 }
 
 fn write_as_gnu(
@@ -133,17 +166,10 @@ fn write_as_gnu(
     longest: usize,
     out: &mut Vec<u8>,
 ) -> Option<()> {
-    let name = copy_prefix(name, name.find_not_byteset(b".$")?, out);
+    let name = copy_prefix(name, name.iter().position(|byte| !b".$".contains(byte))?, out);
     let (name, version) = name.split_at(name.find_byte(b'@').unwrap_or(name.len()));
-    let start = out.len();
-    let rust_name = match name {
-        _ if languages == Languages::Cpp => None,
-        [b'_', b'R', ..] => name.split_str(".").next(),
-        [b'_', b'Z', b'N', ..] => rust::find_legacy(name),
-        _ => None,
-    };
-    if rust_name.and_then(|name| rust::write(name, out)).is_none() {
-        out.truncate(start);
+    let rust_name = rust::find_name(name).filter(|_| languages != Languages::Cpp);
+    if rust_name.and_then(|name| name.write(Spelling::Gnu, out)).is_none() {
         if languages == Languages::Rust || name.len() > longest {
             return None;
         }
@@ -162,13 +188,11 @@ fn write_cpp_as_gnu(name: &[u8], out: &mut Vec<u8>) -> Option<()> {
             _ => b"global destructors keyed to ",
         });
         return match key {
-            [b'_', b'Z', ..] => cpp::write(Dialect::Gnu, key, out),
+            [b'_', b'Z', ..] => write_itanium(Spelling::Gnu, key, out).map(drop),
             _ => copy_prefix(key, key.len(), out).is_empty().then_some(()),
         };
     }
-    name.strip_prefix(b"_Z")?;
-    let mut suffix =
-        write_before_suffix(name, out, |name, out| cpp::write(Dialect::Gnu, name, out))?;
+    let mut suffix = write_itanium(Spelling::Gnu, name, out)?;
     // A clone is a word with any numbers after it: `.isra.0.cold` is two.
     while !suffix.is_empty() {
         let starts_clone =
@@ -181,26 +205,20 @@ fn write_cpp_as_gnu(name: &[u8], out: &mut Vec<u8>) -> Option<()> {
     Some(())
 }
 
+/// Demangles the part of `name` before a suffix such as `.cold`, and gives the suffix.
+fn write_itanium<'a>(spelling: Spelling, name: &'a [u8], out: &mut Vec<u8>) -> Option<&'a [u8]> {
+    match itanium::write(spelling, name.strip_prefix(b"_Z")?, out) {
+        Ok(suffix @ ([] | [b'.', ..])) => Some(suffix),
+        Ok(_) | Err(Refusal::PastLimit) => None,
+        Err(Refusal::Unreadable) => {
+            let (name, suffix) = name.split_at(name.find_byte(b'.').unwrap_or(name.len()));
+            second_reader::write(spelling, name, out).map(|()| suffix)
+        }
+    }
+}
+
 /// Appends the first `length` bytes of `name` and gives the rest.
 fn copy_prefix<'a>(name: &'a [u8], length: usize, out: &mut Vec<u8>) -> &'a [u8] {
     out.extend_from_slice(&name[..length]);
     &name[length..]
-}
-
-/// Demangles the part of `name` before a suffix such as `.cold`, and gives the suffix.
-fn write_before_suffix<'a>(
-    name: &'a [u8],
-    out: &mut Vec<u8>,
-    demangle: impl Fn(&[u8], &mut Vec<u8>) -> Option<()>,
-) -> Option<&'a [u8]> {
-    /// GCC names anonymous types `._0`, so a dot need not begin the suffix.
-    const TRIES: usize = 4;
-    let start = out.len();
-    let from = rust::find_legacy(name).map_or(0, <[u8]>::len);
-    let dots = memchr::memchr_iter(b'.', &name[from..]).map(|at| from + at);
-    let end = dots.take(TRIES).chain([name.len()]).find(|&end| {
-        out.truncate(start);
-        demangle(&name[..end], out).is_some()
-    })?;
-    Some(&name[end..])
 }

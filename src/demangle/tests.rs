@@ -17,13 +17,13 @@ fn text(demangler: &Demangler, name: &str) -> String {
 }
 
 fn llvm(name: &str) -> String {
-    text(&Demangler::new(Dialect::Llvm), name)
+    text(&Demangler::new(Spelling::Llvm), name)
 }
 
 #[test]
 fn names_are_spelled_as_the_original_tools_spell_them() {
-    for (column, dialect) in [(1, Dialect::Llvm), (2, Dialect::Gnu)] {
-        let demangler = Demangler::new(dialect);
+    for (column, spelling) in [(1, Spelling::Llvm), (2, Spelling::Gnu)] {
+        let demangler = Demangler::new(spelling);
         let wrong: Vec<_> = (recorded().chain(recorded()))
             // GNU leaves MSVC's names mangled.
             .map(|row| {
@@ -35,17 +35,17 @@ fn names_are_spelled_as_the_original_tools_spell_them() {
             })
             .filter(|(_, expected, actual)| expected != actual)
             .collect();
-        assert!(wrong.is_empty(), "{dialect:?}: {wrong:#?}");
+        assert!(wrong.is_empty(), "{spelling:?}: {wrong:#?}");
     }
 }
 
 #[test]
 fn a_style_chooses_the_languages() {
     let legacy = "_ZN4shop4sell17h0123456789abcdefE";
-    let cpp = Demangler::new(Dialect::Gnu).with_languages(Languages::Cpp);
+    let cpp = Demangler::new(Spelling::Gnu).with_languages(Languages::Cpp);
     assert_eq!(text(&cpp, legacy), "shop::sell::h0123456789abcdef");
     assert_eq!(text(&cpp, "_RNvCs1_1a1b"), "_RNvCs1_1a1b");
-    let rust = Demangler::new(Dialect::Gnu).with_languages(Languages::Rust);
+    let rust = Demangler::new(Spelling::Gnu).with_languages(Languages::Rust);
     assert_eq!(text(&rust, legacy), "shop::sell");
     assert_eq!(text(&rust, "_Z1fv"), "_Z1fv");
 }
@@ -53,16 +53,16 @@ fn a_style_chooses_the_languages() {
 #[test]
 fn gnu_demangles_long_names_only_on_request() {
     let name = |length: usize| format!("_Z{0}{1}v", length - 7, "a".repeat(length - 7));
-    let demangler = Demangler::new(Dialect::Gnu);
+    let demangler = Demangler::new(Spelling::Gnu);
     assert!(text(&demangler, &name(1024)).ends_with("a()"));
     assert_eq!(text(&demangler, &name(1025)), name(1025));
-    let demangler = Demangler::new(Dialect::Gnu).with_long_names(true);
+    let demangler = Demangler::new(Spelling::Gnu).with_long_names(true);
     assert!(text(&demangler, &name(1025)).ends_with("a()"));
 }
 
 #[test]
 fn an_inheriting_constructor_keeps_its_parameters() {
-    let demangler = Demangler::new(Dialect::Gnu).within_budget(0);
+    let demangler = Demangler::new(Spelling::Gnu).within_budget(0);
     assert_eq!(text(&demangler, "_ZN1aCI21bEic"), "a::b(int, char)");
     assert_eq!(text(&demangler, "_ZN1aCI2N1n1bEIiEET_c"), "a::b<int>(int, char)");
 }
@@ -154,8 +154,8 @@ proptest! {
     ) {
         let mut name = row.get(&recorded().collect::<Vec<_>>())[0].to_owned();
         name.insert_str(place.index(name.len()), &insertion);
-        for dialect in [Dialect::Llvm, Dialect::Gnu] {
-            let text = text(&Demangler::new(dialect), &name);
+        for spelling in [Spelling::Llvm, Spelling::Gnu] {
+            let text = text(&Demangler::new(spelling), &name);
             prop_assert!(!text.is_empty() && text.len() <= DEMANGLED_LENGTH);
         }
     }

@@ -1,0 +1,303 @@
+//! Writes a parsed name as text. Where LLVM's and GNU's spellings differ, the code says which is
+//! which; the spellings for people use LLVM's punctuation.
+
+mod declarators;
+mod expressions;
+mod literals;
+mod names;
+mod templates;
+
+use self::declarators::Declarator;
+use self::templates::{ArgumentScope, PackCursor};
+use super::Refusal;
+use super::operators::Precedence;
+use super::tree::{Lexeme, NameNode, NameTree, NodeId, NodeList};
+use crate::demangle::Spelling;
+use crate::demangle::limits::{DEMANGLED_LENGTH, NAME_NESTING, PRINTING_STEPS};
+
+/// A level of templates takes two levels here, and a template parameter takes another.
+const DEEPEST: u32 = 3 * NAME_NESTING;
+
+type Printed = Result<(), Refusal>;
+
+#[derive(Default)]
+pub(super) struct PrintBuffers {
+    /// By node.
+    marks: Vec<NodeMark>,
+    /// The nodes whose text is marked, in the order in which they ended.
+    copyable: Vec<NodeId>,
+    scopes: Vec<ArgumentScope>,
+    /// The declarators of the types that are being printed, outermost first.
+    declarators: Vec<Declarator>,
+}
+
+/// What is known of a node from printing it.
+#[derive(Clone, Copy, Default)]
+struct NodeMark {
+    /// Where its text is, from the start of the name. `end` is 0 if it cannot be copied.
+    start: u32,
+    end: u32,
+    /// For a template parameter under a reference: the scope where it was first printed, plus 1.
+    first_scope: u32,
+    /// For a template parameter: whether its argument is being printed.
+    is_open: bool,
+}
+
+struct ItaniumPrinter<'a> {
+    input: &'a [u8],
+    tree: &'a NameTree,
+    buffers: &'a mut PrintBuffers,
+    out: &'a mut Vec<u8>,
+    /// Where the name begins in `out`.
+    origin: usize,
+    spelling: Spelling,
+    steps: u32,
+    depth: u32,
+    /// Counts the times that the text depended on where it stands. Such text cannot be copied.
+    context_uses: u32,
+    /// The innermost [`ArgumentScope`], counted from 1.
+    scope: u32,
+    /// The arguments of the template whose name is being printed.
+    current_arguments: Option<NodeList>,
+    /// Set in a lambda's signature, to the template parameters that it declares.
+    lambda: Option<NodeList>,
+    in_constraint: bool,
+    pack: PackCursor,
+    /// The brackets that are open since the innermost template argument list began, if in one.
+    brackets: Option<u32>,
+    /// The length of `out` after a separator was last taken back.
+    trimmed_at: usize,
+}
+
+/// Appends the text of `root`. On failure `out` may hold a part of it.
+pub(super) fn write(
+    input: &[u8],
+    spelling: Spelling,
+    tree: &NameTree,
+    root: NodeId,
+    buffers: &mut PrintBuffers,
+    out: &mut Vec<u8>,
+) -> Printed {
+    buffers.marks.clear();
+    buffers.marks.resize(tree.node_count(), NodeMark::default());
+    buffers.copyable.clear();
+    buffers.scopes.clear();
+    buffers.declarators.clear();
+    let mut printer = ItaniumPrinter {
+        input,
+        tree,
+        buffers,
+        origin: out.len(),
+        out,
+        spelling,
+        steps: 0,
+        depth: 0,
+        context_uses: 0,
+        scope: 0,
+        current_arguments: None,
+        lambda: None,
+        in_constraint: false,
+        pack: PackCursor::default(),
+        brackets: None,
+        trimmed_at: 0,
+    };
+    printer.node(root)?;
+    printer.step()
+}
+
+impl ItaniumPrinter<'_> {
+    #[inline]
+    fn is_gnu(&self) -> bool {
+        self.spelling == Spelling::Gnu
+    }
+
+    #[inline]
+    fn is_short(&self) -> bool {
+        self.spelling == Spelling::Short
+    }
+
+    #[inline]
+    fn text(&mut self, text: &str) -> &mut Self {
+        self.out.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    /// LLVM's text or GNU's.
+    #[inline]
+    fn either(&mut self, llvm: &str, gnu: &str) -> &mut Self {
+        self.text(if self.is_gnu() { gnu } else { llvm })
+    }
+
+    #[inline]
+    fn lexeme(&mut self, lexeme: Lexeme) -> &mut Self {
+        self.out.extend_from_slice(&self.input[lexeme.range()]);
+        self
+    }
+
+    fn number(&mut self, number: u32) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+
+    /// LLVM numbers things as the mangling does: nothing, 0, 1 and so on.
+    fn ordinal(&mut self, number: u32) -> &mut Self {
+        match number.checked_sub(1) {
+            Some(number) => self.number(number),
+            None => self,
+        }
+    }
+
+    #[inline]
+    fn end(&mut self, text: &str) -> Printed {
+        self.text(text);
+        Ok(())
+    }
+
+    #[inline]
+    fn last(&self) -> u8 {
+        self.out.last().copied().unwrap_or(0)
+    }
+
+    #[inline]
+    fn length(&self) -> usize {
+        self.out.len() - self.origin
+    }
+
+    #[inline]
+    fn step(&mut self) -> Printed {
+        self.steps += 1;
+        let is_within = self.steps <= PRINTING_STEPS && self.length() <= DEMANGLED_LENGTH;
+        if is_within { Ok(()) } else { Err(Refusal::PastLimit) }
+    }
+
+    /// For recursion that does not go through [`Self::node`].
+    fn deeper(&mut self, write: impl FnOnce(&mut Self) -> Printed) -> Printed {
+        self.depth += 1;
+        if self.depth > DEEPEST {
+            return Err(Refusal::PastLimit);
+        }
+        write(self)?;
+        self.depth -= 1;
+        Ok(())
+    }
+
+    /// Takes back all that was written after `out` had this length.
+    fn take_back(&mut self, length: usize) {
+        // Writing it was work, though it no longer counts as text.
+        self.steps += ((self.out.len() - length) / 16) as u32;
+        self.out.truncate(length);
+        let end = self.length() as u32;
+        let PrintBuffers { marks, copyable, .. } = &mut *self.buffers;
+        while let Some(node) = copyable.pop_if(|node| marks[node.index()].end > end) {
+            marks[node.index()].end = 0;
+        }
+    }
+
+    /// Most nodes are leaves, and are written here without a call.
+    #[inline]
+    fn node(&mut self, id: NodeId) -> Printed {
+        self.step()?;
+        match self.tree[id] {
+            NameNode::Identifier(name) => self.lexeme(name),
+            NameNode::FixedName(text) | NameNode::Builtin(_, text) => self.text(text),
+            _ => return self.inner_node(id),
+        };
+        Ok(())
+    }
+
+    fn inner_node(&mut self, id: NodeId) -> Printed {
+        let mark = self.buffers.marks[id.index()];
+        if mark.end != 0 {
+            let origin = self.origin;
+            self.out.extend_from_within(origin + mark.start as usize..origin + mark.end as usize);
+            return Ok(());
+        }
+        self.depth += 1;
+        if self.depth > DEEPEST {
+            return Err(Refusal::PastLimit);
+        }
+        let (start, context_uses) = (self.length() as u32, self.context_uses);
+        match self.tree[id] {
+            NameNode::Nested { scope, name } => {
+                self.node(scope)?;
+                self.text("::").node(name)?;
+            }
+            NameNode::Template { name, arguments, .. } => self.template(name, arguments)?,
+            NameNode::Qualified(..)
+            | NameNode::VendorQualified { .. }
+            | NameNode::Pointer(_)
+            | NameNode::Reference { .. }
+            | NameNode::MemberPointer { .. }
+            | NameNode::Array { .. }
+            | NameNode::Function { .. } => self.declaration(id, None)?,
+            NameNode::Parameter { .. } => self.parameter(id)?,
+            NameNode::Pack(members) => {
+                // Whether its last separator was taken back shows in what follows.
+                self.context_uses += u32::from(self.is_gnu());
+                self.list(members)?;
+            }
+            _ => self.other_node(id)?,
+        }
+        self.depth -= 1;
+        if self.context_uses == context_uses && self.length() as u32 > start {
+            let end = self.length() as u32;
+            let mark = &mut self.buffers.marks[id.index()];
+            (mark.start, mark.end) = (start, end);
+            self.buffers.copyable.push(id);
+        }
+        Ok(())
+    }
+
+    /// Members with commas between them. An empty pack has no text: LLVM drops the comma before
+    /// it, and GNU only the commas at the end.
+    fn list(&mut self, list: NodeList) -> Printed {
+        let (tree, is_gnu) = (self.tree, self.is_gnu());
+        let start = self.out.len();
+        let mut end = start;
+        for (position, &member) in tree[list].iter().enumerate() {
+            if if is_gnu { position > 0 } else { end > start } {
+                self.text(", ");
+            }
+            let before = self.out.len();
+            match tree[member] {
+                NameNode::Binary(operator, ..) if operator.precedence == Precedence::Comma => {
+                    if is_gnu {
+                        self.node(member)?
+                    } else {
+                        self.enclosed(member)?
+                    }
+                }
+                _ => self.node(member)?,
+            }
+            if self.out.len() > before {
+                end = self.out.len();
+            } else if !is_gnu {
+                self.out.truncate(end);
+            }
+        }
+        if self.out.len() > end {
+            self.out.truncate(end);
+            self.trimmed_at = end;
+        }
+        Ok(())
+    }
+
+    /// Writes what `write` writes, between brackets.
+    #[inline]
+    fn between(&mut self, brackets: &[u8; 2], write: impl FnOnce(&mut Self) -> Printed) -> Printed {
+        let outer = self.brackets;
+        self.brackets = outer.map(|count| count + 1);
+        self.out.push(brackets[0]);
+        write(self)?;
+        self.out.push(brackets[1]);
+        self.brackets = outer;
+        Ok(())
+    }
+
+    fn enclosed(&mut self, id: NodeId) -> Printed {
+        self.between(b"()", |printer| printer.node(id))
+    }
+
+    fn enclosed_list(&mut self, list: NodeList) -> Printed {
+        self.between(b"()", |printer| printer.list(list))
+    }
+}

@@ -1,0 +1,159 @@
+//! The short spelling of a name that is text already, as perf and other tools print them.
+
+use std::borrow::Cow;
+
+use super::rust;
+
+/// Longest first.
+const OPERATORS: [&str; 39] = [
+    "<=>", "<<=", ">>=", "->*", "()", "[]", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "++",
+    "--", "->", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<", ">", "+", "-", "*", "/", "%",
+    "&", "|", "^", "~", "!", "=", ",",
+];
+
+const QUALIFIERS: [&str; 5] = [" const", " volatile", " restrict", " &&", " &"];
+
+const ANONYMOUS: &str = "(anonymous namespace)";
+
+/// Gives what [`Spelling::Short`](super::Spelling::Short) gives for the mangled name. Takes LLVM's
+/// text or GNU's. A name that is neither C++ nor Rust, such as Go's `main.(*T).run`, is left alone.
+pub(crate) fn shorten(name: &str) -> Cow<'_, str> {
+    let short = match rust::without_hash(name) {
+        Some(name) => Some(shorten_rust(&name)),
+        None if name.starts_with('<') || name.contains("::<") && !name.contains("::<lambda") => {
+            name.contains("::").then(|| shorten_rust(name))
+        }
+        None if name.contains(['(', '<', '[', '{']) => shorten_cpp(name),
+        None => None,
+    };
+    short.filter(|short| !short.is_empty()).map_or(name.into(), Cow::Owned)
+}
+
+/// Drops generic arguments, and keeps the brackets of `<T as Trait>` and `<impl Trait for T>`.
+pub(super) fn shorten_rust(mut rest: &str) -> String {
+    let mut short = String::with_capacity(rest.len());
+    while let Some(open) = rest.find('<') {
+        let (before, group) = rest.split_at(open);
+        let path = before.strip_suffix("::").filter(|_| !group.starts_with("<impl "));
+        let is_generic =
+            path.is_some() || before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
+        short += path.unwrap_or(before);
+        short += if is_generic { "" } else { "<" };
+        rest = if is_generic { after_group(group).unwrap_or_default() } else { &group[1..] };
+    }
+    short + rest
+}
+
+fn shorten_cpp(name: &str) -> Option<String> {
+    // `virtual thunk to` and its kind stay.
+    let head = &name[..name.find(['(', '<', ':']).unwrap_or(name.len())];
+    let kept =
+        [" to ", " for ", " in "].iter().filter_map(|word| Some(head.find(word)? + word.len()));
+    let kept = kept.max().unwrap_or(0);
+    let (mut short, mut rest) = (String::new(), &name[kept..]);
+    let mut in_conversion = false;
+    while let Some(first) = rest.chars().next() {
+        let starts_part = short.is_empty() || short.ends_with("::");
+        let length = match first {
+            'o' if starts_part && rest.starts_with("operator") => {
+                let after = &rest["operator".len()..];
+                in_conversion = after.starts_with([' ', '"']);
+                let symbol = OPERATORS.iter().find(|symbol| after.starts_with(**symbol));
+                // LLVM sets no space between `operator<` and its template arguments.
+                let is_less =
+                    after.starts_with("<<") && !after[2..].starts_with(['(', ' ', '=', '<']);
+                let length =
+                    if is_less && after.len() > 2 { 1 } else { symbol.map_or(0, |s| s.len()) };
+                "operator".len() + length
+            }
+            '(' if rest.starts_with(ANONYMOUS) && starts_part => ANONYMOUS.len(),
+            '(' if short == "decltype" => {
+                rest = after_group(rest)?;
+                continue;
+            }
+            // A function that returns a pointer to a function or array stands inside that type.
+            '(' if short.is_empty() && rest[1..].starts_with(['*', '&']) => {
+                rest = rest[1..].trim_start_matches(['*', '&']);
+                continue;
+            }
+            '(' => {
+                rest = after_group(rest)?;
+                while let Some(after) = QUALIFIERS.iter().find_map(|word| rest.strip_prefix(word)) {
+                    rest = after;
+                }
+                if !rest.starts_with("::") {
+                    let is_end = rest.is_empty() || rest.starts_with([' ', ')']);
+                    return is_end.then(|| [&name[..kept], &short].concat());
+                }
+                in_conversion = false;
+                continue;
+            }
+            '<' | '[' if first == '<' || rest.starts_with("[abi:") => {
+                rest = after_group(rest)?;
+                continue;
+            }
+            '{' => {
+                let after = after_group(rest)?;
+                short += &respell_braces(&rest[..rest.len() - after.len()]);
+                rest = after;
+                continue;
+            }
+            ' ' if rest.starts_with(" <") || short == "decltype" && rest.starts_with(" (") => {
+                rest = &rest[1..];
+                continue;
+            }
+            ' ' | '[' | ']' | '"' if in_conversion => 1,
+            // What came before was the return type.
+            ' ' => {
+                short.clear();
+                rest = &rest[1..];
+                continue;
+            }
+            ':' if rest.starts_with("::") => 2,
+            '*' | '&' if !short.is_empty() => 1,
+            '_' | '$' | '~' | '\'' => 1,
+            _ if first.is_alphanumeric() => first.len_utf8(),
+            _ => return None,
+        };
+        short += &rest[..length];
+        rest = &rest[length..];
+    }
+    Some([&name[..kept], &short].concat())
+}
+
+/// GNU's `{lambda(int)#2}` is LLVM's `'lambda0'`.
+fn respell_braces(group: &str) -> Cow<'_, str> {
+    let word = ["lambda", "unnamed"].into_iter().find(|word| group[1..].starts_with(word));
+    let number = group.rsplit_once('#').and_then(|(_, end)| end.strip_suffix('}')?.parse().ok());
+    match (word, number) {
+        (Some(word), Some(1_u32)) => format!("'{word}'").into(),
+        (Some(word), Some(number @ 2..)) => format!("'{word}{}'", number - 2).into(),
+        _ => group.into(),
+    }
+}
+
+/// What follows the bracketed group that `text` starts with. Within other brackets, and between
+/// spaces or parentheses, `<` and `>` are operators.
+fn after_group(text: &str) -> Option<&str> {
+    let bytes = text.as_bytes();
+    let (mut angles, mut others) = (0_usize, 0_usize);
+    for (at, &byte) in bytes.iter().enumerate() {
+        let (before, after) = (&bytes[..at], &bytes[at + 1..]);
+        match byte {
+            b'(' | b'[' | b'{' => others += 1,
+            b')' | b']' | b'}' => others = others.checked_sub(1)?,
+            _ if others > 0 => {}
+            b'<' if matches!(before, [.., b')'] | [.., b')', b'<'])
+                && !before.ends_with(b"operator()") => {}
+            b'<' if matches!(after, [b' ' | b'=', ..] | [b'<', b' ', ..]) && at > 0 => {}
+            b'>' if before.ends_with(b"-") || after.starts_with(b"=") => {}
+            b'<' => angles += 1,
+            b'>' => angles = angles.checked_sub(1)?,
+            _ => {}
+        }
+        if angles + others == 0 {
+            return Some(&text[at + 1..]);
+        }
+    }
+    None
+}
