@@ -79,6 +79,27 @@ pub(crate) enum Place {
         offset: u64,
         check: SymbolCheck,
     },
+    /// As `perf script` prints it: an offset into the file or a run-time address, by perf's version.
+    Printed(Box<PrintedAddress>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PrintedAddress {
+    pub address: u64,
+    /// The offset into the file that a mapping gives it, if it is a run-time address.
+    pub mapped_offset: Option<u64>,
+    pub evidence: Evidence,
+}
+
+/// What else perf's text says about an address.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Evidence {
+    /// perf's name for the function, and the distance from its start.
+    Symbol { name: String, offset: Option<u64> },
+    /// The other frames show that it is a run-time address.
+    RunTime,
+    /// The frames of its file reach at least from one address to the other.
+    Extent { lowest: u64, highest: u64 },
 }
 
 impl Default for Place {
@@ -111,6 +132,14 @@ impl fmt::Display for Place {
             | Self::FromBase(offset)
             | Self::InCode { offset, .. } => write!(f, "{offset:#x}"),
             Self::Symbol { name, offset, .. } => write!(f, "{name}+{offset:#x}"),
+            Self::Printed(printed) => match (printed.mapped_offset, &printed.evidence) {
+                (None, Evidence::Symbol { name, offset: Some(offset) })
+                    if printed.address >> 32 != 0 =>
+                {
+                    write!(f, "{name}+{offset:#x}")
+                }
+                (mapped, _) => write!(f, "{:#x}", mapped.unwrap_or(printed.address)),
+            },
         }
     }
 }
@@ -139,7 +168,14 @@ pub(crate) struct Site {
 impl Site {
     /// About how many bytes it takes.
     pub fn size(&self) -> usize {
-        let name = if let Place::Symbol { name, .. } = &self.place { name.len() } else { 0 };
+        let name = match &self.place {
+            Place::Symbol { name, .. } => name.len(),
+            Place::Printed(printed) => match &printed.evidence {
+                Evidence::Symbol { name, .. } => size_of::<PrintedAddress>() + name.len(),
+                _ => size_of::<PrintedAddress>(),
+            },
+            _ => 0,
+        };
         size_of::<Self>() + self.image.path.len() + self.image.build_id.len() + name
     }
 }

@@ -1,6 +1,6 @@
 //! What can go wrong with a file. "Nothing at this address" is an answer, not an error.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,12 +10,19 @@ use parking_lot::Mutex;
 use crate::runtime::limits::WARNINGS_PER_BINARY;
 
 /// A file could not be used. The message names the file and the cause.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("'{}': {cause}", path.display())]
+#[derive(Clone, Debug)]
 pub struct Error {
     pub(crate) path: PathBuf,
     pub(crate) cause: Cause,
 }
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "'{}': {}", self.path.display(), self.cause)
+    }
+}
+
+impl std::error::Error for Error {}
 
 impl Error {
     /// The file that could not be used.
@@ -60,30 +67,40 @@ pub enum ErrorKind {
 }
 
 /// A fault found by code that has bytes but no path.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Cause {
-    #[error("{1}")]
     Io(io::ErrorKind, String),
-    #[error("Is a directory")]
     Directory,
-    #[error("not a regular file")]
     NotRegularFile,
-    #[error("The file was not recognized as a valid object file")]
     NotAnObject,
-    #[error("an archive has no addresses: extract a member, and name that")]
     Archive,
-    #[error("could not find build ID")]
     BuildIdNotFound,
     /// The text says where, and what is wrong there.
-    #[error("{0}")]
     Damaged(String),
     /// The text names the limit.
-    #[error("{0}")]
     Limit(String),
     /// A valid file that lacks what was asked of it; the text says what it has.
-    #[error("{0}")]
     Unsuitable(String),
 }
+
+// By hand, because a derive macro would add six crates to the smallest build.
+impl Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Io(_, text)
+            | Self::Damaged(text)
+            | Self::Limit(text)
+            | Self::Unsuitable(text) => text,
+            Self::Directory => "Is a directory",
+            Self::NotRegularFile => "not a regular file",
+            Self::NotAnObject => "The file was not recognized as a valid object file",
+            Self::Archive => "an archive has no addresses: extract a member, and name that",
+            Self::BuildIdNotFound => "could not find build ID",
+        })
+    }
+}
+
+impl std::error::Error for Cause {}
 
 impl Cause {
     pub fn damaged(what: impl Display) -> Self {

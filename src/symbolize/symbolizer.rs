@@ -23,8 +23,8 @@ use crate::runtime::memory::{Budget, Slot};
 ///
 /// Threads may share one.
 pub struct Symbolizer {
-    pub(super) options: Arc<Options>,
-    pub(super) search_path: SearchPath,
+    pub(crate) options: Arc<Options>,
+    pub(crate) search_path: SearchPath,
     pub(super) findings: Mutex<HashMap<Image, Arc<Finding>>>,
     budget: Arc<Budget>,
     demangler: Arc<Demangler>,

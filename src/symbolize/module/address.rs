@@ -73,6 +73,8 @@ impl Module {
             Place::Symbol { ref name, offset, check } => {
                 return self.locate_symbol(name, after(offset)?, check);
             }
+            // It takes the evidence of the whole profile to tell what the number is.
+            Place::Printed(_) => None,
         };
         address.ok_or(None)
     }
@@ -84,6 +86,9 @@ impl Module {
         check: SymbolCheck,
     ) -> Result<Address, Option<String>> {
         let mut symbols = self.find_symbols(name.as_bytes());
+        if symbols.is_empty() && matches!(check, SymbolCheck::Size(_)) {
+            symbols = self.find_promoted_symbols(name.as_bytes());
+        }
         symbols.retain(|symbol| symbol.is_code);
         symbols.dedup_by_key(|symbol| symbol.start);
         if symbols.is_empty() {
@@ -113,6 +118,17 @@ impl Module {
             )),
             _ => Err(Some(format!("several functions are called {name}"))),
         }
+    }
+
+    /// The functions called `NAME.llvm.N`, as ThinLTO renames static ones. The kernel prints `NAME`.
+    fn find_promoted_symbols(&self, name: &[u8]) -> Vec<NamedSymbol> {
+        let mut names = Vec::new();
+        self.sources.debug().symbols.for_each_function(|symbol| {
+            if symbol.name.strip_prefix(name).is_some_and(|rest| rest.starts_with(b".llvm.")) {
+                names.push(symbol.name.to_vec());
+            }
+        });
+        names.iter().flat_map(|name| self.find_symbols(name)).collect()
     }
 
     /// The machine code before and after an address.
