@@ -8,14 +8,17 @@ use std::process::ExitCode;
 
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, ensure};
+use clap::builder::PossibleValue;
 use foldhash::HashSet;
-use walkdir::WalkDir;
 
 use super::Run;
 use crate::loader::options::{self, Options};
+use crate::loader::search_path::FileWalk;
 use crate::model::error::Cause;
 use crate::symbolize::symbolizer::Symbolizer;
-use crate::triage::{self, FailOn, Failure, Layout, Recipe, Settings, Signature, SkipList};
+use crate::triage::{
+    self, FailOn, Recipe, ReportFormat, Signature, SkipList, TriageFailure, TriageSettings,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,7 +38,7 @@ pub(super) struct Triage {
 
     /// What to print
     #[arg(long, value_enum, default_value = "text", env = "QUICKSYM_FORMAT")]
-    format: Layout,
+    format: ReportFormat,
 
     /// Look for binaries and debug files anywhere under this folder; may be repeated
     /// [env: QUICKSYM_SEARCH_PATH]
@@ -71,6 +74,36 @@ pub(super) struct Triage {
     color: clap::ColorChoice,
 }
 
+impl clap::ValueEnum for ReportFormat {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Text, Self::Summary, Self::Json, Self::Markdown, Self::Folded]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (name, help) = match self {
+            Self::Text => ("text", "The log itself, with its frames symbolized"),
+            Self::Summary => ("summary", "One entry per bug, most frequent first"),
+            Self::Json => ("json", "One object per crash per line"),
+            Self::Markdown => ("markdown", "The summary, for a job page or a bug report"),
+            Self::Folded => ("folded", "Stacks for flame-graph tools"),
+        };
+        Some(PossibleValue::new(name).help(help))
+    }
+}
+
+impl clap::ValueEnum for FailOn {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::New, Self::Any]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(match self {
+            Self::New => PossibleValue::new("new").help("A crash whose signature is not known"),
+            Self::Any => PossibleValue::new("any").help("Any crash"),
+        })
+    }
+}
+
 impl Run for Triage {
     fn run(self, program: &str) -> Result<ExitCode> {
         let notify = |message: &str| _ = writeln!(io::stderr(), "{program}: {message}");
@@ -98,8 +131,12 @@ impl Triage {
             self.logs.push("-".into());
         }
         let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-        let mut session =
-            triage::Triage::new(self.settings(notify)?, self.symbolizer()?, &mut out, notify);
+        let mut session = triage::TriageSession::new(
+            self.settings(notify)?,
+            self.symbolizer()?,
+            &mut out,
+            notify,
+        );
         let mut has_error = false;
         for (named, log) in
             self.logs.iter().flat_map(|path| list_logs(path).map(move |log| (path, log)))
@@ -107,8 +144,8 @@ impl Triage {
             let fault = match log {
                 Ok(path) => match read_log(&path, path != *named, &mut session) {
                     Ok(()) => continue,
-                    Err(Failure::Input(error)) => Cause::from(error).at(path),
-                    Err(Failure::Output(error)) => return Err(error.into()),
+                    Err(TriageFailure::Input(error)) => Cause::from(error).at(path),
+                    Err(TriageFailure::Output(error)) => return Err(error.into()),
                 },
                 Err(fault) => fault,
             };
@@ -119,11 +156,11 @@ impl Triage {
         Ok(if has_error { 2 } else { has_failed.into() })
     }
 
-    fn settings(&self, notify: &dyn Fn(&str)) -> Result<Settings> {
+    fn settings(&self, notify: &dyn Fn(&str)) -> Result<TriageSettings> {
         let listed =
             self.skip_file.as_deref().map(triage::read_list).transpose()?.unwrap_or_default();
         let patterns = self.skip.iter().chain(listed.iter().map(|(_, pattern)| pattern));
-        Ok(Settings {
+        Ok(TriageSettings {
             layout: self.format,
             has_colors: match self.color {
                 clap::ColorChoice::Auto => AutoStream::choice(&io::stdout()) != ColorChoice::Never,
@@ -170,27 +207,18 @@ fn list_logs(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf, crate::Erro
     if path == "-" || !path.is_dir() {
         return Box::new([Ok(path.to_owned())].into_iter());
     }
-    Box::new(WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_map(
-        move |entry| match entry {
-            Ok(entry) => entry.file_type().is_file().then(|| Ok(entry.into_path())),
-            Err(error) => {
-                let place = error.path().unwrap_or(path).to_owned();
-                // A loop of links hides nothing.
-                Some(Err(Cause::from(error.into_io_error()?).at(place)))
-            }
-        },
-    ))
+    Box::new(FileWalk::new(&[path.to_owned()]))
 }
 
 fn read_log(
     path: &Path,
     is_in_folder: bool,
-    session: &mut triage::Triage<'_>,
-) -> Result<(), Failure> {
+    session: &mut triage::TriageSession<'_>,
+) -> Result<(), TriageFailure> {
     if path == "-" {
         return session.read_log("<stdin>", io::stdin().lock(), true);
     }
-    let file = File::open(path).map_err(Failure::Input)?;
+    let file = File::open(path).map_err(TriageFailure::Input)?;
     let is_regular = is_in_folder || file.metadata().is_ok_and(|metadata| metadata.is_file());
     let mut input = BufReader::new(file);
     // A sanitized program holds the text of every report.

@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::ValueEnum;
 
 use super::{options, printer};
-use crate::triage::{self, Layout, MarkupFilter, Recipe, SkipList, Triage};
+use crate::triage::{self, MarkupFilter, Recipe, ReportFormat, SkipList, TriageSession};
 use crate::{Symbolizer, cli};
 
 /// A response file, and a list of known crashes or of frames to skip.
@@ -21,14 +21,14 @@ pub fn lists(path: &Path, text: &[u8]) {
 
 /// A log of any format, with the layout or the markup filter that `choice` picks.
 pub fn log(choice: u8, text: &[u8], binaries: &Path) {
-    let (layouts, has_colors) = (Layout::value_variants(), choice >= 128);
+    let (layouts, has_colors) = (ReportFormat::value_variants(), choice >= 128);
     let Some(&layout) = layouts.get(usize::from(choice) % (layouts.len() + 1)) else {
         let symbolizer = Symbolizer::new(options().debug_file_directory(binaries));
         let printer = printer(0);
         let _ = MarkupFilter::new(&symbolizer, &printer, has_colors).run(text, io::sink());
         return;
     };
-    let settings = triage::Settings {
+    let settings = triage::TriageSettings {
         layout,
         has_colors,
         recipe: Recipe { skip: SkipList::new([]), depth: 3 },
@@ -37,7 +37,7 @@ pub fn log(choice: u8, text: &[u8], binaries: &Path) {
     };
     let binaries = Symbolizer::new(options().search_path(binaries));
     let out = &mut io::sink();
-    let mut triage = Triage::new(settings, binaries, out, &|_| {});
+    let mut triage = TriageSession::new(settings, binaries, out, &|_| {});
     let _ = triage.read_log("log", text, false);
     let _ = triage.finish();
 }

@@ -3,26 +3,28 @@
 //! The folders are listed when a frame first needs them, and the files are opened when one first
 //! has a build ID; each happens once.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use object::FileKind;
 use walkdir::WalkDir;
 
 use crate::binary::{self, Binary, Contents};
 use crate::format::gsym;
+use crate::model::error::{Cause, Error};
 use crate::runtime::workers;
 
 pub(crate) struct SearchPath {
     directories: Vec<PathBuf>,
-    files: OnceLock<Files>,
+    files: OnceLock<Listing>,
     by_build_id: OnceLock<HashMap<Vec<u8>, Vec<usize>>>,
 }
 
-struct Files {
+struct Listing {
     paths: Vec<PathBuf>,
     by_name: HashMap<String, Vec<usize>>,
 }
@@ -45,22 +47,84 @@ impl SearchPath {
         indexes.into_iter().flatten().map(|&index| &*self.files().paths[index])
     }
 
-    fn files(&self) -> &Files {
+    fn files(&self) -> &Listing {
         self.files.get_or_init(|| {
-            // Bazel and Nix hand out their results as links.
-            let walk = |directory| WalkDir::new(directory).follow_links(true).sort_by_file_name();
-            let entries = self.directories.iter().flat_map(walk).flatten();
-            let paths: Vec<_> = entries
-                .filter(|entry| entry.file_type().is_file())
-                .map(|entry| entry.into_path())
-                .collect();
+            let paths: Vec<_> = FileWalk::new(&self.directories).flatten().collect();
             let mut by_name = HashMap::<_, Vec<_>>::default();
             for (index, path) in paths.iter().enumerate() {
                 let name = path.file_name().unwrap_or_default().to_string_lossy();
                 by_name.entry(plain_name(&name)).or_default().push(index);
             }
-            Files { paths, by_name }
+            Listing { paths, by_name }
         })
+    }
+}
+
+/// The regular files under some folders, in order of name. Links are followed, because Bazel and
+/// Nix hand out their results as links, but last, and no folder is entered twice.
+pub(crate) struct FileWalk {
+    waiting: VecDeque<PathBuf>,
+    current: Option<walkdir::IntoIter>,
+    visited: HashSet<PathBuf>,
+}
+
+impl FileWalk {
+    pub fn new(roots: &[PathBuf]) -> Self {
+        Self {
+            waiting: roots.iter().cloned().collect(),
+            current: None,
+            visited: HashSet::default(),
+        }
+    }
+
+    /// Says whether the entry is a file.
+    fn visit(&mut self, entry: &walkdir::DirEntry) -> std::io::Result<bool> {
+        let (path, is_link) = (entry.path(), entry.path_is_symlink());
+        let (is_file, is_folder) = if is_link {
+            path.metadata().map(|target| (target.is_file(), target.is_dir()))?
+        } else {
+            (entry.file_type().is_file(), entry.file_type().is_dir())
+        };
+        if !is_folder {
+            return Ok(is_file);
+        }
+        if is_link && entry.depth() > 0 {
+            // A path through a long chain of links could not be opened.
+            let parent = path.parent().unwrap_or(path);
+            let is_long = path.components().count() > 16;
+            let parent = if is_long { parent.canonicalize()? } else { parent.to_owned() };
+            self.waiting.push_back(parent.join(entry.file_name()));
+        } else if !self.visited.insert(path.canonicalize()?) {
+            self.current.iter_mut().for_each(walkdir::IntoIter::skip_current_dir);
+        }
+        Ok(false)
+    }
+}
+
+impl Iterator for FileWalk {
+    type Item = Result<PathBuf, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.current.as_mut().and_then(Iterator::next) {
+                Some(Ok(entry)) => match self.visit(&entry) {
+                    Ok(true) => return Some(Ok(entry.into_path())),
+                    Ok(false) => {}
+                    Err(error) => return Some(Err(Cause::from(error).at(entry.path()))),
+                },
+                Some(Err(error)) => {
+                    let path = error.path().map(Path::to_owned).unwrap_or_default();
+                    if let Some(error) = error.into_io_error() {
+                        return Some(Err(Cause::from(error).at(path)));
+                    }
+                }
+                None => {
+                    let root = self.waiting.pop_front()?;
+
+                    self.current = Some(WalkDir::new(root).sort_by_file_name().into_iter());
+                }
+            }
+        }
     }
 }
 

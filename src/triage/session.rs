@@ -4,31 +4,29 @@ use std::io::{self, Read, Write};
 
 use foldhash::HashSet;
 
-use super::logs::assemble::{Assembler, Position};
+use super::logs::assemble::Assembler;
 use super::logs::chunks::{self, Chunk, Chunks};
-use super::logs::event::{Event, LogFrame, Standing, What};
-use super::logs::line::{Line, PerStream};
-use super::logs::resolve::Resolver;
+use super::logs::event::{Event, EventPosition, LogFrame, ReportRole, What};
+use super::logs::line::{LogLine, PerStream};
 use super::logs::rewrite::Rewriter;
-use super::logs::scan::{Scanner, Sink};
-use super::logs::stack;
-use super::report::{self, Finding, Layout, Report};
+use super::logs::scan::{LineSink, Scanner};
+use super::resolve::Resolver;
+
+use super::report::{self, ReportFormat, ReportWriter, TriagedCrash};
 use super::signature::{Recipe, Signature};
 use crate::model::address::Role;
 use crate::model::error::Error;
 use crate::symbolize::symbolizer::Symbolizer;
 use crate::triage::limits;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FailOn {
-    /// A crash whose signature is not known
     New,
-    /// Any crash
     Any,
 }
 
-pub(crate) struct Settings {
-    pub layout: Layout,
+pub(crate) struct TriageSettings {
+    pub layout: ReportFormat,
     pub has_colors: bool,
     pub recipe: Recipe,
     /// `None` if no list was given, in which case reports do not speak of new crashes.
@@ -36,17 +34,17 @@ pub(crate) struct Settings {
     pub fail_on: Option<FailOn>,
 }
 
-pub(crate) enum Failure {
+pub(crate) enum TriageFailure {
     /// This log could not be read, or not to its end.
     Input(io::Error),
     Output(io::Error),
 }
 
-pub(crate) struct Triage<'a> {
-    settings: Settings,
+pub(crate) struct TriageSession<'a> {
+    settings: TriageSettings,
     resolver: Resolver,
     /// `None` if the output is the log itself.
-    report: Option<Box<dyn Report>>,
+    report: Option<Box<dyn ReportWriter>>,
     out: &'a mut dyn Write,
     notify: &'a dyn Fn(&str),
     notified: HashSet<String>,
@@ -54,10 +52,10 @@ pub(crate) struct Triage<'a> {
     buffer: Vec<u8>,
 }
 
-impl<'a> Triage<'a> {
+impl<'a> TriageSession<'a> {
     /// `notify` gets each message for the user once.
     pub fn new(
-        settings: Settings,
+        settings: TriageSettings,
         symbolizer: Symbolizer,
         out: &'a mut dyn Write,
         notify: &'a dyn Fn(&str),
@@ -75,7 +73,12 @@ impl<'a> Triage<'a> {
     }
 
     /// `is_live` says that reading may block, so that output has to be flushed first.
-    pub fn read_log(&mut self, name: &str, input: impl Read, is_live: bool) -> Result<(), Failure> {
+    pub fn read_log(
+        &mut self,
+        name: &str,
+        input: impl Read,
+        is_live: bool,
+    ) -> Result<(), TriageFailure> {
         let mut buffer = std::mem::take(&mut self.buffer);
         let mut log = Log {
             triage: self,
@@ -87,7 +90,9 @@ impl<'a> Triage<'a> {
         };
         let fault = log.read_all(Chunks::new(input, &mut buffer), is_live);
         self.buffer = buffer;
-        fault.map_err(Failure::Output)?.map_or(Ok(()), |fault| Err(Failure::Input(fault)))
+        fault
+            .map_err(TriageFailure::Output)?
+            .map_or(Ok(()), |fault| Err(TriageFailure::Input(fault)))
     }
 
     pub fn miss_log(&mut self, fault: &Error) {
@@ -119,8 +124,8 @@ impl<'a> Triage<'a> {
         }
     }
 
-    fn record(&mut self, finding: Finding<'_>) -> io::Result<()> {
-        let is_crash = finding.crash.header.standing != Standing::Sample;
+    fn record(&mut self, finding: TriagedCrash<'_>) -> io::Result<()> {
+        let is_crash = !finding.crash.is_sample;
         let is_new = finding.is_new != Some(false);
         if is_crash && self.settings.fail_on.is_some_and(|fail_on| fail_on == FailOn::Any || is_new)
         {
@@ -142,12 +147,17 @@ impl<'a> Triage<'a> {
                 caveat.explanation()
             ));
         }
-        self.report.as_mut().map_or(Ok(()), |report| report.add(finding, self.out))
+        let Some(report) = &mut self.report else { return Ok(()) };
+        report.add(finding, self.out)?;
+        if let Some(warning) = report.take_warning() {
+            self.notify_once(&format!("warning: {warning}"));
+        }
+        Ok(())
     }
 }
 
 struct Log<'t, 'a> {
-    triage: &'t mut Triage<'a>,
+    triage: &'t mut TriageSession<'a>,
     name: &'t str,
     assembler: Assembler,
     rewriter: Rewriter,
@@ -208,7 +218,7 @@ impl Log<'_, '_> {
         self.triage.report.is_some() || self.triage.settings.fail_on.is_some()
     }
 
-    fn take_frame(&mut self, frame: LogFrame, at: Position<'_>) -> io::Result<()> {
+    fn take_frame(&mut self, frame: LogFrame, at: EventPosition<'_>) -> io::Result<()> {
         let found = frame.site.as_ref().filter(|_| !frame.is_symbolized()).map(|site| {
             let is_unwound = site.role == Role::Unwound;
             let was_interrupted = is_unwound && *self.follows_trampoline.get(at.stream);
@@ -218,7 +228,7 @@ impl Log<'_, '_> {
             *self.follows_trampoline.reset(at.stream) =
                 found.as_ref().is_some_and(|found| found.is_trampoline);
         }
-        if let Some(warning) = found.as_ref().and_then(|found| found.warning.take()) {
+        for warning in std::mem::take(&mut self.triage.resolver.warnings) {
             self.triage.notify_once(&format!("warning: {warning}"));
         }
         if self.wants_crashes() {
@@ -241,8 +251,8 @@ impl Log<'_, '_> {
                     "is reported without its last ones",
                 );
             }
-            if report.header.standing != Standing::Consequence {
-                let crash = stack::build_crash(report, &mut self.triage.resolver);
+            if report.header.role != ReportRole::Consequence {
+                let crash = report.into_crash(&mut self.triage.resolver);
                 let identity = self.triage.settings.recipe.identify(&crash);
                 let is_new = self
                     .triage
@@ -250,14 +260,14 @@ impl Log<'_, '_> {
                     .known
                     .as_ref()
                     .map(|known| !known.contains(&identity.signature));
-                self.triage.record(Finding { crash, identity, is_new, log: self.name })?;
+                self.triage.record(TriagedCrash { crash, identity, is_new, log: self.name })?;
             }
         }
         Ok(())
     }
 }
 
-impl Sink for Log<'_, '_> {
+impl LineSink for Log<'_, '_> {
     fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()> {
         if self.triage.report.is_none() {
             self.rewriter.pass(bytes, &mut self.triage.resolver, self.triage.out)?;
@@ -265,9 +275,13 @@ impl Sink for Log<'_, '_> {
         self.deliver_crashes(line)
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<(&'static str, Event)>) -> io::Result<()> {
+    fn read(
+        &mut self,
+        line: &LogLine<'_>,
+        events: &mut Vec<(&'static str, Event)>,
+    ) -> io::Result<()> {
         for (family, Event { margin, what }) in events.drain(..) {
-            let at = Position { line, margin, stream: line.stream(margin), family };
+            let at = EventPosition { line, margin, stream: line.stream(margin), family };
             match what {
                 What::Frame(frame) => self.take_frame(*frame, at)?,
                 _ if !self.wants_crashes() => {}

@@ -2,33 +2,23 @@
 
 use std::rc::Rc;
 
-use super::cursor;
-use super::event::{Header, LogFrame, Membership, STACK_TRACE, Standing};
-use super::line::{Line, Stream};
-use super::resolve::Found;
-use crate::model::address::Site;
-use crate::triage::frame::Source;
+use super::event::{EventPosition, LogFrame, Membership, ReportHeader, ReportRole};
+use super::line::LogStream;
+use crate::triage::crash::{Crash, SourceFrame};
 use crate::triage::limits;
+use crate::triage::resolve::{RawFrame, ResolvedSite, Resolver};
 
 /// A report that has had no event for this many lines is over.
-const PATIENCE: u64 = 1000;
+const MOST_IDLE_LINES: u64 = 1000;
 
-/// Lines from a message to its optional stack, at most. UBSan's notes come between them.
-const STACK_REACH: u64 = 20;
-
-pub(crate) struct Report {
-    pub header: Header,
-    pub line: u64,
-    pub stacks: Vec<Stack>,
-    pub is_cut_off: bool,
-    /// Its last line has come.
-    pub is_complete: bool,
-    /// Another process's report was under way in the same stream.
-    pub is_interleaved: bool,
+pub(crate) struct LogReport {
+    pub header: ReportHeader,
+    /// Each with its label, which is empty for the crash's own.
+    stacks: Vec<(&'static str, Vec<RawFrame>)>,
     /// Frames were left out at [`limits::CRASH_SIZE`].
     pub passed_limit: bool,
-    pub family: &'static str,
-    stream: Stream,
+    family: &'static str,
+    stream: LogStream,
     /// Two of its lines have had the same prefix. A header may follow unfinished output, and some
     /// prefixes change on every line; until then, lines of any stream may join.
     is_stream_certain: bool,
@@ -38,34 +28,19 @@ pub(crate) struct Report {
     size: usize,
 }
 
-pub(crate) struct Stack {
-    /// The crash's own stack has none.
-    pub label: Option<&'static str>,
-    pub entries: Vec<Entry>,
-}
-
-/// One frame line.
-pub(crate) struct Entry {
-    pub pc: Option<u64>,
-    pub site: Option<Rc<Site>>,
-    pub found: Option<Rc<Found>>,
-    /// What the log says, innermost first.
-    pub printed: Vec<Source>,
-}
-
-impl Entry {
-    /// No frame lies below it.
-    fn is_root(&self) -> bool {
-        let found = self.found.iter().flat_map(|found| found.chains.iter().flatten());
-        self.printed.iter().chain(found).any(|source| {
-            matches!(&*source.function, "_start" | "clone" | "clone3" | "__clone" | "__clone3")
-        })
+impl LogReport {
+    pub fn into_crash(self, resolver: &mut Resolver) -> Crash {
+        let mut crash = self.header.crash;
+        crash.is_sample = self.header.role == ReportRole::Sample;
+        for (label, frames) in self.stacks {
+            let stack = resolver.flatten(label, frames);
+            if label.is_empty() { crash.stack = stack } else { crash.related.push(stack) }
+        }
+        crash
     }
-}
 
-impl Report {
     fn has_own_stack(&self) -> bool {
-        self.stacks.iter().any(|stack| stack.label.is_none())
+        self.stacks.iter().any(|(label, _)| label.is_empty())
     }
 
     /// Its header names the address of a stack that has not come yet.
@@ -75,18 +50,14 @@ impl Report {
 
     /// The next stack is its own or one that it has announced, and has no address to go by.
     fn expects_stack(&self) -> bool {
-        let Header { process, pc, standing, .. } = self.header;
-        let is_due = process.is_some() && pc.is_none() && standing != Standing::Announcement;
+        let ReportHeader { process, pc, role, .. } = self.header;
+        let is_due = process.is_some() && pc.is_none() && role != ReportRole::Announcement;
         self.next_label.is_some() || is_due && !self.has_own_stack()
     }
 
-    fn may_take(&self, frame: &LogFrame, at: Position<'_>) -> bool {
-        if self.header.is_stack_optional && self.stacks.is_empty() {
-            // With markup, all the modules of the process come first.
-            let is_near = at.line.number - self.last_line <= STACK_REACH
-                || cursor::contains(at.line.previous, "{{{")
-                || at.line.follows_another_stream(at.margin);
-            return is_near && frame.membership == Membership::Starts(STACK_TRACE);
+    fn may_take(&self, frame: &LogFrame, at: EventPosition<'_>) -> bool {
+        if let Some(takes_stack) = self.header.takes_stack.filter(|_| self.stacks.is_empty()) {
+            return takes_stack(frame, at, at.line.number - self.last_line);
         }
         self.has_header
             || frame.number.is_some()
@@ -94,46 +65,38 @@ impl Report {
             || at.line.is_numbered(at.margin)
     }
 
-    fn last_entry(&mut self) -> Option<&mut Entry> {
-        self.stacks.last_mut()?.entries.last_mut()
+    fn last_entry(&mut self) -> Option<&mut RawFrame> {
+        self.stacks.last_mut()?.1.last_mut()
     }
 
     /// Counts `size` more bytes, and says whether they are within the limit.
     fn admits(&mut self, size: usize) -> bool {
-        self.size = self.size.saturating_add(size + size_of::<Entry>());
+        self.size = self.size.saturating_add(size + size_of::<RawFrame>());
         self.passed_limit = self.size > limits::CRASH_SIZE;
         !self.passed_limit
     }
 }
 
-/// Where an event stands in the log.
-#[derive(Clone, Copy)]
-pub(crate) struct Position<'a> {
-    pub line: &'a Line<'a>,
-    pub margin: usize,
-    pub stream: Stream,
-    pub family: &'static str,
-}
-
 #[derive(Default)]
 pub(crate) struct Assembler {
     /// The one that last had an event is last.
-    open: Vec<Report>,
-    pub finished: Vec<Report>,
+    open: Vec<LogReport>,
+    pub finished: Vec<LogReport>,
     has_ended: bool,
 }
 
 impl Assembler {
-    pub fn begin(&mut self, header: Header, at: Position<'_>) {
-        let is_announcement = |report: &Report| report.header.standing == Standing::Announcement;
+    pub fn begin(&mut self, header: ReportHeader, at: EventPosition<'_>) {
+        let is_announcement = |report: &LogReport| report.header.role == ReportRole::Announcement;
         if let Some(index) = self
             .find(at, is_announcement)
-            .filter(|&index| self.open[index].header.kind == header.kind)
+            .filter(|&index| self.open[index].header.crash.kind == header.crash.kind)
         {
             self.open.remove(index);
         }
         // Processes that share a stream may each begin a report before the other's is over.
-        let is_beside = |report: &Report| report.stream == at.stream && report.family == at.family;
+        let is_beside =
+            |report: &LogReport| report.stream == at.stream && report.family == at.family;
         self.close_if(|report| {
             let is_of_another =
                 report.header.process.is_some() && report.header.process != header.process;
@@ -144,44 +107,53 @@ impl Assembler {
             self.open
                 .iter_mut()
                 .filter(|report| is_beside(report))
-                .for_each(|report| report.is_interleaved = true);
+                .for_each(|report| report.header.crash.is_interleaved = true);
         }
     }
 
-    pub fn section(&mut self, label: &'static str, at: Position<'_>) {
+    pub fn section(&mut self, label: &'static str, at: EventPosition<'_>) {
         // ASan says where a thread was created after its `SUMMARY` line.
         let index = self
-            .find(at, Report::has_own_stack)
+            .find(at, LogReport::has_own_stack)
             .or_else(|| self.find(at, |_| true))
             .unwrap_or_else(|| {
-                self.start(Header::default().standing(Standing::Consequence), false, at)
+                self.start(ReportHeader::default().with_role(ReportRole::Consequence), false, at)
             });
         self.touch(index, at).next_label = Some(label);
     }
 
-    pub fn end(&mut self, summary: Option<Header>, at: Position<'_>) {
+    pub fn end(&mut self, summary: Option<ReportHeader>, at: EventPosition<'_>) {
         // Test runners repeat summaries, so one that ends nothing counts only if it is the first.
         let is_remnant = summary.is_some() && !self.has_ended;
-        let is_summarized = |report: &Report| {
+        let is_summarized = |report: &LogReport| {
             report.has_own_stack()
-                && summary.as_ref().is_some_and(|summary| summary.kind == report.header.kind)
+                && summary
+                    .as_ref()
+                    .is_some_and(|summary| summary.crash.kind == report.header.crash.kind)
         };
         let found =
             self.find(at, is_summarized).or_else(|| self.find(at, |report| !report.awaits_stack()));
         if let Some(index) =
-            found.or_else(|| is_remnant.then(|| self.start(Header::default(), false, at)))
+            found.or_else(|| is_remnant.then(|| self.start(ReportHeader::default(), false, at)))
         {
             let mut report = self.open.remove(index);
-            let is_sequel = report.header.standing == Standing::Consequence && self.has_ended;
+            let is_sequel = report.header.role == ReportRole::Consequence && self.has_ended;
             if let Some(summary) = summary.filter(|_| !report.has_header && !is_sequel) {
-                report.header = summary;
+                (report.header.crash.kind, report.header.crash.message) =
+                    (summary.crash.kind, summary.crash.message);
+                report.header.role = summary.role;
             }
-            (self.has_ended, report.is_complete) = (true, true);
+            (self.has_ended, report.header.crash.is_complete) = (true, true);
             self.finished.push(report);
         }
     }
 
-    pub fn frame(&mut self, frame: &LogFrame, found: Option<Rc<Found>>, at: Position<'_>) {
+    pub fn frame(
+        &mut self,
+        frame: &LogFrame,
+        found: Option<Rc<ResolvedSite>>,
+        at: EventPosition<'_>,
+    ) {
         if matches!(frame.membership, Membership::Bystander | Membership::Mention) {
             return;
         }
@@ -195,37 +167,36 @@ impl Assembler {
             return;
         }
         if starts_stack {
-            let label = report.next_label.take().or(report.has_own_stack().then_some("related"));
-            report.is_cut_off |= label.is_none() && frame.number.is_some_and(|number| number > 0);
-            report.stacks.push(Stack { label, entries: Vec::new() });
+            let label = report.next_label.take().unwrap_or(if report.has_own_stack() {
+                "related"
+            } else {
+                ""
+            });
+            report.header.crash.is_cut_off |=
+                label.is_empty() && frame.number.is_some_and(|number| number > 0);
+            report.stacks.push((label, Vec::new()));
         }
-        let entry = Entry {
+        let entry = RawFrame {
             pc: frame.pc,
             site: frame.site.clone().map(Rc::new),
             found,
             printed: frame.printed.iter().cloned().collect(),
         };
-        // Nothing else says that a backtrace is over.
-        let is_complete = frame.number.is_none() && !report.has_header && entry.is_root();
-        report
-            .stacks
-            .last_mut()
-            .expect("`place` starts a stack where there is none")
-            .entries
-            .push(entry);
+        let is_complete = frame.bounds.is_some_and(|bounds| entry.is_any_of(bounds.roots));
+        report.stacks.last_mut().expect("`place` starts a stack where there is none").1.push(entry);
         if is_complete {
             self.finished.extend(self.open.pop());
         }
     }
 
-    pub fn inlined_by(&mut self, caller: Source, at: Position<'_>) {
+    pub fn inlined_by(&mut self, caller: SourceFrame, at: EventPosition<'_>) {
         if let Some(printed) = self.amend(&caller, at) {
             printed.iter_mut().rev().take(1).for_each(|callee| callee.inlined = true);
             printed.push(caller);
         }
     }
 
-    pub fn location(&mut self, location: Source, at: Position<'_>) {
+    pub fn location(&mut self, location: SourceFrame, at: EventPosition<'_>) {
         if let Some(source) = self.amend(&location, at).and_then(|printed| printed.last_mut()) {
             (source.file, source.line) = (location.file, location.line);
         }
@@ -233,7 +204,7 @@ impl Assembler {
 
     /// The log has reached `line`.
     pub fn expire(&mut self, line: u64) {
-        self.close_if(|report| line - report.last_line > PATIENCE);
+        self.close_if(|report| line - report.last_line > MOST_IDLE_LINES);
     }
 
     /// The log is over, and `line` is the one after its last line ending.
@@ -246,16 +217,17 @@ impl Assembler {
                     .and_then(|entry| entry.site.as_ref())
                     .is_some_and(|site| site.image.is_system());
             let is_in_own_stack = report.stacks.len() <= 1 && report.next_label.is_none();
-            report.is_cut_off |= is_in_own_stack && !may_be_whole && line - report.last_line <= 1;
+            report.header.crash.is_cut_off |=
+                is_in_own_stack && !may_be_whole && line - report.last_line <= 1;
         }
         self.close_if(|_| true);
     }
 
     /// The report that a frame belongs to, and whether the frame starts a stack there.
-    fn place(&mut self, frame: &LogFrame, at: Position<'_>) -> Option<(usize, bool)> {
+    fn place(&mut self, frame: &LogFrame, at: EventPosition<'_>) -> Option<(usize, bool)> {
         let is_top = frame.number == Some(0);
         // The header has the address after the call, and the frame one within it.
-        let is_awaited = |report: &Report| {
+        let is_awaited = |report: &LogReport| {
             report.awaits_stack()
                 && report.header.pc.zip(frame.pc).is_some_and(|(a, b)| a.abs_diff(b) <= 8)
         };
@@ -263,8 +235,8 @@ impl Assembler {
             self.open[index].next_label = None;
             return Some((index, true));
         }
-        let may_join = |report: &Report| report.may_take(frame, at);
-        let fits = |report: &Report| {
+        let may_join = |report: &LogReport| report.may_take(frame, at);
+        let fits = |report: &LogReport| {
             may_join(report)
                 && if is_top { report.expects_stack() } else { !report.stacks.is_empty() }
         };
@@ -274,10 +246,16 @@ impl Assembler {
                 .last_entry()
                 .and_then(|entry| entry.printed.last())
                 .is_some_and(|source| source.inlined);
-            let starts_stack = match frame.number {
-                Some(_) => is_top && !follows_inline,
-                None if report.has_header => report.next_label.is_some(),
-                None => starts_backtrace(report, frame, at),
+            let starts_stack = match (frame.number, frame.bounds) {
+                (Some(_), _) => is_top && !follows_inline,
+                (None, None) => report.next_label.is_some(),
+                (None, Some(bounds)) => {
+                    let top = report
+                        .stacks
+                        .first()
+                        .and_then(|(_, frames)| frames.first()?.site.as_deref());
+                    (bounds.starts)(frame, at, top, at.line.number - report.last_line)
+                }
             };
             if !starts_stack
                 || report.stacks.is_empty()
@@ -291,20 +269,25 @@ impl Assembler {
         let Membership::Starts(kind) = frame.membership else {
             return None;
         };
-        Some((self.start(Header::new(kind, b""), false, at), true))
+        Some((self.start(ReportHeader::new(kind, b""), false, at), true))
     }
 
-    fn start(&mut self, header: Header, has_header: bool, at: Position<'_>) -> usize {
+    fn start(
+        &mut self,
+        mut header: ReportHeader,
+        has_header: bool,
+        at: EventPosition<'_>,
+    ) -> usize {
         if self.open.len() == limits::LOG_STREAMS {
             self.finished.push(self.open.remove(0));
         }
-        self.open.push(Report {
-            line: header.line.unwrap_or(at.line.number),
+        if header.crash.line == 0 {
+            header.crash.line = at.line.number;
+        }
+        self.open.push(LogReport {
             header,
             stacks: Vec::new(),
-            is_cut_off: false,
-            is_complete: false,
-            is_interleaved: false,
+
             passed_limit: false,
             family: at.family,
             stream: at.stream,
@@ -318,8 +301,12 @@ impl Assembler {
     }
 
     /// The latest report that an event at this position may belong to.
-    fn find(&self, at: Position<'_>, is_suitable: impl Fn(&Report) -> bool) -> Option<usize> {
-        let latest = |is_wanted: &dyn Fn(&Report) -> bool| {
+    fn find(
+        &self,
+        at: EventPosition<'_>,
+        is_suitable: impl Fn(&LogReport) -> bool,
+    ) -> Option<usize> {
+        let latest = |is_wanted: &dyn Fn(&LogReport) -> bool| {
             self.open.iter().rposition(|report| report.family == at.family && is_wanted(report))
         };
         let has_stream = latest(&|report| report.stream == at.stream).is_some();
@@ -329,7 +316,7 @@ impl Assembler {
         })
     }
 
-    fn touch(&mut self, index: usize, at: Position<'_>) -> &mut Report {
+    fn touch(&mut self, index: usize, at: EventPosition<'_>) -> &mut LogReport {
         self.open[index..].rotate_left(1);
         let report = self.open.last_mut().expect("`index` is that of an open report");
         report.is_stream_certain |=
@@ -339,30 +326,25 @@ impl Assembler {
     }
 
     /// The levels of the frame that a line such as `(inlined by) …` adds to, in any family.
-    fn amend(&mut self, addition: &Source, at: Position<'_>) -> Option<&mut Vec<Source>> {
-        let is_adjacent = |report: &Report| report.last_line + 1 == at.line.number;
+    fn amend(
+        &mut self,
+        addition: &SourceFrame,
+        at: EventPosition<'_>,
+    ) -> Option<&mut Vec<SourceFrame>> {
+        let is_adjacent = |report: &LogReport| report.last_line + 1 == at.line.number;
         let index = self
             .open
             .iter()
             .rposition(|report| report.stream == at.stream || is_adjacent(report))?;
         let stream = self.open[index].stream;
-        let report = self.touch(index, Position { stream, ..at });
+        let report = self.touch(index, EventPosition { stream, ..at });
         report
             .admits(addition.function.len() + addition.file.len())
             .then(|| report.last_entry())?
             .map(|entry| &mut entry.printed)
     }
 
-    fn close_if(&mut self, is_over: impl Fn(&Report) -> bool) {
+    fn close_if(&mut self, is_over: impl Fn(&LogReport) -> bool) {
         self.finished.extend(self.open.extract_if(.., |report| is_over(report)));
     }
-}
-
-/// Frames without numbers or a header: a new backtrace starts after other output of the same
-/// writer, or with the same call to `backtrace()` as the one before.
-fn starts_backtrace(report: &Report, frame: &LogFrame, at: Position<'_>) -> bool {
-    let first = report.stacks.first().and_then(|stack| stack.entries.first());
-    let has_gap = at.line.number > report.last_line + 1;
-    first.is_some_and(|first| first.site.as_deref() == frame.site.as_ref())
-        || has_gap && (at.line.is_numbered(at.margin) || !at.line.follows_another_stream(at.margin))
 }

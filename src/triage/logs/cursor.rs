@@ -3,12 +3,12 @@
 use bstr::ByteSlice;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Cursor<'a> {
+pub(crate) struct LineCursor<'a> {
     text: &'a [u8],
     pub at: usize,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> LineCursor<'a> {
     pub fn new(text: &'a [u8], at: usize) -> Self {
         Self { text, at }
     }
@@ -131,3 +131,5 @@ pub(crate) fn opening_parenthesis(text: &[u8], close: usize) -> Option<usize> {
 pub(crate) fn owned(text: &[u8]) -> String {
     text.to_str_lossy().into_owned()
 }
+
+pub(crate) use self::LineCursor as Cursor;

@@ -4,8 +4,9 @@ use std::fmt;
 use std::ops::Range;
 
 use super::cursor;
+use super::line::{LogLine, LogStream};
 use crate::model::address::Site;
-use crate::triage::frame::Source;
+use crate::triage::crash::{Crash, SourceFrame};
 use crate::triage::limits;
 
 pub(crate) struct Event {
@@ -21,16 +22,16 @@ impl Event {
 }
 
 pub(crate) enum What {
-    Begin(Header),
+    Begin(ReportHeader),
     /// The next stack is not the crash's own but explains it, such as where memory was freed.
     Section(&'static str),
     Frame(Box<LogFrame>),
     /// The function that the frame before was inlined into, in a log that is already symbolized.
-    InlinedBy(Source),
+    InlinedBy(SourceFrame),
     /// The source line of the frame before, likewise.
-    Location(Source),
+    Location(SourceFrame),
     /// The report is complete. Its last line may stand in for a header that is cut off.
-    End(Option<Header>),
+    End(Option<ReportHeader>),
 }
 
 impl What {
@@ -40,46 +41,56 @@ impl What {
 }
 
 /// The line that starts a report.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Header {
-    /// Lower case with hyphens, or a signal without its `SIG`. It is part of the signature.
-    pub kind: String,
-    pub message: String,
-    pub standing: Standing,
-    /// Where the report starts, if that is before the line that shows it to be one.
-    pub line: Option<u64>,
+#[derive(Clone, Default)]
+pub(crate) struct ReportHeader {
+    /// As far as the header describes it. Its line is 0 unless it lies before the event's.
+    pub crash: Crash,
+    pub role: ReportRole,
     /// The report may have more than one stack.
     pub has_sections: bool,
     /// The run-time address of the crash, which pairs interleaved headers with their stacks.
     pub pc: Option<u64>,
     /// The writer's process ID, in a report that has a last line to wait for.
     pub process: Option<u64>,
-    /// A stack is this report's only if it is a sanitizer's and follows closely.
-    pub is_stack_optional: bool,
-    /// For a report that may come without a stack.
-    pub location: Option<Source>,
+    /// For a report whose stack is optional: whether a frame this many lines on is its first.
+    pub takes_stack: Option<fn(&LogFrame, EventPosition<'_>, u64) -> bool>,
 }
 
-impl Header {
+impl ReportHeader {
     pub fn new(kind: impl Into<String>, message: &[u8]) -> Self {
-        Self {
-            kind: kind.into(),
-            message: cursor::owned(&message[..message.len().min(limits::LOG_PREFIX)]),
-            ..Self::default()
-        }
+        let message = cursor::owned(&message[..message.len().min(limits::LOG_PREFIX)]);
+        Self { crash: Crash { kind: kind.into(), message, ..Crash::default() }, ..Self::default() }
     }
 
     pub fn with_sections(self) -> Self {
         Self { has_sections: true, ..self }
     }
 
-    pub fn standing(self, standing: Standing) -> Self {
-        Self { standing, ..self }
+    pub fn with_role(self, role: ReportRole) -> Self {
+        Self { role, ..self }
     }
 }
 
+/// Where an event stands in the log.
+#[derive(Clone, Copy)]
+pub(crate) struct EventPosition<'a> {
+    pub line: &'a LogLine<'a>,
+    pub margin: usize,
+    pub stream: LogStream,
+    pub family: &'static str,
+}
+
+/// How a format whose frames have no numbers and no header tells one stack from the next.
+pub(crate) struct StackBounds {
+    /// Whether a frame starts a new stack, given the top of the open one and the lines since its
+    /// last frame.
+    pub starts: fn(&LogFrame, EventPosition<'_>, Option<&Site>, u64) -> bool,
+    /// The functions that have no caller.
+    pub roots: &'static [&'static str],
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum ReportRole {
     #[default]
     Crash,
     /// It announces the reports that follow, and counts only if none does.
@@ -93,26 +104,28 @@ pub(crate) enum Standing {
 pub(crate) struct LogFrame {
     /// The part of the line's text that `style` replaces.
     pub span: Range<usize>,
-    pub style: Style,
+    pub style: FrameStyle,
     pub membership: Membership,
     /// From 0 at the top, in formats that say where a stack starts.
     pub number: Option<u64>,
+    pub bounds: Option<&'static StackBounds>,
     /// The run-time address.
     pub pc: Option<u64>,
     pub site: Option<Site>,
     /// In formats whose frames refer to a table of images.
     pub image_index: Option<usize>,
     /// What the log itself says. A frame that has its file is left as it is.
-    pub printed: Option<Source>,
+    pub printed: Option<SourceFrame>,
 }
 
 impl LogFrame {
-    pub fn new(span: Range<usize>, style: Style, membership: Membership) -> Self {
+    pub fn new(span: Range<usize>, style: FrameStyle, membership: Membership) -> Self {
         Self {
             span,
             style,
             membership,
             number: None,
+            bounds: None,
             pc: None,
             site: None,
             image_index: None,
@@ -129,9 +142,6 @@ impl LogFrame {
     }
 }
 
-/// The kind of a sanitizer's stack that has no header.
-pub(crate) const STACK_TRACE: &str = "stack-trace";
-
 /// How a frame stands to the report around it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Membership {
@@ -146,20 +156,20 @@ pub(crate) enum Membership {
 }
 
 /// Writes a symbolized frame as its producer would have.
-pub(crate) type Style = fn(&Symbolized<'_>, &mut String) -> fmt::Result;
+pub(crate) type FrameStyle = fn(&Symbolized<'_>, &mut String) -> fmt::Result;
 
-/// A frame that was found, for a [`Style`] to write.
+/// A frame that was found, for a [`FrameStyle`] to write.
 pub(crate) struct Symbolized<'a> {
     pub frame: &'a LogFrame,
     /// The text of the frame's span.
     pub original: &'a str,
     /// Innermost first, and never empty.
-    pub chain: &'a [Source],
+    pub chain: &'a [SourceFrame],
     /// The first level's number, counting the inline frames that were added above it.
     pub number: u64,
     pub symbol_offset: u64,
     /// Names the other candidates for folded code, or is empty. It goes after the last level.
-    pub doubt: &'a str,
+    pub alternatives: &'a str,
 }
 
 impl Symbolized<'_> {
@@ -167,7 +177,7 @@ impl Symbolized<'_> {
     pub fn write_levels(
         &self,
         out: &mut String,
-        write: impl Fn(u64, &Source, &mut String) -> fmt::Result,
+        write: impl Fn(u64, &SourceFrame, &mut String) -> fmt::Result,
     ) -> fmt::Result {
         for (index, source) in (0..).zip(self.chain) {
             if index > 0 {
@@ -175,18 +185,28 @@ impl Symbolized<'_> {
             }
             write(self.number.saturating_add(index), source, out)?;
         }
-        out.push_str(self.doubt);
+        out.push_str(self.alternatives);
         Ok(())
     }
 }
 
-/// Starts [`Symbolized::doubt`].
-pub(crate) const DOUBT: &str = " [or, folded into the same code: ";
+/// Starts [`Symbolized::alternatives`].
+pub(crate) const ALTERNATIVES: &str = " [or, folded into the same code: ";
 
 /// `text` without the note on folded code that an earlier run added to it.
-pub(crate) fn without_doubt(text: &[u8]) -> &[u8] {
+pub(crate) fn without_alternatives(text: &[u8]) -> &[u8] {
     match text.last() {
-        Some(b']') => &text[..cursor::find(text, DOUBT).unwrap_or(text.len())],
+        Some(b']') => &text[..cursor::find(text, ALTERNATIVES).unwrap_or(text.len())],
         _ => text,
+    }
+}
+
+// For `formats/perf.rs`, until it uses the names above.
+pub(crate) use self::{
+    ReportHeader as Header, ReportRole as Standing, without_alternatives as without_doubt,
+};
+impl ReportHeader {
+    pub fn standing(self, role: ReportRole) -> Self {
+        self.with_role(role)
     }
 }

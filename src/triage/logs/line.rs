@@ -9,7 +9,7 @@ use crate::triage::limits;
 
 pub(crate) const ESCAPE: u8 = 0x1b;
 
-pub(crate) struct Line<'a> {
+pub(crate) struct LogLine<'a> {
     /// The bytes in the log, with the line ending.
     pub raw: &'a [u8],
     /// What a terminal would show: no escape sequences, line ending or trailing space.
@@ -24,7 +24,7 @@ pub(crate) struct Line<'a> {
     pub offset: u64,
 }
 
-impl Line<'_> {
+impl LogLine<'_> {
     /// Where a part of `text` lies in `raw`. Colour codes around it stay outside.
     pub fn raw_range(&self, range: &Range<usize>) -> Range<usize> {
         let position = |index: usize| {
@@ -44,8 +44,8 @@ impl Line<'_> {
     }
 
     /// The writer of this line, judging by its first `margin` bytes.
-    pub fn stream(&self, margin: usize) -> Stream {
-        Stream::of(self.prefix(margin))
+    pub fn stream(&self, margin: usize) -> LogStream {
+        LogStream::of(self.prefix(margin))
     }
 
     fn prefix(&self, margin: usize) -> &[u8] {
@@ -128,9 +128,9 @@ pub(crate) fn escape_length(bytes: &[u8]) -> usize {
 
 /// Tells apart the jobs, containers or processes whose lines one log interleaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stream(u64);
+pub(crate) struct LogStream(u64);
 
-impl Stream {
+impl LogStream {
     fn of(prefix: &[u8]) -> Self {
         Self(foldhash::fast::FixedState::default().hash_one(label(prefix)))
     }
@@ -155,7 +155,7 @@ fn label(prefix: &[u8]) -> Vec<u8> {
 }
 
 /// A value for each of the streams that were seen last.
-pub(crate) struct PerStream<T>(Vec<(Stream, T)>);
+pub(crate) struct PerStream<T>(Vec<(LogStream, T)>);
 
 impl<T> Default for PerStream<T> {
     fn default() -> Self {
@@ -165,7 +165,7 @@ impl<T> Default for PerStream<T> {
 
 impl<T: Default> PerStream<T> {
     /// Gives the stream a fresh value.
-    pub fn reset(&mut self, stream: Stream) -> &mut T {
+    pub fn reset(&mut self, stream: LogStream) -> &mut T {
         self.0.retain(|(other, _)| *other != stream);
         self.0.truncate(limits::LOG_STREAMS - 1);
         self.0.insert(0, (stream, T::default()));
@@ -173,7 +173,7 @@ impl<T: Default> PerStream<T> {
     }
 
     /// The stream's value. A prefix that changes on every line gets the newest one.
-    pub fn get(&mut self, stream: Stream) -> &mut T {
+    pub fn get(&mut self, stream: LogStream) -> &mut T {
         if self.0.is_empty() {
             return self.reset(stream);
         }
@@ -181,6 +181,8 @@ impl<T: Default> PerStream<T> {
         &mut self.0[index.unwrap_or(0)].1
     }
 }
+
+pub(crate) use self::LogLine as Line;
 
 #[cfg(test)]
 mod tests {
@@ -196,7 +198,7 @@ mod tests {
             ("[9s] ", "[10s] "),
             ("\u{feff}", ""),
         ] {
-            assert_eq!(Stream::of(a.as_bytes()), Stream::of(b.as_bytes()), "{a}");
+            assert_eq!(LogStream::of(a.as_bytes()), LogStream::of(b.as_bytes()), "{a}");
         }
     }
 
@@ -207,7 +209,7 @@ mod tests {
             ("12: ", "13: "),
             ("01-02 03:04:05.678  100  100 F DEBUG : ", "01-02 03:04:05.678  200  200 F DEBUG : "),
         ] {
-            assert_ne!(Stream::of(a.as_bytes()), Stream::of(b.as_bytes()), "{a}");
+            assert_ne!(LogStream::of(a.as_bytes()), LogStream::of(b.as_bytes()), "{a}");
         }
     }
 
@@ -217,7 +219,7 @@ mod tests {
         let mut visible = Visible::default();
         visible.set(raw);
         assert_eq!(visible.text, b"abcd\r\n");
-        let line = Line {
+        let line = LogLine {
             raw,
             text: b"abcd",
             escapes: &visible.escapes,

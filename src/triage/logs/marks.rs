@@ -15,20 +15,6 @@ use regex_automata::util::{start, syntax};
 use super::formats;
 use super::line::{self, ESCAPE};
 
-/// A set of formats, by their places in [`formats::all`].
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct FormatSet(u32);
-
-impl FormatSet {
-    pub fn contains(self, format: usize) -> bool {
-        self.0 & 1 << format != 0
-    }
-
-    pub fn is_empty(self) -> bool {
-        self.0 == 0
-    }
-}
-
 const NEVER_GIVES_UP: &str = "the DFA has no bytes to quit on and no limit on clearing its cache";
 
 thread_local! {
@@ -44,17 +30,17 @@ pub(crate) fn find(lines: &[u8]) -> Option<usize> {
     })
 }
 
-/// The formats whose marks are in a line.
-pub(crate) fn find_formats(text: &[u8]) -> FormatSet {
+/// Sets the flags of the formats whose marks are in a line, in the order of [`formats::all`].
+pub(crate) fn find_formats(text: &[u8], marked: &mut [bool]) {
+    marked.fill(false);
     SEARCHER.with_borrow_mut(|searcher| {
-        let (mut walk, mut set) = (searcher.start(), 0);
+        let mut walk = searcher.start();
         while searcher.advance(text, &mut walk) {
             let Searcher { dfa, cache } = searcher;
             for index in 0..dfa.match_len(cache, walk.state) {
-                set |= 1 << dfa.match_pattern(cache, walk.state, index).as_u32();
+                marked[dfa.match_pattern(cache, walk.state, index).as_usize()] = true;
             }
         }
-        FormatSet(set)
     })
 }
 
@@ -63,7 +49,7 @@ struct Searcher {
     cache: Cache,
 }
 
-struct Walk {
+struct SearchState {
     state: LazyStateID,
     /// The next byte to read. The end of the input counts as one.
     at: usize,
@@ -83,15 +69,15 @@ impl Searcher {
         Self { cache: dfa.create_cache(), dfa }
     }
 
-    fn start(&mut self) -> Walk {
+    fn start(&mut self) -> SearchState {
         let state = self.dfa.start_state(&mut self.cache, &start::Config::new());
-        Walk { state: state.expect(NEVER_GIVES_UP), at: 0 }
+        SearchState { state: state.expect(NEVER_GIVES_UP), at: 0 }
     }
 
     /// Goes on to the next mark, if there is one. The DFA knows a mark by the byte after it.
-    fn advance(&mut self, bytes: &[u8], walk: &mut Walk) -> bool {
+    fn advance(&mut self, bytes: &[u8], walk: &mut SearchState) -> bool {
         let Self { dfa, cache } = self;
-        let Walk { mut state, mut at } = *walk;
+        let SearchState { mut state, mut at } = *walk;
         while at <= bytes.len() {
             while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != ESCAPE)
                 && !state.is_tagged()
@@ -110,7 +96,7 @@ impl Searcher {
             };
             (state, at) = (next.expect(NEVER_GIVES_UP), at + 1);
             if state.is_match() {
-                *walk = Walk { state, at };
+                *walk = SearchState { state, at };
                 return true;
             }
         }

@@ -12,8 +12,5 @@ pub(super) mod formats;
 pub(super) mod marks;
 pub(super) mod scan;
 
-pub(super) mod resolve;
-
 pub(super) mod assemble;
 pub(super) mod rewrite;
-pub(super) mod stack;

@@ -9,13 +9,12 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
-use super::assemble::Position;
 use super::cursor;
-use super::event::{DOUBT, LogFrame, Membership, Symbolized};
-use super::line::{Line, PerStream, Stream};
-use super::resolve::{Chains, Found, Resolver};
-use crate::triage::frame::Source;
+use super::event::{ALTERNATIVES, EventPosition, LogFrame, Membership, Symbolized};
+use super::line::{LogLine, LogStream, PerStream};
+use crate::triage::crash::SourceFrame;
 use crate::triage::limits;
+use crate::triage::resolve::{Chains, ResolvedSite, Resolver};
 
 /// Folded functions that a note names; empty functions can fold by the thousand.
 const NAMED_ALTERNATIVES: usize = 8;
@@ -29,14 +28,14 @@ pub(crate) struct Rewriter {
     /// How many inline frames the current stack has gained.
     added: PerStream<u64>,
     /// The top of the last stack, which a `SUMMARY` line repeats.
-    top: Option<(Rc<Found>, Chains)>,
+    top: Option<(Rc<ResolvedSite>, Chains)>,
     text: String,
 }
 
 struct Waiting {
     frame: LogFrame,
-    found: Option<Rc<Found>>,
-    stream: Stream,
+    found: Option<Rc<ResolvedSite>>,
+    stream: LogStream,
     /// The frame's span, as it is in the log and as it reads.
     raw: Vec<u8>,
     original: String,
@@ -51,8 +50,8 @@ impl Rewriter {
     pub fn frame(
         &mut self,
         frame: LogFrame,
-        found: Option<Rc<Found>>,
-        at: Position<'_>,
+        found: Option<Rc<ResolvedSite>>,
+        at: EventPosition<'_>,
         resolver: &mut Resolver,
         out: &mut dyn Write,
     ) -> io::Result<()> {
@@ -103,7 +102,7 @@ impl Rewriter {
     /// Takes what is left of a line after its frames.
     pub fn end_line(
         &mut self,
-        line: &Line<'_>,
+        line: &LogLine<'_>,
         resolver: &mut Resolver,
         out: &mut dyn Write,
     ) -> io::Result<()> {
@@ -167,7 +166,7 @@ impl Rewriter {
                 self.top = Some((found.clone(), chains.clone()));
             }
         }
-        let says_more = |chain: &&Vec<Source>| chain[0].has_file() || frame.printed.is_none();
+        let says_more = |chain: &&Vec<SourceFrame>| chain[0].has_file() || frame.printed.is_none();
         let (Some(found), Some(chain)) = (found, chains.first().filter(says_more)) else {
             return out.write_all(&waiting.raw);
         };
@@ -180,7 +179,7 @@ impl Rewriter {
                 .number
                 .map_or(0, |number| number.saturating_add(*added).min(u64::from(u32::MAX))),
             symbol_offset: found.symbol_offset,
-            doubt: &describe_doubt(&chains[1..]),
+            alternatives: &describe_alternatives(&chains[1..]),
         };
         if frame.membership != Membership::Mention {
             *added += chain.len() as u64 - 1;
@@ -195,10 +194,10 @@ impl Rewriter {
     }
 }
 
-fn describe_doubt(others: &[Vec<Source>]) -> String {
+fn describe_alternatives(others: &[Vec<SourceFrame>]) -> String {
     let mut note = String::new();
     for source in others.iter().filter_map(|chain| chain.last()).take(NAMED_ALTERNATIVES) {
-        note += if note.is_empty() { DOUBT } else { "; " };
+        note += if note.is_empty() { ALTERNATIVES } else { "; " };
         note += source.name();
         if source.has_file() {
             let _ = write!(note, " {}", source.location());

@@ -6,21 +6,25 @@
 use std::io;
 
 use super::event::Event;
-use super::formats::{self, Format, Preview};
-use super::line::{self, Line, Visible};
+use super::formats::{self, LogFormat, Preview};
+use super::line::{self, LogLine, Visible};
 use super::marks;
 use crate::triage::limits;
 
 /// Receives every byte of the log once, in order.
-pub(crate) trait Sink {
+pub(crate) trait LineSink {
     /// Bytes that mean nothing to any format; `line` is the number of the line after them.
     fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()>;
     /// A line, and what it holds along with the family of the format that found it.
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<(&'static str, Event)>) -> io::Result<()>;
+    fn read(
+        &mut self,
+        line: &LogLine<'_>,
+        events: &mut Vec<(&'static str, Event)>,
+    ) -> io::Result<()>;
 }
 
-struct Reader {
-    format: Box<dyn Format>,
+struct FormatReader {
+    format: Box<dyn LogFormat>,
     /// The format has previewed the log up to this offset, and reads every line before it.
     previewed: u64,
 }
@@ -33,7 +37,9 @@ struct Passage {
 
 /// The state for one log.
 pub(crate) struct Scanner {
-    readers: Vec<Reader>,
+    readers: Vec<FormatReader>,
+    /// For each reader, whether the current line has one of its marks.
+    marked: Vec<bool>,
     passage: Option<Passage>,
     /// The furthest that any reader has previewed.
     previewed: u64,
@@ -50,11 +56,13 @@ pub(crate) struct Scanner {
 
 impl Scanner {
     pub fn new() -> Self {
+        let readers: Vec<_> = formats::all()
+            .into_iter()
+            .map(|format| FormatReader { format, previewed: 0 })
+            .collect();
         Self {
-            readers: formats::all()
-                .into_iter()
-                .map(|format| Reader { format, previewed: 0 })
-                .collect(),
+            marked: vec![false; readers.len()],
+            readers,
             passage: None,
             previewed: 0,
             number: 1,
@@ -68,7 +76,7 @@ impl Scanner {
     }
 
     /// Takes whole lines.
-    pub fn feed(&mut self, lines: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+    pub fn feed(&mut self, lines: &[u8], sink: &mut impl LineSink) -> io::Result<()> {
         let mut at = 0;
         while at < lines.len() {
             if self.passage.is_none() && self.previewed <= self.offset {
@@ -89,19 +97,19 @@ impl Scanner {
     }
 
     /// Hands on bytes unread, after all that was held back.
-    pub fn skip(&mut self, bytes: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+    pub fn skip(&mut self, bytes: &[u8], sink: &mut impl LineSink) -> io::Result<()> {
         self.finish(sink)?;
         self.pass(bytes, sink)
     }
 
-    pub fn finish(&mut self, sink: &mut impl Sink) -> io::Result<()> {
+    pub fn finish(&mut self, sink: &mut impl LineSink) -> io::Result<()> {
         while self.passage.is_some() {
             self.release(sink)?;
         }
         Ok(())
     }
 
-    fn pass(&mut self, bytes: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+    fn pass(&mut self, bytes: &[u8], sink: &mut impl LineSink) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
@@ -117,9 +125,9 @@ impl Scanner {
         self.previous.extend_from_slice(&last[..last.len().min(limits::LOG_PREFIX)]);
     }
 
-    fn take_line(&mut self, raw: &[u8], sink: &mut impl Sink) -> io::Result<()> {
+    fn take_line(&mut self, raw: &[u8], sink: &mut impl LineSink) -> io::Result<()> {
         self.visible.set(raw);
-        let mut line = Line {
+        let mut line = LogLine {
             raw,
             text: self.visible.text.trim_ascii_end(),
             escapes: &self.visible.escapes,
@@ -140,12 +148,12 @@ impl Scanner {
             return if preview == Preview::Last || is_full { self.release(sink) } else { Ok(()) };
         }
 
-        let marked = marks::find_formats(line.text);
-        if marked.is_empty() && self.previewed <= line.offset {
+        marks::find_formats(line.text, &mut self.marked);
+        if !self.marked.contains(&true) && self.previewed <= line.offset {
             return self.pass(raw, sink);
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            if !marked.contains(index) || reader.previewed > line.offset {
+            if !self.marked[index] || reader.previewed > line.offset {
                 continue;
             }
             let preview = reader.format.preview(&line);
@@ -155,7 +163,7 @@ impl Scanner {
             }
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            if marked.contains(index) || reader.previewed > line.offset {
+            if self.marked[index] || reader.previewed > line.offset {
                 reader.format.read(&line, &mut self.found);
                 let has_frame = self.found.iter().any(Event::is_frame);
                 let family = reader.format.family();
@@ -175,7 +183,7 @@ impl Scanner {
     }
 
     /// Reads the lines that were held back. Another format may hold some of them again.
-    fn release(&mut self, sink: &mut impl Sink) -> io::Result<()> {
+    fn release(&mut self, sink: &mut impl LineSink) -> io::Result<()> {
         let Some(passage) = self.passage.take() else {
             return Ok(());
         };

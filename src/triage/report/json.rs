@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Finding, Report};
-use crate::triage::crash::Frame;
-use crate::triage::frame::Source;
+use super::{ReportWriter, TriagedCrash};
+use crate::triage::crash::CrashFrame;
+use crate::triage::crash::SourceFrame;
 use crate::triage::signature::Caveat;
 
 pub(super) struct Json;
@@ -55,8 +55,8 @@ struct SourceObject<'a> {
     column: Option<u32>,
 }
 
-impl<'a> From<&'a Source> for SourceObject<'a> {
-    fn from(source: &'a Source) -> Self {
+impl<'a> From<&'a SourceFrame> for SourceObject<'a> {
+    fn from(source: &'a SourceFrame) -> Self {
         Self {
             function: Some(&*source.function).filter(|name| !name.is_empty()),
             file: source.has_file().then_some(&source.file),
@@ -66,8 +66,8 @@ impl<'a> From<&'a Source> for SourceObject<'a> {
     }
 }
 
-impl<'a> From<&'a Frame> for FrameObject<'a> {
-    fn from(frame: &'a Frame) -> Self {
+impl<'a> From<&'a CrashFrame> for FrameObject<'a> {
+    fn from(frame: &'a CrashFrame) -> Self {
         let site = frame.site.as_deref();
         Self {
             source: (&frame.source).into(),
@@ -82,24 +82,24 @@ impl<'a> From<&'a Frame> for FrameObject<'a> {
     }
 }
 
-impl Report for Json {
-    fn add(&mut self, finding: Finding<'_>, out: &mut dyn Write) -> io::Result<()> {
-        let Finding { crash, identity, .. } = &finding;
-        let related = crash.related.iter().map(|(label, frames)| StackObject {
-            label,
-            frames: frames.iter().map(Into::into).collect(),
+impl ReportWriter for Json {
+    fn add(&mut self, finding: TriagedCrash<'_>, out: &mut dyn Write) -> io::Result<()> {
+        let TriagedCrash { crash, identity, .. } = &finding;
+        let related = crash.related.iter().map(|stack| StackObject {
+            label: stack.label,
+            frames: stack.frames.iter().map(Into::into).collect(),
         });
         let mut line = serde_json::to_vec(&CrashObject {
             signature: identity.signature.to_string(),
-            kind: &crash.header.kind,
+            kind: &crash.kind,
             log: finding.log,
             line: crash.line,
-            message: &crash.header.message,
+            message: &crash.message,
             keys: &identity.keys,
             new: finding.is_new,
             caveat: identity.caveat.map(Caveat::code),
-            location: crash.header.location.as_ref().map(Into::into),
-            frames: crash.frames.iter().map(Into::into).collect(),
+            location: crash.location.as_ref().map(Into::into),
+            frames: crash.stack.frames.iter().map(Into::into).collect(),
             related: related.collect(),
         })?;
         line.push(b'\n');

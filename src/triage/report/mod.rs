@@ -1,10 +1,8 @@
 //! The reports on crashes, one file for each `--format`.
 
-mod excerpt;
+mod bugs;
 mod folded;
-mod groups;
 mod json;
-mod markdown;
 mod summary;
 
 use std::borrow::Cow;
@@ -13,25 +11,25 @@ use std::io::{self, Write};
 use super::crash::Crash;
 use super::signature::{Identity, name};
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Layout {
-    /// The log itself, with its frames symbolized
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ReportFormat {
     Text,
-    /// One entry per bug, most frequent first
     Summary,
-    /// One object per crash per line
     Json,
-    /// The summary, for a job page or a bug report
     Markdown,
-    /// Stacks for flame-graph tools
     Folded,
 }
 
-pub(super) trait Report {
-    fn add(&mut self, finding: Finding<'_>, out: &mut dyn Write) -> io::Result<()>;
+pub(super) trait ReportWriter {
+    fn add(&mut self, finding: TriagedCrash<'_>, out: &mut dyn Write) -> io::Result<()>;
 
     /// A log could not be read, so the report must not pass for complete.
     fn miss_log(&mut self) {}
+
+    /// Something that the user must be told about the report.
+    fn take_warning(&mut self) -> Option<String> {
+        None
+    }
 
     fn finish(self: Box<Self>, _out: &mut dyn Write) -> io::Result<()> {
         Ok(())
@@ -39,22 +37,22 @@ pub(super) trait Report {
 }
 
 /// `None` for the text, which is no report but the log itself.
-pub(super) fn new(layout: Layout, has_colors: bool) -> Option<Box<dyn Report>> {
+pub(super) fn new(layout: ReportFormat, has_colors: bool) -> Option<Box<dyn ReportWriter>> {
     Some(match layout {
-        Layout::Text => return None,
-        Layout::Summary => Box::new(groups::Groups::new(if has_colors {
+        ReportFormat::Text => return None,
+        ReportFormat::Summary => Box::new(bugs::Bugs::new(if has_colors {
             summary::write_colored
         } else {
             summary::write_plain
         })),
-        Layout::Markdown => Box::new(groups::Groups::new(markdown::write)),
-        Layout::Json => Box::new(json::Json),
-        Layout::Folded => Box::<folded::Folded>::default(),
+        ReportFormat::Markdown => Box::new(bugs::Bugs::new(summary::write_markdown)),
+        ReportFormat::Json => Box::new(json::Json),
+        ReportFormat::Folded => Box::<folded::Folded>::default(),
     })
 }
 
 /// A crash, and what triage makes of it.
-pub(super) struct Finding<'a> {
+pub(super) struct TriagedCrash<'a> {
     pub crash: Crash,
     pub identity: Identity,
     /// `None` without a list of known signatures.
@@ -62,12 +60,12 @@ pub(super) struct Finding<'a> {
     pub log: &'a str,
 }
 
-impl Finding<'_> {
+impl TriagedCrash<'_> {
     /// The kind and the function, or else the file.
     pub fn title(&self) -> String {
-        let kind = &self.crash.header.kind;
-        let culprit = self.identity.culprit.map(|index| &self.crash.frames[index]);
-        match (culprit, &self.crash.header.location) {
+        let kind = &self.crash.kind;
+        let culprit = self.identity.culprit.map(|index| &self.crash.stack.frames[index]);
+        match (culprit, &self.crash.location) {
             (Some(frame), _) if frame.source.function.is_empty() => {
                 format!("{kind} in {}", frame.title())
             }
@@ -88,3 +86,6 @@ pub(super) fn printable(text: &str) -> Cow<'_, str> {
         text.into()
     }
 }
+
+use self::ReportWriter as Report;
+use self::TriagedCrash as Finding;

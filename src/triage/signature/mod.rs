@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 
 use self::name::LAMBDA;
 use self::skip::SkipList;
-use super::crash::{Crash, Frame, PREVIOUS_ACCESS};
+use super::crash::{Crash, CrashFrame, PREVIOUS_ACCESS};
 use crate::model::address::{self, Image};
 
 /// Frames without names may be machinery too, so they do not count toward the depth.
@@ -105,13 +105,13 @@ pub(crate) struct Recipe {
     pub depth: usize,
 }
 
-struct Key {
+struct FrameKey {
     text: String,
     is_named: bool,
     index: usize,
 }
 
-impl Key {
+impl FrameKey {
     /// Nothing below it is the user's.
     fn is_root(&self) -> bool {
         matches!(&*self.text, "main" | "LLVMFuzzerTestOneInput")
@@ -123,21 +123,21 @@ impl Recipe {
         let (top, is_handler) = self.top(crash);
         let culprit = top.first().map(|key| key.index);
         let is_short =
-            |top: &[Key]| top.len() < self.depth && !top.last().is_some_and(Key::is_root);
+            |top: &[FrameKey]| top.len() < self.depth && !top.last().is_some_and(FrameKey::is_root);
         let mut caveat = (crash.is_cut_off && is_short(&top)).then_some(Caveat::CutOff);
         if is_handler {
             caveat = Some(Caveat::NoUserCode);
         }
-        if top.iter().any(|key| !crash.frames[key.index].alternatives.is_empty()) {
+        if top.iter().any(|key| !crash.stack.frames[key.index].alternatives.is_empty()) {
             caveat = Some(Caveat::Folded);
         }
         let mut sides = vec![top];
         // Which side of a race or a deadlock comes second is up to the scheduler.
-        let is_deadlock = crash.header.kind == "lock-order-inversion";
+        let is_deadlock = crash.kind == "lock-order-inversion";
         let other =
-            crash.related.iter().find(|(label, _)| *label == PREVIOUS_ACCESS || is_deadlock);
-        sides.extend(other.map(|(_, frames)| self.take_top(self.user_frames(crash, frames, 0))));
-        let has_two_sides = other.is_some() || is_deadlock || crash.header.kind == "data-race";
+            crash.related.iter().find(|stack| stack.label == PREVIOUS_ACCESS || is_deadlock);
+        sides.extend(other.map(|other| self.take_top(self.user_frames(crash, &other.frames, 0))));
+        let has_two_sides = other.is_some() || is_deadlock || crash.kind == "data-race";
         let may_lack_frames = !crash.is_complete && crash.related.len() <= 1;
         if has_two_sides && may_lack_frames && sides.get(1).is_none_or(|side| is_short(side)) {
             caveat = Some(Caveat::CutOff);
@@ -155,24 +155,27 @@ impl Recipe {
             caveat = Some(Caveat::Lambda);
         }
         if keys.is_empty() {
-            let known =
-                crash.frames.iter().enumerate().filter_map(|(index, frame)| key(frame, index));
+            let known = crash
+                .stack
+                .frames
+                .iter()
+                .enumerate()
+                .filter_map(|(index, frame)| key(frame, index));
             keys = known.map(|key| key.text).take(MOST_KEYS).collect();
             caveat = Some(Caveat::NoUserCode);
         }
         if keys.is_empty() {
             let file = crash
-                .header
                 .location
                 .as_ref()
                 .map(|location| address::base_name(&location.file).to_owned());
-            keys = file.into_iter().chain([mask_numbers(&crash.header.message)]).collect();
+            keys = file.into_iter().chain([mask_numbers(&crash.message)]).collect();
             caveat = Some(Caveat::NoStack);
         }
         if crash.is_interleaved {
             caveat = Some(Caveat::Interleaved);
         }
-        let lines = std::iter::once(&crash.header.kind).chain(&keys);
+        let lines = std::iter::once(&crash.kind).chain(&keys);
         let digest = lines
             .fold(Sha256::new(), |digest, line| digest.chain_update(line).chain_update("\n"))
             .finalize();
@@ -181,15 +184,15 @@ impl Recipe {
     }
 
     /// Also says whether the keys are only those of a signal handler.
-    fn top(&self, crash: &Crash) -> (Vec<Key>, bool) {
-        let frames = &crash.frames;
-        if crash.header.kind == "stack-overflow" {
+    fn top(&self, crash: &Crash) -> (Vec<FrameKey>, bool) {
+        let frames = &crash.stack.frames;
+        if crash.kind == "stack-overflow" {
             // The stack can run out anywhere in the cycle, or in a function that it calls.
             let mut all: Vec<_> = self.user_frames(crash, frames, 0).collect();
             all.sort_by(|a, b| a.text.cmp(&b.text));
             let repeated = all.chunk_by_mut(|a, b| a.text == b.text).filter(|run| run.len() > 2);
             let cycle: Vec<_> = repeated
-                .map(|run| Key { text: std::mem::take(&mut run[0].text), ..run[0] })
+                .map(|run| FrameKey { text: std::mem::take(&mut run[0].text), ..run[0] })
                 .take(MOST_KEYS)
                 .collect();
             if !cycle.is_empty() {
@@ -197,13 +200,13 @@ impl Recipe {
             }
         }
         // A program that prints its own stack does so in a signal handler, the same for every bug.
-        let is_own_trace = matches!(&*crash.header.kind, "backtrace" | "llvm-crash");
+        let is_own_trace = matches!(&*crash.kind, "backtrace" | "llvm-crash");
         let trampoline =
             frames.iter().position(|frame| frame.is_trampoline).filter(|_| is_own_trace);
         let interrupted =
             trampoline.map(|index| self.take_top(self.user_frames(crash, frames, index + 1)));
         // Every stack ends in a `_start`, whose name may not be known.
-        let is_convincing = |top: &Vec<Key>| {
+        let is_convincing = |top: &Vec<FrameKey>| {
             top.first().is_some_and(|key| key.is_named || key.index + 1 < frames.len())
         };
         if let Some(top) = interrupted.filter(is_convincing) {
@@ -219,29 +222,30 @@ impl Recipe {
     fn user_frames(
         &self,
         crash: &Crash,
-        frames: &[Frame],
+        frames: &[CrashFrame],
         from: usize,
-    ) -> impl Iterator<Item = Key> {
-        let image = |key: &Key| frames[key.index].site.as_ref().map(|site| &site.image);
+    ) -> impl Iterator<Item = FrameKey> {
+        let image = |key: &FrameKey| frames[key.index].site.as_ref().map(|site| &site.image);
         let keys = (from..frames.len()).filter_map(|index| key(&frames[index], index)).filter(
             move |key| {
                 (key.is_named || !image(key).is_some_and(Image::is_system))
                     && !self.skip.contains(&frames[key.index..], &key.text, crash.is_kernel)
             },
         );
-        let is_own = move |key: &Key| !image(key).is_some_and(Image::is_platform);
+        let is_own = move |key: &FrameKey| !image(key).is_some_and(Image::is_platform);
         // All the crashes of an event loop have `main` for their only own frame.
         let has_own = keys.clone().find(is_own).is_some_and(|key| !key.is_root());
         keys.filter(move |key| !has_own || is_own(key)).map(move |key| match &*key.text {
-            LAMBDA => {
-                Key { text: self.place_lambda(&frames[key.index + 1..]).unwrap_or(key.text), ..key }
-            }
+            LAMBDA => FrameKey {
+                text: self.place_lambda(&frames[key.index + 1..]).unwrap_or(key.text),
+                ..key
+            },
             _ => key,
         })
     }
 
     /// gcc calls an inlined lambda just `operator()`, but the templates that call it name its type.
-    fn place_lambda(&self, callers: &[Frame]) -> Option<String> {
+    fn place_lambda(&self, callers: &[CrashFrame]) -> Option<String> {
         for (index, caller) in callers.iter().enumerate().take(LAMBDA_REACH) {
             let function = &caller.source.function;
             let found = name::find_lambda_argument(function);
@@ -254,8 +258,8 @@ impl Recipe {
         None
     }
 
-    fn take_top(&self, keys: impl Iterator<Item = Key>) -> Vec<Key> {
-        let mut top: Vec<Key> = Vec::new();
+    fn take_top(&self, keys: impl Iterator<Item = FrameKey>) -> Vec<FrameKey> {
+        let mut top: Vec<FrameKey> = Vec::new();
         for key in keys {
             if let Some(callee) = top.last_mut() {
                 if callee.text == LAMBDA && key.text.ends_with(LAMBDA) {
@@ -284,12 +288,12 @@ impl Recipe {
     }
 }
 
-fn key(frame: &Frame, index: usize) -> Option<Key> {
+fn key(frame: &CrashFrame, index: usize) -> Option<FrameKey> {
     let name = name::normalize(&frame.source.function);
     if name.is_empty() || name == "??" {
-        frame.site.as_ref().map(|_| Key { text: frame.title(), is_named: false, index })
+        frame.site.as_ref().map(|_| FrameKey { text: frame.title(), is_named: false, index })
     } else {
-        Some(Key { text: name, is_named: true, index })
+        Some(FrameKey { text: name, is_named: true, index })
     }
 }
 
@@ -310,17 +314,18 @@ fn mask_numbers(message: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::triage::frame::Source;
-    use crate::triage::logs::event::Header;
+    use crate::triage::crash::{SourceFrame, Stack};
 
-    fn stack(names: &str) -> Vec<Frame> {
-        let frame =
-            |name: &str| Frame { source: Source::parse(name.as_bytes(), b""), ..Frame::default() };
-        names.split(' ').map(frame).collect()
+    fn stack(label: &'static str, names: &str) -> Stack {
+        let frame = |name: &str| CrashFrame {
+            source: SourceFrame::parse(name.as_bytes(), b""),
+            ..CrashFrame::default()
+        };
+        Stack { label, frames: names.split(' ').map(frame).collect() }
     }
 
     fn crash(kind: &str, names: &str) -> Crash {
-        Crash { header: Header::new(kind, b""), frames: stack(names), ..Crash::default() }
+        Crash { kind: kind.to_owned(), stack: stack("", names), ..Crash::default() }
     }
 
     fn identify(crash: &Crash) -> Identity {
@@ -357,7 +362,7 @@ mod tests {
     fn the_sides_of_a_race_may_swap() {
         for (own, other) in [("put main", "get"), ("get", "put main")] {
             let race =
-                Crash { related: vec![(PREVIOUS_ACCESS, stack(other))], ..crash("data-race", own) };
+                Crash { related: vec![stack(PREVIOUS_ACCESS, other)], ..crash("data-race", own) };
             assert_eq!(identify(&race).keys, ["get", "--", "put", "main"]);
         }
     }

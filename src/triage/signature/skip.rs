@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::name;
-use crate::triage::crash::Frame;
+use crate::triage::crash::CrashFrame;
 
 const ANYWHERE: &str = include_str!("skip.txt");
 const IN_KERNEL: &str = include_str!("skip-kernel.txt");
@@ -29,7 +29,7 @@ impl SkipList {
     }
 
     /// Whether the first of `frames`, whose normalized name is `name`, is machinery.
-    pub(crate) fn contains(&self, frames: &[Frame], name: &str, is_kernel: bool) -> bool {
+    pub(crate) fn contains(&self, frames: &[CrashFrame], name: &str, is_kernel: bool) -> bool {
         let Some(frame) = frames.first() else {
             return false;
         };
@@ -82,7 +82,7 @@ impl Patterns {
         }
     }
 
-    fn contains(&self, frame: &Frame, name: &str) -> bool {
+    fn contains(&self, frame: &CrashFrame, name: &str) -> bool {
         let any = |patterns: &[String], text: &str| {
             !text.is_empty()
                 && patterns.iter().any(|pattern| matches(pattern.as_bytes(), text.as_bytes()))

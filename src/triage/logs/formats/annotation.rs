@@ -5,11 +5,11 @@ use std::fmt::{self, Write};
 
 use bstr::ByteSlice;
 
-use super::Format;
-use crate::triage::frame::Source;
-use crate::triage::logs::cursor::Cursor;
+use super::LogFormat;
+use crate::triage::crash::SourceFrame;
+use crate::triage::logs::cursor::LineCursor;
 use crate::triage::logs::event::{self, Event, Symbolized, What};
-use crate::triage::logs::line::Line;
+use crate::triage::logs::line::LogLine;
 
 const INLINED_BY: &str = "(inlined by) ";
 
@@ -17,7 +17,7 @@ const INLINED_BY: &str = "(inlined by) ";
 #[derive(Default)]
 pub(super) struct Annotation;
 
-impl Format for Annotation {
+impl LogFormat for Annotation {
     fn family(&self) -> &'static str {
         "annotation"
     }
@@ -26,22 +26,22 @@ impl Format for Annotation {
         &[r"\(inlined by\) "]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
-        if let Some((margin, rest)) = Cursor::after(line.text, INLINED_BY) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
+        if let Some((margin, rest)) = LineCursor::after(line.text, INLINED_BY) {
             events.push(What::InlinedBy(parse_level(rest.rest())).at(margin));
         }
     }
 }
 
 /// Reads what [`write`] put after a frame.
-pub(super) fn parse(after_frame: &[u8]) -> Option<Source> {
+pub(super) fn parse(after_frame: &[u8]) -> Option<SourceFrame> {
     after_frame.strip_prefix(b" in ").map(parse_level)
 }
 
-fn parse_level(text: &[u8]) -> Source {
-    let text = event::without_doubt(text);
+fn parse_level(text: &[u8]) -> SourceFrame {
+    let text = event::without_alternatives(text);
     let (function, location) = text.split_once_str(" at ").unwrap_or((text, b""));
-    Source::parse(function, location)
+    SourceFrame::parse(function, location)
 }
 
 pub(super) fn write(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {

@@ -17,18 +17,20 @@ use std::ops::RangeInclusive;
 
 use bstr::ByteSlice;
 
-use super::{Format, Preview, kind};
+use super::{LogFormat, Preview, kind};
 use crate::model::address::{self, Image, Place, Role, Site};
-use crate::triage::frame::Source;
+use crate::triage::crash::SourceFrame;
 use crate::triage::limits;
-use crate::triage::logs::cursor::{self, Cursor};
-use crate::triage::logs::event::{self, Event, Header, LogFrame, Membership, Symbolized, What};
-use crate::triage::logs::line::Line;
+use crate::triage::logs::cursor::{self, LineCursor};
+use crate::triage::logs::event::{
+    self, Event, LogFrame, Membership, ReportHeader, Symbolized, What,
+};
+use crate::triage::logs::line::LogLine;
 
 const EXCEPTION: &str = "Exception Type:";
 
 /// After this many lines that are neither frames nor images, a report is taken to be cut off.
-const PATIENCE: usize = 100;
+const MOST_IDLE_LINES: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Apple {
@@ -38,11 +40,11 @@ pub(super) struct Apple {
     last_line: Option<u64>,
     has_exception_stack: bool,
     images: Vec<(RangeInclusive<u64>, Image)>,
-    thread: Thread,
+    thread: AppleThread,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Thread {
+enum AppleThread {
     /// The frames have no heading, as in an excerpt.
     #[default]
     Unnamed,
@@ -52,7 +54,7 @@ enum Thread {
     Other,
 }
 
-impl Format for Apple {
+impl LogFormat for Apple {
     fn family(&self) -> &'static str {
         "apple"
     }
@@ -61,7 +63,7 @@ impl Format for Apple {
         &[EXCEPTION, r"Thread \d+ Crashed:", r"0x\h+ 0x\h+ \+ \d"]
     }
 
-    fn preview(&mut self, line: &Line<'_>) -> Preview {
+    fn preview(&mut self, line: &LogLine<'_>) -> Preview {
         let text = line.text;
         let frame = parse_frame(text);
         let is_header = read_exception(text).is_some();
@@ -79,7 +81,7 @@ impl Format for Apple {
             }
         } else {
             self.idle_lines = if frame.is_some() { 0 } else { self.idle_lines + 1 };
-            if is_header || !self.images.is_empty() || self.idle_lines > PATIENCE {
+            if is_header || !self.images.is_empty() || self.idle_lines > MOST_IDLE_LINES {
                 return Preview::No;
             }
         }
@@ -91,17 +93,17 @@ impl Format for Apple {
         self.in_preview = false;
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         let Some(last_line) = self.last_line.filter(|&last| line.offset <= last) else {
             return;
         };
         if let Some(header) = read_exception(line.text) {
             events.push(header);
         } else if let Some((margin, thread)) = read_thread(line.text) {
-            if thread == Thread::Crashed && self.has_exception_stack {
+            if thread == AppleThread::Crashed && self.has_exception_stack {
                 events.push(What::Section("crashed thread").at(margin));
             }
-            self.has_exception_stack |= thread == Thread::Exception;
+            self.has_exception_stack |= thread == AppleThread::Exception;
             self.thread = thread;
         } else if let Some(frame) = parse_frame(line.text) {
             events.push(self.locate(frame));
@@ -113,15 +115,15 @@ impl Format for Apple {
 }
 
 impl Apple {
-    fn locate(&self, parsed: Parsed<'_>) -> Event {
-        let membership = if self.thread == Thread::Other {
+    fn locate(&self, parsed: AppleFrame<'_>) -> Event {
+        let membership = if self.thread == AppleThread::Other {
             Membership::Bystander
         } else {
             Membership::Starts("crash")
         };
         let listed = self.images.iter().find(|(addresses, _)| addresses.contains(&parsed.pc));
         let base = listed.map(|(addresses, _)| *addresses.start()).or(parsed.base);
-        let is_top = parsed.number == 0 && self.thread != Thread::Exception;
+        let is_top = parsed.number == 0 && self.thread != AppleThread::Exception;
         let site = base.and_then(|base| parsed.pc.checked_sub(base)).map(|offset| Site {
             image: listed.map_or_else(|| Image::named(parsed.module), |(_, image)| image.clone()),
             place: Place::FromBase(offset),
@@ -139,7 +141,7 @@ impl Apple {
 }
 
 fn read_exception(text: &[u8]) -> Option<Event> {
-    let (margin, mut rest) = Cursor::after(text, EXCEPTION)?;
+    let (margin, mut rest) = LineCursor::after(text, EXCEPTION)?;
     rest.spaces();
     let message = rest.rest();
     let exception =
@@ -147,40 +149,42 @@ fn read_exception(text: &[u8]) -> Option<Event> {
     let signal = rest.eat(" (").and_then(|()| rest.until(")"));
     Some(
         What::Begin(
-            Header::new(kind::from_signal(signal.unwrap_or(exception)), message).with_sections(),
+            ReportHeader::new(kind::from_signal(signal.unwrap_or(exception)), message)
+                .with_sections(),
         )
         .at(margin),
     )
 }
 
 /// `Thread 0 Crashed:: main queue`, `Thread 1:` or `Last Exception Backtrace:`.
-fn read_thread(text: &[u8]) -> Option<(usize, Thread)> {
+fn read_thread(text: &[u8]) -> Option<(usize, AppleThread)> {
     if let Some(margin) = cursor::find(text, "Last Exception Backtrace:")
         .or_else(|| cursor::find(text, "Application Specific Backtrace"))
     {
-        return Some((margin, Thread::Exception));
+        return Some((margin, AppleThread::Exception));
     }
-    let (margin, mut rest) = Cursor::after(text, "Thread ")?;
+    let (margin, mut rest) = LineCursor::after(text, "Thread ")?;
     rest.decimal()?;
-    let thread = if rest.eat(" Crashed").is_some() { Thread::Crashed } else { Thread::Other };
+    let thread =
+        if rest.eat(" Crashed").is_some() { AppleThread::Crashed } else { AppleThread::Other };
     rest.eat(":").map(|()| (margin, thread))
 }
 
-struct Parsed<'a> {
+struct AppleFrame<'a> {
     start: usize,
     end: usize,
     number: u64,
     module: &'a [u8],
     pc: u64,
     base: Option<u64>,
-    printed: Option<Source>,
+    printed: Option<SourceFrame>,
 }
 
-fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
-    let text = event::without_doubt(text);
+fn parse_frame(text: &[u8]) -> Option<AppleFrame<'_>> {
+    let text = event::without_alternatives(text);
     let address =
         text.find_iter("0x").find(|&at| text[..at].last().is_some_and(u8::is_ascii_whitespace))?;
-    let mut rest = Cursor::new(text, address);
+    let mut rest = LineCursor::new(text, address);
     let pc = rest.hex()?;
     rest.eat(" ")?;
 
@@ -192,9 +196,9 @@ fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
             .map(cursor::last_word_start)
     });
     let (start, number, module) = words.skip(1).take(6).find_map(|start| {
-        let end = start + Cursor::new(head, start).word().len();
+        let end = start + LineCursor::new(head, start).word().len();
         let start = cursor::last_field_start(&head[..end]);
-        let mut after = Cursor::new(head, start);
+        let mut after = LineCursor::new(head, start);
         let number = after.decimal()?;
         (after.spaces() > 0 && (after.at - start >= 3 || start == 0))
             .then(|| (start, number, after.rest()))
@@ -211,14 +215,14 @@ fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
         _ => (body, &b""[..]),
     };
     let (name, offset) = match body.rsplit_once_str(" + ") {
-        Some((name, offset)) => (name, Cursor::new(offset, 0).decimal()?),
+        Some((name, offset)) => (name, LineCursor::new(offset, 0).decimal()?),
         None if body == b"???" || !location.is_empty() => (body, 0),
         None => return None,
     };
     let has_base = name.starts_with(b"0x") || name == module;
-    let printed =
-        (!has_base && name != b"???").then(|| Source { inlined, ..Source::parse(name, location) });
-    Some(Parsed {
+    let printed = (!has_base && name != b"???")
+        .then(|| SourceFrame { inlined, ..SourceFrame::parse(name, location) });
+    Some(AppleFrame {
         start,
         end: text.len(),
         number,
@@ -230,7 +234,7 @@ fn parse_frame(text: &[u8]) -> Option<Parsed<'_>> {
 }
 
 fn parse_image(text: &[u8]) -> Option<(RangeInclusive<u64>, Image)> {
-    let (_, mut rest) = Cursor::after(text, "0x")?;
+    let (_, mut rest) = LineCursor::after(text, "0x")?;
     let start = rest.hex()?;
     rest.spaces();
     rest.eat("-")?;

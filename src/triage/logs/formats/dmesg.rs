@@ -7,11 +7,11 @@
 //!
 //! The address is exact. `913` is an offset into the file; older kernels give only the mapping.
 
-use super::{Format, annotation, kind};
+use super::{LogFormat, annotation, kind};
 use crate::model::address::{Image, Place, Role, Site};
-use crate::triage::logs::cursor::{self, Cursor};
-use crate::triage::logs::event::{Event, Header, LogFrame, Membership, What};
-use crate::triage::logs::line::Line;
+use crate::triage::logs::cursor::{self, LineCursor};
+use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, What};
+use crate::triage::logs::line::LogLine;
 
 /// The signal that each cause raises.
 const SIGNALS: &[(&str, &str)] = &[
@@ -28,7 +28,7 @@ const SIGNALS: &[(&str, &str)] = &[
 #[derive(Default)]
 pub(super) struct Dmesg;
 
-impl Format for Dmesg {
+impl LogFormat for Dmesg {
     fn family(&self) -> &'static str {
         "dmesg"
     }
@@ -37,20 +37,20 @@ impl Format for Dmesg {
         &[r" ip[ :]\h+ sp"]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         read_fault(line.text, events);
     }
 }
 
 fn read_fault(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     let (cause_end, mut rest) =
-        Cursor::after(text, " ip ").or_else(|| Cursor::after(text, " ip:"))?;
+        LineCursor::after(text, " ip ").or_else(|| LineCursor::after(text, " ip:"))?;
     let pc = rest.hex()?;
     rest.eat(" sp")?;
     let process_end = memchr::memrchr(b']', &text[..cause_end])?;
     let signal = kind::find(&text[process_end..cause_end], SIGNALS)?;
     let margin = cursor::last_field_start(&text[..process_end]);
-    events.push(What::Begin(Header::new(signal, &text[margin..cause_end])).at(margin));
+    events.push(What::Begin(ReportHeader::new(signal, &text[margin..cause_end])).at(margin));
 
     let mut frame = LogFrame::new(text.len()..text.len(), annotation::write, Membership::Continues);
     (frame.number, frame.pc) = (Some(0), Some(pc));
@@ -65,7 +65,7 @@ fn read_fault(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     Some(())
 }
 
-fn read_mapping(rest: &mut Cursor<'_>, pc: u64) -> Option<Site> {
+fn read_mapping(rest: &mut LineCursor<'_>, pc: u64) -> Option<Site> {
     rest.until(" in ")?;
     let name = rest.until("[")?;
     let first = rest.hex()?;

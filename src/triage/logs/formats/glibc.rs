@@ -10,20 +10,31 @@ use std::ops::Range;
 
 use bstr::ByteSlice;
 
-use super::{Format, annotation};
+use super::{LogFormat, annotation};
 use crate::model::address::{Image, Place, Role, Site, SymbolCheck};
-use crate::triage::frame::Source;
-use crate::triage::logs::cursor::{self, Cursor};
-use crate::triage::logs::event::{Event, LogFrame, Membership};
-use crate::triage::logs::line::Line;
+use crate::triage::crash::SourceFrame;
+use crate::triage::logs::cursor::{self, LineCursor};
+use crate::triage::logs::event::{Event, LogFrame, Membership, StackBounds};
+use crate::triage::logs::line::LogLine;
 
 /// Where linkers put a program that is not position-independent.
 const FIXED_ADDRESSES: Range<u64> = 1 << 16..1 << 40;
 
+/// A new backtrace starts after other output of the same writer, or with the same call to
+/// `backtrace()` as the one before.
+const BOUNDS: StackBounds = StackBounds {
+    starts: |frame, at, top, lines| {
+        top == frame.site.as_ref()
+            || lines > 1
+                && (at.line.is_numbered(at.margin) || !at.line.follows_another_stream(at.margin))
+    },
+    roots: &["_start", "clone", "clone3", "__clone", "__clone3"],
+};
+
 #[derive(Default)]
 pub(super) struct Glibc;
 
-impl Format for Glibc {
+impl LogFormat for Glibc {
     fn family(&self) -> &'static str {
         "glibc"
     }
@@ -32,7 +43,7 @@ impl Format for Glibc {
         &[r"\[0x\h+\]( in |[ \t]*(?m:$))"]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         events.extend(
             memchr::memchr_iter(b'[', line.text)
                 .take(8)
@@ -42,7 +53,7 @@ impl Format for Glibc {
 }
 
 fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
-    let mut rest = Cursor::new(text, bracket);
+    let mut rest = LineCursor::new(text, bracket);
     rest.eat("[0x")?;
     let pc = rest.hex()?;
     rest.eat("]")?;
@@ -61,12 +72,12 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
     let mut exported = None;
     let place = match inside.rsplit_once_str("+") {
         Some((name, offset)) => {
-            let mut digits = Cursor::new(offset, 0);
+            let mut digits = LineCursor::new(offset, 0);
             let offset = digits.hex().filter(|_| digits.is_at_end())?;
             if name.is_empty() {
                 Place::Linked(offset)
             } else {
-                exported = Some(Source::parse(name, b""));
+                exported = Some(SourceFrame::parse(name, b""));
                 Place::Symbol {
                     name: cursor::owned(name),
                     offset,
@@ -85,6 +96,7 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
     }
     let frame = LogFrame {
         pc: Some(pc),
+        bounds: Some(&BOUNDS),
         site: Some(Site { image, place, role: Role::Unwound }),
         printed: annotated.or(exported),
         ..LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts("backtrace"))

@@ -17,13 +17,15 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Format, Preview, apple, kind};
+use super::{LogFormat, Preview, apple, kind};
 use crate::model::address::{self, Image, Place, Role, Site};
-use crate::triage::frame::Source;
+use crate::triage::crash::SourceFrame;
 use crate::triage::limits;
 use crate::triage::logs::cursor;
-use crate::triage::logs::event::{Event, Header, LogFrame, Membership, Standing, Symbolized, What};
-use crate::triage::logs::line::Line;
+use crate::triage::logs::event::{
+    Event, LogFrame, Membership, ReportHeader, ReportRole, Symbolized, What,
+};
+use crate::triage::logs::line::LogLine;
 
 /// Console shows a report as text under this heading, and then again as JSON.
 const TRANSLATED: &str = "Translated Report (Full Report Below)";
@@ -51,11 +53,11 @@ struct Document {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Body<'a> {
+struct IpsBody<'a> {
     exception: Exception,
     faulting_thread: Option<usize>,
     #[serde(borrow)]
-    threads: Vec<Thread<'a>>,
+    threads: Vec<IpsThread<'a>>,
     #[serde(borrow)]
     last_exception_backtrace: Vec<&'a RawValue>,
     used_images: Vec<UsedImage>,
@@ -70,7 +72,7 @@ struct Exception {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Thread<'a> {
+struct IpsThread<'a> {
     triggered: bool,
     #[serde(borrow)]
     frames: Vec<&'a RawValue>,
@@ -86,7 +88,7 @@ struct UsedImage {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Entry {
+struct IpsFrame {
     image_index: Option<usize>,
     image_offset: u64,
     symbol: Option<String>,
@@ -95,7 +97,7 @@ struct Entry {
     inline: Value,
 }
 
-impl Format for Ips {
+impl LogFormat for Ips {
     fn family(&self) -> &'static str {
         "ips"
     }
@@ -104,7 +106,7 @@ impl Format for Ips {
         &["\"bug_type\"", r"Translated Report \(Full"]
     }
 
-    fn preview(&mut self, line: &Line<'_>) -> Preview {
+    fn preview(&mut self, line: &LogLine<'_>) -> Preview {
         match &mut self.document {
             Some(document) => document.push(line),
             None => {
@@ -127,7 +129,7 @@ impl Format for Ips {
         }
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         self.follows_translation |= cursor::contains(line.text, TRANSLATED);
         while let Some((offset, mut event)) =
             self.events.pop_front_if(|(offset, _)| *offset <= line.offset)
@@ -139,7 +141,7 @@ impl Format for Ips {
 }
 
 impl Document {
-    fn push(&mut self, line: &Line<'_>) -> Preview {
+    fn push(&mut self, line: &LogLine<'_>) -> Preview {
         let text = line.text.get(self.margin..).unwrap_or_default();
         match text.trim_ascii_start() {
             [] | [b'{', ..] => {}
@@ -168,15 +170,12 @@ impl Document {
 
     /// A body that is cut off or damaged still makes a crash, though one without frames.
     fn events(&self, is_repeat: bool) -> Vec<(u64, Event)> {
-        let body: Body<'_> = serde_json::from_slice(&self.body).unwrap_or_default();
+        let body: IpsBody<'_> = serde_json::from_slice(&self.body).unwrap_or_default();
         let name = body.exception.signal.as_ref().unwrap_or(&body.exception.r#type);
         let kind =
             if name.is_empty() { "crash".to_owned() } else { kind::from_signal(name.as_bytes()) };
-        let header = Header::new(kind, body.exception.r#type.as_bytes()).standing(if is_repeat {
-            Standing::Consequence
-        } else {
-            Standing::Crash
-        });
+        let header = ReportHeader::new(kind, body.exception.r#type.as_bytes())
+            .with_role(if is_repeat { ReportRole::Consequence } else { ReportRole::Crash });
         let mut events = vec![(self.first_line, What::Begin(header).at(self.margin))];
 
         let threw = !body.last_exception_backtrace.is_empty();
@@ -207,7 +206,7 @@ impl Document {
 
     /// The span is the object's opening brace, so the object itself may cover several lines.
     fn frame(&self, raw: &RawValue, images: &[UsedImage], role: Role) -> Option<(u64, LogFrame)> {
-        let entry: Entry =
+        let entry: IpsFrame =
             serde_json::from_str(Some(raw.get()).filter(|text| text.starts_with('{'))?).ok()?;
         let start = raw.get().as_ptr().addr() - self.body.as_ptr().addr();
         let (line_start, line) =
@@ -226,7 +225,7 @@ impl Document {
                 role,
             })
         });
-        frame.printed = entry.symbol.map(|function| Source {
+        frame.printed = entry.symbol.map(|function| SourceFrame {
             function,
             file: entry.source_file,
             line: entry.source_line,
@@ -266,8 +265,8 @@ fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
             write!(out, r#""imageOffset":{offset},"imageIndex":{index},"inline":true}},"#)?;
         }
     }
-    if !found.doubt.is_empty() {
-        write!(out, r#""note":{},"#, Value::from(found.doubt.trim()))?;
+    if !found.alternatives.is_empty() {
+        write!(out, r#""note":{},"#, Value::from(found.alternatives.trim()))?;
     }
     Ok(())
 }

@@ -15,15 +15,15 @@ use std::fmt::{self, Write};
 
 use bstr::ByteSlice;
 
-use super::{Format, kind};
+use super::{LogFormat, kind};
 use crate::model::address::{Image, Place, Role, Site, SymbolCheck};
-use crate::triage::crash::{KERNEL, PREVIOUS_ACCESS};
-use crate::triage::frame::Source;
-use crate::triage::logs::cursor::{self, Cursor};
+use crate::triage::crash::PREVIOUS_ACCESS;
+use crate::triage::crash::SourceFrame;
+use crate::triage::logs::cursor::{self, LineCursor};
 use crate::triage::logs::event::{
-    self, Event, Header, LogFrame, Membership, Standing, Symbolized, What,
+    self, Event, LogFrame, Membership, ReportHeader, ReportRole, Symbolized, What,
 };
-use crate::triage::logs::line::Line;
+use crate::triage::logs::line::LogLine;
 
 /// The phrase that starts a report, and its kind. Without one, the words after the phrase give it.
 const HEADERS: &[(&str, Option<&str>)] = &[
@@ -84,23 +84,23 @@ const INLINE: &str = " [inline]";
 
 #[derive(Default)]
 pub(super) struct Kernel {
-    pending: Option<Pending>,
-    state: State,
+    pending: Option<PendingReport>,
+    state: KernelState,
     build_id: Vec<u8>,
     /// arm64 and KFENCE start a trace with the faulting address, which they have printed before.
     faulting: Option<Place>,
 }
 
 /// A header counts only once a frame or the `CPU: … Comm:` line shows that a kernel wrote it.
-struct Pending {
-    header: Header,
+struct PendingReport {
+    header: ReportHeader,
     last_line: u64,
     /// The next frame is the crash's own. Lockdep, for one, lists other stacks first.
     is_at_trace: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-enum State {
+enum KernelState {
     #[default]
     Outside,
     BeforeTrace,
@@ -111,9 +111,9 @@ enum State {
     Ended,
 }
 
-impl Format for Kernel {
+impl LogFormat for Kernel {
     fn family(&self) -> &'static str {
-        KERNEL
+        "kernel"
     }
 
     fn marks(&self) -> &'static [&'static str] {
@@ -142,17 +142,17 @@ impl Format for Kernel {
         ]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         let text = line.text;
         self.pending.take_if(|pending| line.number - pending.last_line > HEADER_REACH);
         if let Some(margin) = cursor::find(text, "---[ end ") {
-            (self.state, self.pending) = (State::Ended, None);
+            (self.state, self.pending) = (KernelState::Ended, None);
             events.push(What::End(None).at(margin));
         } else if text.ends_with(b"Call Trace:") || text.ends_with(b"Call trace:") {
-            if self.state == State::BeforeTrace {
-                self.state = State::InTrace;
+            if self.state == KernelState::BeforeTrace {
+                self.state = KernelState::InTrace;
             } else {
-                self.pending.get_or_insert_with(|| Pending::unnamed(line)).is_at_trace = true;
+                self.pending.get_or_insert_with(|| PendingReport::unnamed(line)).is_at_trace = true;
             }
         } else if let Some(section) = read_section(text) {
             // Only a kernel ends a trace so, even one whose frames a script has rewritten.
@@ -174,38 +174,35 @@ impl Format for Kernel {
     }
 }
 
-impl Pending {
-    fn new(header: Header, line: &Line<'_>) -> Self {
-        Self {
-            is_at_trace: is_bare(&header),
-            header: Header { line: Some(line.number), ..header },
-            last_line: line.number,
-        }
+impl PendingReport {
+    fn new(mut header: ReportHeader, line: &LogLine<'_>) -> Self {
+        (header.crash.line, header.crash.is_kernel) = (line.number, true);
+        Self { is_at_trace: is_bare(&header), header, last_line: line.number }
     }
 
-    fn unnamed(line: &Line<'_>) -> Self {
-        Self::new(Header::new("call-trace", b""), line)
+    fn unnamed(line: &LogLine<'_>) -> Self {
+        Self::new(ReportHeader::new("call-trace", b""), line)
     }
 }
 
-fn is_bare(header: &Header) -> bool {
-    BARE.iter().any(|phrase| header.message.starts_with(phrase))
+fn is_bare(header: &ReportHeader) -> bool {
+    BARE.iter().any(|phrase| header.crash.message.starts_with(phrase))
 }
 
-fn read_header(text: &[u8]) -> Option<Header> {
+fn read_header(text: &[u8]) -> Option<ReportHeader> {
     // Since Linux 6.19: `WARNING: FILE:LINE at FUNCTION, CPU#1: TASK/PID`.
     let warning = cursor::contains(text, ", CPU#").then_some(&("WARNING: ", Some(WARNING)));
     let (start, rest, kind) = warning.into_iter().chain(HEADERS).find_map(|&(phrase, kind)| {
-        let (start, rest) = Cursor::after(text, phrase)?;
+        let (start, rest) = LineCursor::after(text, phrase)?;
         // Not the end of `DEBUG: `.
         (!text[..start].last().is_some_and(u8::is_ascii_alphabetic)).then_some((start, rest, kind))
     })?;
     let kind = kind.map_or_else(|| kind::from_words(rest.rest()), str::to_owned);
-    let mut header = Header::new(kind, &text[start..]).with_sections();
-    if matches!(&*header.kind, "kernel-panic" | "hung-task")
+    let mut header = ReportHeader::new(kind, &text[start..]).with_sections();
+    if matches!(&*header.crash.kind, "kernel-panic" | "hung-task")
         && CONSEQUENCES.iter().any(|cause| cursor::contains(rest.rest(), cause))
     {
-        header.standing = Standing::Consequence;
+        header.role = ReportRole::Consequence;
     }
     Some(header)
 }
@@ -227,22 +224,23 @@ fn read_section(text: &[u8]) -> Option<Event> {
 
 impl Kernel {
     /// An oops has several lines that could start one. The first says most.
-    fn note_header(&mut self, line: &Line<'_>) -> Option<()> {
+    fn note_header(&mut self, line: &LogLine<'_>) -> Option<()> {
         let header = read_header(line.text)?;
-        let is_sequel = header.standing == Standing::Consequence
-            || matches!(&*header.kind, "kernel-oops" | "general-protection-fault");
+        let is_sequel = header.role == ReportRole::Consequence
+            || matches!(&*header.crash.kind, "kernel-oops" | "general-protection-fault");
         let has_first = self
             .pending
             .as_ref()
-            .is_some_and(|first| first.header.standing == Standing::Crash && !first.is_at_trace);
+            .is_some_and(|first| first.header.role == ReportRole::Crash && !first.is_at_trace);
         if !(is_sequel && has_first) {
-            (self.pending, self.state) = (Some(Pending::new(header, line)), State::Outside);
+            (self.pending, self.state) =
+                (Some(PendingReport::new(header, line)), KernelState::Outside);
         }
         Some(())
     }
 
     /// `CPU: 0 PID: 7 Comm: insmod Not tainted 6.12.0 #1`.
-    fn read_task(&mut self, line: &Line<'_>, events: &mut Vec<Event>) -> Option<()> {
+    fn read_task(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) -> Option<()> {
         let text = line.text;
         let margin = cursor::find(text, "CPU: ")?;
         // With CONFIG_STACKTRACE_BUILD_ID, the kernel's own ID ends this line.
@@ -252,39 +250,39 @@ impl Kernel {
             .unwrap_or_default();
         self.state = if let Some(pending) = self.pending.take() {
             events.push(What::Begin(pending.header).at(margin));
-            State::BeforeTrace
-        } else if self.state == State::InBareTrace {
+            KernelState::BeforeTrace
+        } else if self.state == KernelState::InBareTrace {
             events.push(What::End(None).at(margin));
-            State::Ended
+            KernelState::Ended
         } else {
-            State::Outside
+            KernelState::Outside
         };
         Some(())
     }
 
     /// Begins the report that a frame shows to be one, if any.
-    fn begin(&mut self, line: &Line<'_>, is_rip: bool) -> Option<Header> {
-        if is_rip && matches!(self.state, State::Outside | State::Ended) {
-            let mut pending = self.pending.take().unwrap_or_else(|| Pending::unnamed(line));
-            if self.state == State::Ended {
-                pending.header.standing = Standing::Consequence;
+    fn begin(&mut self, line: &LogLine<'_>, is_rip: bool) -> Option<ReportHeader> {
+        if is_rip && matches!(self.state, KernelState::Outside | KernelState::Ended) {
+            let mut pending = self.pending.take().unwrap_or_else(|| PendingReport::unnamed(line));
+            if self.state == KernelState::Ended {
+                pending.header.role = ReportRole::Consequence;
             }
-            self.state = State::BeforeTrace;
+            self.state = KernelState::BeforeTrace;
             return Some(pending.header);
         }
         self.pending.as_mut()?.last_line = line.number;
         let header = self.pending.take_if(|pending| pending.is_at_trace)?.header;
-        self.state = if is_bare(&header) { State::InBareTrace } else { State::InTrace };
+        self.state = if is_bare(&header) { KernelState::InBareTrace } else { KernelState::InTrace };
         Some(header)
     }
 
     fn read_frame(
         &mut self,
-        line: &Line<'_>,
+        line: &LogLine<'_>,
         is_header: bool,
         events: &mut Vec<Event>,
     ) -> Option<()> {
-        let (mut frame, is_exact) = self.parse_frame(event::without_doubt(line.text))?;
+        let (mut frame, is_exact) = self.parse_frame(event::without_alternatives(line.text))?;
         let place = frame.site.as_ref().map(|site| &site.place);
         let before = &line.text[..frame.span.start];
         if is_header {
@@ -312,9 +310,9 @@ impl Kernel {
         }
         events.extend(self.begin(line, rip.is_some()).map(|header| What::Begin(header).at(margin)));
         let is_outside = match self.state {
-            State::Outside | State::Ended => true,
-            State::BeforeTrace => rip.is_none(),
-            State::InTrace | State::InBareTrace => false,
+            KernelState::Outside | KernelState::Ended => true,
+            KernelState::BeforeTrace => rip.is_none(),
+            KernelState::InTrace | KernelState::InBareTrace => false,
         };
         if is_outside && frame.membership == Membership::Continues {
             frame.membership = Membership::Bystander;
@@ -334,13 +332,13 @@ impl Kernel {
             let name_end = location.checked_sub(1)?;
             let start = name_start(&text[..name_end]);
             let mut frame = LogFrame::new(start..text.len(), write_frame, Membership::Continues);
-            frame.printed = Some(Source {
+            frame.printed = Some(SourceFrame {
                 inlined: true,
-                ..Source::parse(&text[start..name_end], &inlined[location..])
+                ..SourceFrame::parse(&text[start..name_end], &inlined[location..])
             });
             return Some((frame, true));
         }
-        let (name_end, mut rest) = Cursor::after(text, "+0x")?;
+        let (name_end, mut rest) = LineCursor::after(text, "+0x")?;
         let start = name_start(&text[..name_end]);
         let name = Some(&text[start..name_end]).filter(|name| !name.is_empty())?;
         let offset = rest.hex()?;
@@ -367,7 +365,7 @@ impl Kernel {
             Place::Symbol { name: cursor::owned(name), offset, check: SymbolCheck::Size(size) };
         let frame = LogFrame {
             site: Some(Site { image, place, role: Role::Return }),
-            printed: Some(Source::parse(name, location)),
+            printed: Some(SourceFrame::parse(name, location)),
             ..LogFrame::new(start..text.len(), write_frame, Membership::Continues)
         };
         rest.is_at_end().then_some((frame, is_exact))

@@ -12,12 +12,12 @@ use std::fmt::{self, Write};
 
 use bstr::ByteSlice;
 
-use super::{Format, annotation, numbered};
+use super::{LogFormat, annotation, numbered};
 use crate::model::address::{Image, Place, Role, Site, SymbolCheck};
-use crate::triage::frame::Source;
-use crate::triage::logs::cursor::{self, Cursor};
-use crate::triage::logs::event::{Event, Header, LogFrame, Membership, Symbolized, What};
-use crate::triage::logs::line::Line;
+use crate::triage::crash::SourceFrame;
+use crate::triage::logs::cursor::{self, LineCursor};
+use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, Symbolized, What};
+use crate::triage::logs::line::LogLine;
 
 const KIND: &str = "llvm-crash";
 
@@ -27,7 +27,7 @@ pub(super) struct Llvm {
     lacks_symbolizer: bool,
 }
 
-impl Format for Llvm {
+impl LogFormat for Llvm {
     fn family(&self) -> &'static str {
         numbered::FAMILY
     }
@@ -36,10 +36,10 @@ impl Format for Llvm {
         &["Stack dump", r"#\d+ 0[xX]", r" 0x\h{8,} [^0].* \+ \d"]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         if let Some(before) = line.text.strip_suffix(b"Stack dump:") {
             self.lacks_symbolizer = false;
-            events.push(What::Begin(Header::new(KIND, b"")).at(before.len()));
+            events.push(What::Begin(ReportHeader::new(KIND, b"")).at(before.len()));
         } else if cursor::contains(line.text, "Stack dump without symbol names") {
             self.lacks_symbolizer = true;
         } else {
@@ -71,12 +71,12 @@ fn read_frame(text: &[u8]) -> Option<Event> {
 
 /// What `dladdr` knows: a base name, and perhaps an exported symbol that is already demangled.
 fn read_exported_frame(text: &[u8]) -> Option<Event> {
-    let (before, mut rest) = Cursor::after(text, " 0x")?;
+    let (before, mut rest) = LineCursor::after(text, " 0x")?;
     let pc = rest.hex()?;
     let module_end = text[..before].trim_ascii_end().len();
     let module = cursor::last_word_start(&text[..module_end]);
     let margin = cursor::last_field_start(text[..module].trim_ascii_end());
-    let number = Cursor::new(text, margin).decimal()?;
+    let number = LineCursor::new(text, margin).decimal()?;
 
     let mut frame =
         LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts(KIND));
@@ -86,7 +86,7 @@ fn read_exported_frame(text: &[u8]) -> Option<Event> {
         rest.at += plus + 3;
         let offset = rest.decimal()?;
         frame.printed =
-            Some(annotation::parse(rest.rest()).unwrap_or_else(|| Source::parse(name, b"")));
+            Some(annotation::parse(rest.rest()).unwrap_or_else(|| SourceFrame::parse(name, b"")));
         let place = Place::Symbol {
             name: cursor::owned(name),
             offset,

@@ -10,22 +10,22 @@
 
 use std::fmt::{self, Write};
 
-use super::{Format, numbered, sanitizer};
+use super::{LogFormat, numbered, sanitizer};
 use crate::model::address::{Image, Place, Role, Site};
 use crate::triage::limits;
 use crate::triage::logs::cursor;
-use crate::triage::logs::event::{Event, LogFrame, Membership, STACK_TRACE, Symbolized};
-use crate::triage::logs::line::{Line, PerStream};
-use crate::triage::logs::markup::{Element, Layout};
+use crate::triage::logs::event::{Event, LogFrame, Membership, Symbolized};
+use crate::triage::logs::line::{LogLine, PerStream};
+use crate::triage::logs::markup::{MarkupElement, MarkupLayout};
 
 #[derive(Default)]
 pub(super) struct Markup {
-    layouts: PerStream<Layout>,
+    layouts: PerStream<MarkupLayout>,
     /// How the writer of the current report means a `bt` that has neither `pc` nor `ra`.
     untagged: PerStream<Option<Role>>,
 }
 
-impl Format for Markup {
+impl LogFormat for Markup {
     fn family(&self) -> &'static str {
         numbered::FAMILY
     }
@@ -34,14 +34,14 @@ impl Format for Markup {
         &[r"\{\{\{[a-z]", "Sanitizer: ", ": runtime error: ", "Stack dump"]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         let Some(first) = cursor::find(line.text, "{{{") else {
             return self.note_writer(line);
         };
         let summary = cursor::find(&line.text[..first], "SUMMARY: ");
         let margin = summary.unwrap_or(first);
         let stream = line.stream(margin);
-        for element in Element::find_all(line.text).take(limits::LOG_MAPPINGS) {
+        for element in MarkupElement::find_all(line.text).take(limits::LOG_MAPPINGS) {
             // An element that is not well formed stays in the log, and its frames stay raw.
             match element.tag {
                 b"reset" => drop(self.layouts.reset(stream)),
@@ -61,7 +61,7 @@ impl Format for Markup {
 impl Markup {
     /// The specification makes an untagged address a return address, and so does TSan in its own
     /// reports. The code that all sanitizers share has already moved it back into the call.
-    fn note_writer(&mut self, line: &Line<'_>) {
+    fn note_writer(&mut self, line: &LogLine<'_>) {
         const WRITERS: [(&str, Role); 4] = [
             ("WARNING: ThreadSanitizer: ", Role::Return),
             ("Stack dump", Role::Unwound),
@@ -79,8 +79,8 @@ impl Markup {
 }
 
 fn read_frame(
-    element: &Element<'_>,
-    layout: &Layout,
+    element: &MarkupElement<'_>,
+    layout: &MarkupLayout,
     untagged: Role,
     is_summary: bool,
 ) -> Option<LogFrame> {
@@ -91,8 +91,11 @@ fn read_frame(
             (LogFrame::new(span, sanitizer::write_summary, Membership::Mention), 1, untagged)
         }
         b"bt" => {
-            let mut frame =
-                LogFrame::new(span, sanitizer::write_frame, Membership::Starts(STACK_TRACE));
+            let mut frame = LogFrame::new(
+                span,
+                sanitizer::write_frame,
+                Membership::Starts(sanitizer::STACK_TRACE),
+            );
             frame.number = Some(element.frame_number(0).ok()?);
             (frame, 1, untagged)
         }
@@ -126,5 +129,5 @@ fn write_pc(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
     if source.has_file() {
         write!(out, "[{}:{}]", source.file, source.line)?;
     }
-    out.write_str(found.doubt)
+    out.write_str(found.alternatives)
 }

@@ -17,10 +17,10 @@ mod sanitizer;
 mod tombstone;
 
 use super::event::Event;
-use super::line::Line;
+use super::line::LogLine;
 
 /// A fresh reader for each format. Of those that see a frame in a line, the first has it.
-pub(crate) fn all() -> Vec<Box<dyn Format>> {
+pub(crate) fn all() -> Vec<Box<dyn LogFormat>> {
     vec![
         Box::<sanitizer::Sanitizer>::default(),
         Box::<llvm::Llvm>::default(),
@@ -36,7 +36,7 @@ pub(crate) fn all() -> Vec<Box<dyn Format>> {
     ]
 }
 
-pub(crate) trait Format {
+pub(crate) trait LogFormat {
     /// A frame joins only a report that a format of its own family began.
     fn family(&self) -> &'static str;
 
@@ -44,11 +44,11 @@ pub(crate) trait Format {
     /// hex digit. The fewer other lines they match, the faster a log passes.
     fn marks(&self) -> &'static [&'static str];
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>);
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>);
 
     /// For a format whose frames depend on later lines. From a marked line on, it is shown every
     /// line for as long as it asks; then it reads all of those, marked or not.
-    fn preview(&mut self, _line: &Line<'_>) -> Preview {
+    fn preview(&mut self, _line: &LogLine<'_>) -> Preview {
         Preview::No
     }
 
@@ -63,3 +63,5 @@ pub(crate) enum Preview {
     More,
     Last,
 }
+
+use self::LogFormat as Format;

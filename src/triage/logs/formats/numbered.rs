@@ -4,8 +4,8 @@
 use bstr::ByteSlice;
 
 use crate::model::address::{Image, Place, Role, Site};
-use crate::triage::frame::Source;
-use crate::triage::logs::cursor::{self, Cursor};
+use crate::triage::crash::SourceFrame;
+use crate::triage::logs::cursor::{self, LineCursor};
 use crate::triage::logs::event;
 
 /// Frames of these formats and of markup may stand in each other's reports.
@@ -19,12 +19,12 @@ pub(super) struct Numbered<'a> {
     /// How many digits the address has.
     pub width: usize,
     /// After the address, or the number if there is none.
-    pub rest: Cursor<'a>,
+    pub rest: LineCursor<'a>,
 }
 
 pub(super) fn find(text: &[u8]) -> Option<Numbered<'_>> {
     memchr::memchr_iter(b'#', text).find_map(|start| {
-        let mut rest = Cursor::new(text, start + 1);
+        let mut rest = LineCursor::new(text, start + 1);
         let number = rest.decimal()?;
         rest.eat(" ")?;
         let digits = rest.at + 2;
@@ -39,7 +39,7 @@ pub(super) fn find(text: &[u8]) -> Option<Numbered<'_>> {
 }
 
 /// What a frame says after its number and address.
-pub(super) struct Body<'a> {
+pub(super) struct FrameBody<'a> {
     /// The function and the location, if the frame has them.
     pub names: &'a [u8],
     pub site: Option<Site>,
@@ -48,11 +48,11 @@ pub(super) struct Body<'a> {
 }
 
 /// `None` for a frame that is cut off within its build ID.
-pub(super) fn parse_body<'a>(text: &'a [u8], start: usize, role: Role) -> Option<Body<'a>> {
-    let text = event::without_doubt(text);
+pub(super) fn parse_body<'a>(text: &'a [u8], start: usize, role: Role) -> Option<FrameBody<'a>> {
+    let text = event::without_alternatives(text);
     let rest = text.get(start..)?;
     let Some((open, plus, offset, mut after)) = find_module(rest) else {
-        return Some(Body { names: rest.trim_ascii(), site: None, end: text.len() });
+        return Some(FrameBody { names: rest.trim_ascii(), site: None, end: text.len() });
     };
     let mut image = Image::named(&rest[open + 1..plus]);
     if after.eat(" (").is_some() {
@@ -60,7 +60,7 @@ pub(super) fn parse_body<'a>(text: &'a [u8], start: usize, role: Role) -> Option
         image.build_id = after.hex_bytes()?;
         after.eat(")")?;
     }
-    Some(Body {
+    Some(FrameBody {
         names: rest[..open].trim_ascii(),
         site: Some(Site { image, place: Place::Linked(offset), role }),
         end: start + after.at,
@@ -68,9 +68,9 @@ pub(super) fn parse_body<'a>(text: &'a [u8], start: usize, role: Role) -> Option
 }
 
 /// The positions of `(` and `+` in the last `(MODULE+0xOFFSET)`, the offset, and what follows.
-fn find_module(text: &[u8]) -> Option<(usize, usize, u64, Cursor<'_>)> {
+fn find_module(text: &[u8]) -> Option<(usize, usize, u64, LineCursor<'_>)> {
     let (plus, offset, after) = memchr::memrchr_iter(b'+', text).find_map(|plus| {
-        let mut after = Cursor::new(text, plus + 1);
+        let mut after = LineCursor::new(text, plus + 1);
         let offset = after.hex()?;
         after.eat(")")?;
         Some((plus, offset, after))
@@ -79,7 +79,7 @@ fn find_module(text: &[u8]) -> Option<(usize, usize, u64, Cursor<'_>)> {
 }
 
 /// Splits `FUNCTION FILE:LINE:COLUMN`, where both halves may hold spaces.
-pub(super) fn parse_names(names: &[u8]) -> Option<Source> {
+pub(super) fn parse_names(names: &[u8]) -> Option<SourceFrame> {
     let is_drive = |at: &usize| matches!(names[at + 1..], [_, b':', b'\\', ..]);
     let absolute =
         cursor::find(names, " /").or_else(|| memchr::memchr_iter(b' ', names).find(is_drive));
@@ -90,8 +90,8 @@ pub(super) fn parse_names(names: &[u8]) -> Option<Source> {
     let (function, location) =
         absolute.or(last).map_or((names, &b""[..]), |at| (&names[..at], &names[at + 1..]));
     let known = |part| if part == b"<null>" { &b""[..] } else { part };
-    let source = Source::parse(known(function), known(location));
-    (source != Source::default()).then_some(source)
+    let source = SourceFrame::parse(known(function), known(location));
+    (source != SourceFrame::default()).then_some(source)
 }
 
 #[cfg(test)]

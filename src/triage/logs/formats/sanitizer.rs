@@ -13,15 +13,16 @@ use std::fmt::{self, Write};
 
 use bstr::ByteSlice;
 
-use super::{Format, kind, numbered};
+use super::{LogFormat, kind, numbered};
 use crate::model::address::Role;
 use crate::triage::crash::PREVIOUS_ACCESS;
-use crate::triage::frame::Source;
-use crate::triage::logs::cursor::{self, Cursor};
+use crate::triage::crash::SourceFrame;
+use crate::triage::logs::cursor::{self, LineCursor};
 use crate::triage::logs::event::{
-    Event, Header, LogFrame, Membership, STACK_TRACE, Standing, Style, Symbolized, What,
+    Event, EventPosition, FrameStyle, LogFrame, Membership, ReportHeader, ReportRole, Symbolized,
+    What,
 };
-use crate::triage::logs::line::{Line, PerStream};
+use crate::triage::logs::line::{LogLine, PerStream};
 
 /// Messages that do not open with their kind. The names are those of the `SUMMARY` line.
 const KINDS: &[(&str, &str)] = &[
@@ -36,6 +37,12 @@ const KINDS: &[(&str, &str)] = &[
 ];
 
 const LEAK: &str = "memory-leak";
+
+/// The kind of a stack that has no header.
+pub(super) const STACK_TRACE: &str = "stack-trace";
+
+/// Lines from UBSan's message to its stack, at most. Its notes come between them.
+const STACK_REACH: u64 = 20;
 
 const SECTIONS: &[(&str, &str)] = &[
     ("freed by thread", "freed"),
@@ -57,7 +64,7 @@ pub(super) struct Sanitizer {
     leaking: PerStream<Option<u64>>,
 }
 
-impl Format for Sanitizer {
+impl LogFormat for Sanitizer {
     fn family(&self) -> &'static str {
         numbered::FAMILY
     }
@@ -78,7 +85,7 @@ impl Format for Sanitizer {
         ]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         let text = line.text;
         if let Some(event) = read_frame(text)
             .or_else(|| self.read_header(line))
@@ -93,10 +100,10 @@ impl Format for Sanitizer {
 }
 
 impl Sanitizer {
-    fn read_header(&mut self, line: &Line<'_>) -> Option<Event> {
+    fn read_header(&mut self, line: &LogLine<'_>) -> Option<Event> {
         let text = line.text;
         let (start, mut rest) =
-            Cursor::after(text, "ERROR: ").or_else(|| Cursor::after(text, "WARNING: "))?;
+            LineCursor::after(text, "ERROR: ").or_else(|| LineCursor::after(text, "WARNING: "))?;
         let named = rest.rest();
         let tool = rest.word();
         if !tool.ends_with(b"Sanitizer:") && tool != b"libFuzzer:" {
@@ -107,34 +114,34 @@ impl Sanitizer {
         // The process ID tells a report from a script or a test that quotes one.
         let (margin, mut process) = match text[..start].trim_ascii_end().strip_suffix(b"==") {
             Some(before) => {
-                (cursor::find(before, "==")?, Cursor::new(before, before.rfind("==")? + 2))
+                (cursor::find(before, "==")?, LineCursor::new(before, before.rfind("==")? + 2))
             }
-            None => (start, Cursor::after(message, "(pid=")?.1),
+            None => (start, LineCursor::after(message, "(pid=")?.1),
         };
         let kind = find_kind(message);
-        let mut header = Header::new(&kind, named).with_sections();
-        header.pc = Cursor::after(message, "pc 0x").and_then(|(_, mut pc)| pc.hex());
+        let mut header = ReportHeader::new(&kind, named).with_sections();
+        header.pc = LineCursor::after(message, "pc 0x").and_then(|(_, mut pc)| pc.hex());
         header.process = process.decimal();
         if kind == LEAK {
             self.has_direct_leak = false;
             *self.leaking.reset(line.stream(margin)) = header.process;
-            header.standing = Standing::Announcement;
+            header.role = ReportRole::Announcement;
         }
         Some(What::Begin(header).at(margin))
     }
 
     /// Each leak is a crash of its own.
-    fn read_leak(&mut self, line: &Line<'_>) -> Option<Event> {
+    fn read_leak(&mut self, line: &LogLine<'_>) -> Option<Event> {
         let text = line.text;
         let (start, is_direct) = match cursor::find(text, "Direct leak of ") {
             Some(start) => (start, true),
             None => (cursor::find(text, "Indirect leak of ")?, false),
         };
-        let mut header = Header::new(LEAK, text[start..].strip_suffix(b" allocated from:")?);
+        let mut header = ReportHeader::new(LEAK, text[start..].strip_suffix(b" allocated from:")?);
         header.process = *self.leaking.get(line.stream(start));
         self.has_direct_leak |= is_direct;
         if self.has_direct_leak && !is_direct {
-            header.standing = Standing::Consequence;
+            header.role = ReportRole::Consequence;
         }
         Some(What::Begin(header).at(start))
     }
@@ -146,11 +153,11 @@ fn find_kind(message: &[u8]) -> String {
 
 /// UBSan's `FILE:LINE:COLUMN: runtime error: MESSAGE`, which has a stack only on request.
 fn read_runtime_error(text: &[u8]) -> Option<Event> {
-    let (end, rest) = Cursor::after(text, ": runtime error: ")?;
+    let (end, rest) = LineCursor::after(text, ": runtime error: ")?;
     let file = text[..end].trim_end_with(|c| c == ':' || c.is_ascii_digit());
     let margin = cursor::last_field_start(file);
     let place = &text[margin..end];
-    let location = Some(Source::parse(b"", place)).filter(|location| location.line != 0);
+    let location = Some(SourceFrame::parse(b"", place)).filter(|location| location.line != 0);
     let known = kind::find(rest.rest(), kind::UNDEFINED_BEHAVIOR);
     // Go has runtime errors too, which its tests log after `FILE:LINE`.
     let is_report = match &location {
@@ -161,10 +168,16 @@ fn read_runtime_error(text: &[u8]) -> Option<Event> {
         return None;
     }
     let kind = known.unwrap_or("undefined-behavior");
-    Some(
-        What::Begin(Header { location, is_stack_optional: true, ..Header::new(kind, rest.rest()) })
-            .at(margin),
-    )
+    let mut header = ReportHeader::new(kind, rest.rest());
+    header.crash.location = location;
+    header.takes_stack = Some(|frame, at: EventPosition<'_>, lines| {
+        // With markup, all the modules of the process come first.
+        let is_near = lines <= STACK_REACH
+            || cursor::contains(at.line.previous, "{{{")
+            || at.line.follows_another_stream(at.margin);
+        is_near && frame.membership == Membership::Starts(STACK_TRACE)
+    });
+    Some(What::Begin(header).at(margin))
 }
 
 fn read_section(text: &[u8]) -> Option<Event> {
@@ -185,7 +198,7 @@ fn read_section(text: &[u8]) -> Option<Event> {
 }
 
 fn read_summary(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
-    let (margin, mut rest) = Cursor::after(text, "SUMMARY: ")?;
+    let (margin, mut rest) = LineCursor::after(text, "SUMMARY: ")?;
     let tool = rest.word();
     if !tool.ends_with(b"Sanitizer:") && tool != b"libFuzzer:" {
         return None;
@@ -199,7 +212,7 @@ fn read_summary(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     // A script that searches for summaries quotes one, which must not stand in for a report.
     let is_quoted =
         b"'\"".iter().any(|&quote| memchr::memchr_iter(quote, &text[..margin]).count() % 2 == 1);
-    let summary = (!is_quoted && !rest.is_at_end()).then(|| Header::new(kind, rest.rest()));
+    let summary = (!is_quoted && !rest.is_at_end()).then(|| ReportHeader::new(kind, rest.rest()));
     events.push(What::End(summary).at(margin));
 
     let body = numbered::parse_body(text, rest.at, Role::Adjusted)?;
@@ -213,7 +226,7 @@ fn read_summary(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
 
 fn read_frame(text: &[u8]) -> Option<Event> {
     let mut head = numbered::find(text)?;
-    let style: Style = match head.pc {
+    let style: FrameStyle = match head.pc {
         None => write_thread_frame,
         Some(_) => {
             let has_name = head.rest.eat(" in ").is_some();
@@ -229,7 +242,7 @@ fn read_frame(text: &[u8]) -> Option<Event> {
     let is_unknown = body.names.ends_with(b"(<unknown module>)");
     let printed = numbered::parse_names(body.names).filter(|_| !is_unknown);
     let is_whole = body.site.is_some()
-        || head.pc.is_some() && (is_unknown || printed.as_ref().is_some_and(Source::has_file));
+        || head.pc.is_some() && (is_unknown || printed.as_ref().is_some_and(SourceFrame::has_file));
     // gdb's frames look the same but for the word before the file.
     if !is_whole
         || printed.as_ref().is_some_and(|printed| {
@@ -287,5 +300,5 @@ pub(super) fn write_summary(found: &Symbolized<'_>, out: &mut String) -> fmt::Re
     } else {
         write_module(found.frame, out)?;
     }
-    write!(out, " in {}{}", source.name(), found.doubt)
+    write!(out, " in {}{}", source.name(), found.alternatives)
 }

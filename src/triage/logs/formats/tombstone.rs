@@ -9,12 +9,12 @@
 
 use bstr::ByteSlice;
 
-use super::{Format, annotation, kind};
+use super::{LogFormat, annotation, kind};
 use crate::model::address::{Image, Place, Role, Site};
-use crate::triage::frame::Source;
-use crate::triage::logs::cursor::{self, Cursor};
-use crate::triage::logs::event::{Event, Header, LogFrame, Membership, What};
-use crate::triage::logs::line::Line;
+use crate::triage::crash::SourceFrame;
+use crate::triage::logs::cursor::{self, LineCursor};
+use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, What};
+use crate::triage::logs::line::LogLine;
 
 #[derive(Default)]
 pub(super) struct Tombstone {
@@ -24,7 +24,7 @@ pub(super) struct Tombstone {
 
 const NEXT_THREAD: &str = "--- --- --- ";
 
-impl Format for Tombstone {
+impl LogFormat for Tombstone {
     fn family(&self) -> &'static str {
         "tombstone"
     }
@@ -33,7 +33,7 @@ impl Format for Tombstone {
         &[r"#\d+ +pc ", r"\(SIG[A-Z]+\), code ", NEXT_THREAD]
     }
 
-    fn read(&mut self, line: &Line<'_>, events: &mut Vec<Event>) {
+    fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         if let Some(header) = read_signal(line.text) {
             self.in_other_threads = false;
             events.push(header);
@@ -54,18 +54,18 @@ impl Format for Tombstone {
 }
 
 fn read_signal(text: &[u8]) -> Option<Event> {
-    let (start, mut rest) = Cursor::after(text, "signal ")?;
+    let (start, mut rest) = LineCursor::after(text, "signal ")?;
     rest.decimal()?;
     rest.eat(" (")?;
     let signal = rest.until("), code ")?;
-    let header = Header::new(kind::from_signal(signal), &text[start..]).with_sections();
+    let header = ReportHeader::new(kind::from_signal(signal), &text[start..]).with_sections();
     // libc logs the same line just before the tombstone.
     (!text[..start].ends_with(b"Fatal ")).then(|| What::Begin(header).at(start))
 }
 
 fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
     let (start, number, mut rest) = memchr::memchr_iter(b'#', text).find_map(|start| {
-        let mut rest = Cursor::new(text, start + 1);
+        let mut rest = LineCursor::new(text, start + 1);
         let number = rest.decimal()?;
         rest.spaces();
         rest.eat("pc ")?;
@@ -88,7 +88,7 @@ fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
             let named = note
                 .rsplit_once_str("+")
                 .filter(|(_, offset)| offset.first().is_some_and(u8::is_ascii_digit));
-            exported = Some(Source::parse(named.map_or(note, |(name, _)| name), b""));
+            exported = Some(SourceFrame::parse(named.map_or(note, |(name, _)| name), b""));
         }
     }
     let is_file = !matches!(path, [] | [b'<' | b'[', ..]);

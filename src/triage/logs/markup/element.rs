@@ -5,9 +5,9 @@ use std::ops::Range;
 use bstr::ByteSlice;
 
 use crate::triage::limits;
-use crate::triage::logs::cursor::Cursor;
+use crate::triage::logs::cursor::LineCursor;
 
-pub(crate) struct Element<'a> {
+pub(crate) struct MarkupElement<'a> {
     /// Its place in the line, braces included.
     pub span: Range<usize>,
     pub tag: &'a [u8],
@@ -16,14 +16,14 @@ pub(crate) struct Element<'a> {
 }
 
 /// What is wrong with an element, in llvm-symbolizer's words, and where in the line.
-pub(crate) struct Fault {
+pub(crate) struct MarkupFault {
     pub message: String,
     pub at: usize,
 }
 
-impl<'a> Element<'a> {
+impl<'a> MarkupElement<'a> {
     pub fn find_all(line: &'a [u8]) -> impl Iterator<Item = Self> {
-        let mut rest = Cursor::new(line, 0);
+        let mut rest = LineCursor::new(line, 0);
         let next = move || {
             rest.until("{{{")?;
             let start = rest.at;
@@ -48,22 +48,22 @@ impl<'a> Element<'a> {
         self.fields.get(index).map_or(b"", |field| field.1)
     }
 
-    pub fn fault(&self, index: usize, message: impl Into<String>) -> Fault {
-        Fault {
+    pub fn fault(&self, index: usize, message: impl Into<String>) -> MarkupFault {
+        MarkupFault {
             message: message.into(),
             at: self.fields.get(index).map_or(self.span.end, |field| field.0),
         }
     }
 
     /// `bound` is `""`, `"at least "` or `"at most "`.
-    pub fn count_fault(&self, bound: &str, count: usize) -> Fault {
-        Fault {
+    pub fn count_fault(&self, bound: &str, count: usize) -> MarkupFault {
+        MarkupFault {
             message: format!("expected {bound}{count} field(s); found {}", self.fields.len()),
             at: self.span.start + 3 + self.tag.len(),
         }
     }
 
-    pub fn require(&self, bound: &str, count: usize) -> Result<(), Fault> {
+    pub fn require(&self, bound: &str, count: usize) -> Result<(), MarkupFault> {
         if self.fields.len() < count { Err(self.count_fault(bound, count)) } else { Ok(()) }
     }
 
@@ -72,21 +72,21 @@ impl<'a> Element<'a> {
         index: usize,
         kind: &str,
         parse: impl Fn(&'a [u8]) -> Option<T>,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, MarkupFault> {
         let field = self.field(index);
         parse(field).ok_or_else(|| {
             self.fault(index, format!("expected {kind}; found '{}'", field.as_bstr()))
         })
     }
 
-    pub fn address(&self, index: usize) -> Result<u64, Fault> {
+    pub fn address(&self, index: usize) -> Result<u64, MarkupFault> {
         self.parse(index, "address", |field| match field.strip_prefix(b"0x") {
             Some(digits) => parse_digits(digits, 16),
             None => parse_digits(field, 10).filter(|&value| value == 0),
         })
     }
 
-    pub fn integer(&self, index: usize, kind: &str) -> Result<u64, Fault> {
+    pub fn integer(&self, index: usize, kind: &str) -> Result<u64, MarkupFault> {
         self.parse(index, kind, |field| match field {
             [b'0', b'x' | b'X', digits @ ..] => parse_digits(digits, 16),
             [b'0', b'b' | b'B', digits @ ..] => parse_digits(digits, 2),
@@ -96,12 +96,12 @@ impl<'a> Element<'a> {
         })
     }
 
-    pub fn frame_number(&self, index: usize) -> Result<u64, Fault> {
+    pub fn frame_number(&self, index: usize) -> Result<u64, MarkupFault> {
         self.parse(index, "frame number", |field| parse_digits(field, 10))
     }
 
     /// Reads the optional last field, `ra` or `pc`.
-    pub fn is_return_address(&self, index: usize) -> Result<Option<bool>, Fault> {
+    pub fn is_return_address(&self, index: usize) -> Result<Option<bool>, MarkupFault> {
         if self.fields.len() != index + 1 {
             return Ok(None);
         }

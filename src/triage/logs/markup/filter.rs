@@ -5,8 +5,8 @@
 
 use std::io::{self, Read, Write};
 
-use super::element::{Element, Fault};
-use super::layout::{Layout, Mmap, Module};
+use super::element::{MarkupElement, MarkupFault};
+use super::layout::{MarkupLayout, MarkupModule, Mmap};
 use super::pen::Pen;
 use crate::model::facts::{self, Answer, Query};
 use crate::protocol::output::{self, Printer};
@@ -17,11 +17,11 @@ use crate::triage::logs::chunks::{Chunk, Chunks};
 /// LLVM's word for a name or file that it does not know.
 const UNKNOWN: &[u8] = b"<invalid>";
 
-pub(crate) struct Filter<'a> {
+pub(crate) struct MarkupFilter<'a> {
     symbolizer: &'a Symbolizer,
     /// Says how names and paths are shown.
     printer: &'a Printer,
-    layout: Layout,
+    layout: MarkupLayout,
     pen: Pen,
     /// The module whose line is being written, and its mappings so far.
     summary: Option<(u64, Vec<Mmap>)>,
@@ -29,12 +29,12 @@ pub(crate) struct Filter<'a> {
     line: Vec<u8>,
 }
 
-impl<'a> Filter<'a> {
+impl<'a> MarkupFilter<'a> {
     pub fn new(symbolizer: &'a Symbolizer, printer: &'a Printer, has_colors: bool) -> Self {
         Self {
             symbolizer,
             printer,
-            layout: Layout::default(),
+            layout: MarkupLayout::default(),
             pen: Pen::new(has_colors),
             summary: None,
             line: Vec::new(),
@@ -75,7 +75,7 @@ impl<'a> Filter<'a> {
     fn filter(&mut self, line: &[u8]) {
         line.clone_into(&mut self.line);
         self.pen.reset();
-        match Element::find_all(line)
+        match MarkupElement::find_all(line)
             .find(|element| matches!(element.tag, b"reset" | b"module" | b"mmap"))
         {
             Some(element) => {
@@ -86,7 +86,7 @@ impl<'a> Filter<'a> {
         }
     }
 
-    fn declare(&mut self, element: &Element<'_>, before: &[u8]) -> Result<(), Fault> {
+    fn declare(&mut self, element: &MarkupElement<'_>, before: &[u8]) -> Result<(), MarkupFault> {
         match element.tag {
             b"reset" => {
                 self.warn_beyond(element, "", 0);
@@ -94,7 +94,7 @@ impl<'a> Filter<'a> {
                     self.write_text(before);
                     self.write_raw(element);
                     self.pen.plain(self.line_ending());
-                    self.layout = Layout::default();
+                    self.layout = MarkupLayout::default();
                 }
             }
             b"module" => {
@@ -130,7 +130,7 @@ impl<'a> Filter<'a> {
         Ok(())
     }
 
-    fn begin_summary(&mut self, module: &Module, before: &[u8]) {
+    fn begin_summary(&mut self, module: &MarkupModule, before: &[u8]) {
         self.write_text(before);
         self.pen.highlight();
         self.pen.plain("[[[ELF module");
@@ -163,7 +163,7 @@ impl<'a> Filter<'a> {
     fn write_text(&mut self, text: &[u8]) {
         self.end_summary();
         let mut written = 0;
-        for element in Element::find_all(text) {
+        for element in MarkupElement::find_all(text) {
             self.pen.log_text(&text[written..element.span.start]);
             written = element.span.end;
             let outcome = match element.tag {
@@ -175,7 +175,7 @@ impl<'a> Filter<'a> {
                     self.pen.plain(&text[element.span.clone()]);
                     Ok(())
                 }
-                _ => Err(Fault {
+                _ => Err(MarkupFault {
                     message: "tags must be all lowercase characters".to_owned(),
                     at: element.span.start + 3,
                 }),
@@ -185,7 +185,7 @@ impl<'a> Filter<'a> {
         self.pen.log_text(&text[written..]);
     }
 
-    fn write_symbol(&mut self, element: &Element<'_>) -> Result<(), Fault> {
+    fn write_symbol(&mut self, element: &MarkupElement<'_>) -> Result<(), MarkupFault> {
         element.require("", 1)?;
         self.warn_beyond(element, "", 1);
         self.pen.highlight();
@@ -194,7 +194,7 @@ impl<'a> Filter<'a> {
         Ok(())
     }
 
-    fn write_pc(&mut self, element: &Element<'_>) -> Result<(), Fault> {
+    fn write_pc(&mut self, element: &MarkupElement<'_>) -> Result<(), MarkupFault> {
         element.require("at least ", 1)?;
         self.warn_beyond(element, "at most ", 2);
         let address =
@@ -220,7 +220,7 @@ impl<'a> Filter<'a> {
         Ok(())
     }
 
-    fn write_backtrace(&mut self, element: &Element<'_>) -> Result<(), Fault> {
+    fn write_backtrace(&mut self, element: &MarkupElement<'_>) -> Result<(), MarkupFault> {
         element.require("at least ", 2)?;
         self.warn_beyond(element, "at most ", 3);
         let number = element.frame_number(0)?.to_string();
@@ -266,7 +266,7 @@ impl<'a> Filter<'a> {
         Ok(())
     }
 
-    fn write_data(&mut self, element: &Element<'_>) -> Result<(), Fault> {
+    fn write_data(&mut self, element: &MarkupElement<'_>) -> Result<(), MarkupFault> {
         element.require("", 1)?;
         self.warn_beyond(element, "", 1);
         let Some(Place { module, address, .. }) = self.open(element, element.address(0)?) else {
@@ -280,7 +280,7 @@ impl<'a> Filter<'a> {
     }
 
     /// On failure it says why, and writes the element as it is.
-    fn open(&mut self, element: &Element<'_>, address: u64) -> Option<Place> {
+    fn open(&mut self, element: &MarkupElement<'_>, address: u64) -> Option<Place> {
         match self.layout.find(address) {
             None => self.report("error", &element.fault(0, "no mmap covers address")),
             Some((module, mapping)) => match self.symbolizer.open_build_id(&module.build_id) {
@@ -315,7 +315,7 @@ impl<'a> Filter<'a> {
         shown
     }
 
-    fn write_raw(&mut self, element: &Element<'_>) {
+    fn write_raw(&mut self, element: &MarkupElement<'_>) {
         self.pen.highlight();
         self.pen.plain("[[[");
         self.pen.value(element.tag);
@@ -331,13 +331,13 @@ impl<'a> Filter<'a> {
         if self.line.ends_with(b"\r\n") { "\r\n" } else { "\n" }
     }
 
-    fn warn_beyond(&mut self, element: &Element<'_>, bound: &str, count: usize) {
+    fn warn_beyond(&mut self, element: &MarkupElement<'_>, bound: &str, count: usize) {
         if element.fields.len() > count {
             self.report("warning", &element.count_fault(bound, count));
         }
     }
 
-    fn report(&mut self, severity: &str, fault: &Fault) {
+    fn report(&mut self, severity: &str, fault: &MarkupFault) {
         let mut text = format!("{severity}: {}\n", fault.message).into_bytes();
         // A long line full of faults would be quoted once for each.
         if self.line.len() <= limits::LOG_PATH {

@@ -6,12 +6,12 @@ use foldhash::HashMap;
 
 use crate::symbolize::address_space::{AddressSpace, Mapping};
 
-use super::element::{Element, Fault};
+use super::element::{MarkupElement, MarkupFault};
 use crate::triage::limits;
 
 #[derive(Default)]
-pub(crate) struct Layout {
-    modules: BTreeMap<u64, Module>,
+pub(crate) struct MarkupLayout {
+    modules: BTreeMap<u64, MarkupModule>,
     space: AddressSpace,
     /// The element behind each of its mappings, by their start.
     declared: HashMap<u64, Mmap>,
@@ -20,7 +20,7 @@ pub(crate) struct Layout {
 }
 
 #[derive(Clone)]
-pub(crate) struct Module {
+pub(crate) struct MarkupModule {
     pub id: u64,
     pub name: Vec<u8>,
     pub build_id: Vec<u8>,
@@ -45,13 +45,16 @@ impl Mmap {
     }
 }
 
-impl Layout {
+impl MarkupLayout {
     pub fn is_empty(&self) -> bool {
         self.modules.is_empty()
     }
 
     /// `module:ID:NAME:elf:BUILD_ID`
-    pub fn add_module(&mut self, element: &Element<'_>) -> Result<&Module, Fault> {
+    pub fn add_module(
+        &mut self,
+        element: &MarkupElement<'_>,
+    ) -> Result<&MarkupModule, MarkupFault> {
         element.require("at least ", 3)?;
         let id = element.integer(0, "module ID")?;
         if element.field(2) != b"elf" {
@@ -66,7 +69,7 @@ impl Layout {
             return Err(element.fault(0, "duplicate module ID"));
         }
         take_room(element, &mut self.size)?;
-        Ok(self.modules.entry(id).or_insert(Module {
+        Ok(self.modules.entry(id).or_insert(MarkupModule {
             id,
             name: element.field(1).to_vec(),
             build_id,
@@ -74,7 +77,10 @@ impl Layout {
     }
 
     /// `mmap:START:SIZE:load:MODULE:MODE:LINK_START`
-    pub fn add_mapping(&mut self, element: &Element<'_>) -> Result<(&Module, &Mmap), Fault> {
+    pub fn add_mapping(
+        &mut self,
+        element: &MarkupElement<'_>,
+    ) -> Result<(&MarkupModule, &Mmap), MarkupFault> {
         element.require("at least ", 3)?;
         let start = element.address(0)?;
         let size = element.integer(1, "size")?;
@@ -109,13 +115,13 @@ impl Layout {
         Ok((module, self.declared.entry(start).insert_entry(mapping).into_mut()))
     }
 
-    pub fn find(&self, address: u64) -> Option<(&Module, &Mmap)> {
+    pub fn find(&self, address: u64) -> Option<(&MarkupModule, &Mmap)> {
         let mapping = &self.declared[&self.space.find(address)?.addresses.start];
         Some((self.modules.get(&mapping.module)?, mapping))
     }
 }
 
-fn take_room(element: &Element<'_>, size: &mut usize) -> Result<(), Fault> {
+fn take_room(element: &MarkupElement<'_>, size: &mut usize) -> Result<(), MarkupFault> {
     if element.span.len() > limits::LOG_PATH {
         Err(element.fault(0, format!("the element is longer than {} bytes", limits::LOG_PATH)))
     } else if *size > limits::CRASH_SIZE {

@@ -5,6 +5,6 @@ mod filter;
 mod layout;
 mod pen;
 
-pub(crate) use self::element::Element;
-pub(crate) use self::filter::Filter;
-pub(crate) use self::layout::Layout;
+pub(crate) use self::element::MarkupElement;
+pub(crate) use self::filter::MarkupFilter;
+pub(crate) use self::layout::MarkupLayout;

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
-use super::cursor;
 use crate::demangle::{Demangler, Dialect};
 use crate::model::address::{Image, Place, Role, Site};
 use crate::model::facts::Query;
@@ -15,34 +14,54 @@ use crate::model::naming::Personality;
 use crate::symbolize::machine_code as code;
 use crate::symbolize::module::{Address, Module};
 use crate::symbolize::symbolizer::Symbolizer;
-use crate::triage::frame::Source;
+use crate::triage::crash::{CrashFrame, SourceFrame, Stack};
 use crate::triage::limits;
 use crate::triage::signature::name;
 
 /// The inline chain of each function that may have been running. Only folded code has several.
-pub(crate) type Chains = Rc<[Vec<Source>]>;
+pub(crate) type Chains = Rc<[Vec<SourceFrame>]>;
 
 /// Bytes of answers to keep.
 const CACHE_SIZE: usize = 32 << 20;
 
+const TRAMPOLINES: [&str; 3] = ["__restore_rt", "__restore", "__kernel_rt_sigreturn"];
+
 #[derive(Default)]
-pub(crate) struct Found {
+pub(crate) struct ResolvedSite {
     /// Empty if the frame stays raw.
     pub chains: Chains,
     pub symbol_offset: u64,
     /// A signal handler returns here, so the next frame is not at a call.
     pub is_trampoline: bool,
     /// For whoever takes it first.
-    pub warning: Cell<Option<String>>,
+    warning: Cell<Option<String>>,
     /// For asking again with a caller: the binary, and an address within the instruction.
     place: Option<(Image, Address)>,
 }
 
+/// A frame of a stack, before its inline frames are added.
+pub(crate) struct RawFrame {
+    pub pc: Option<u64>,
+    pub site: Option<Rc<Site>>,
+    pub found: Option<Rc<ResolvedSite>>,
+    /// What a log says, innermost first.
+    pub printed: Vec<SourceFrame>,
+}
+
+impl RawFrame {
+    pub fn is_any_of(&self, functions: &[&str]) -> bool {
+        let found = self.found.iter().flat_map(|found| found.chains.iter().flatten());
+        self.printed.iter().chain(found).any(|source| functions.contains(&&*source.function))
+    }
+}
+
 pub(crate) struct Resolver {
-    symbolizer: Symbolizer,
+    pub symbolizer: Symbolizer,
+    /// For the user, who has not seen them yet.
+    pub warnings: Vec<String>,
     demangler: Demangler,
     /// Of frames that were not interrupted by a signal, and of those that were.
-    caches: [HashMap<Site, Rc<Found>>; 2],
+    caches: [HashMap<Site, Rc<ResolvedSite>>; 2],
     /// For runs of folded frames with their caller.
     settled: HashMap<Vec<Option<(Image, Address)>>, Vec<Chains>>,
     cached_size: usize,
@@ -52,6 +71,7 @@ impl Resolver {
     pub fn new(symbolizer: Symbolizer) -> Self {
         Self {
             symbolizer,
+            warnings: Vec::new(),
             demangler: Demangler::new(Dialect::Llvm).within_budget(CACHE_SIZE as u64),
             caches: Default::default(),
             settled: HashMap::default(),
@@ -59,23 +79,93 @@ impl Resolver {
         }
     }
 
-    /// A name from a log, as a look-up would have spelled it. glibc and old tombstones do not demangle.
-    pub fn respell(&self, printed: &str) -> String {
-        let mut name = Vec::new();
-        self.demangler.write(printed.as_bytes(), &mut name);
-        name::tidy_rust(&cursor::owned(&name)).into_owned()
+    /// Looks up a stack that has only addresses. `None` stands for one in no binary.
+    pub fn stack(
+        &mut self,
+        label: &'static str,
+        sites: impl IntoIterator<Item = Option<Site>>,
+    ) -> Stack {
+        let raw = |site: Option<Site>| RawFrame {
+            pc: None,
+            found: site.as_ref().map(|site| self.find(site, false)),
+            site: site.map(Rc::new),
+            printed: Vec::new(),
+        };
+        let frames = sites.into_iter().map(raw).collect();
+        self.flatten(label, frames)
     }
 
-    pub fn find(&mut self, site: &Site, was_interrupted: bool) -> Rc<Found> {
+    /// Gives each level of each frame's inline chain a frame of its own.
+    pub fn flatten(&mut self, label: &'static str, mut entries: Vec<RawFrame>) -> Stack {
+        look_up_symbolized(&mut entries, self);
+        let found: Vec<_> = entries.iter().map(|entry| entry.found.as_deref()).collect();
+        let settled = self.settle(&found);
+        let mut frames: Vec<CrashFrame> = Vec::new();
+        let mut previous = None;
+        for (entry, chains) in entries.into_iter().zip(settled) {
+            let is_better =
+                |chain: &&Vec<SourceFrame>| chain[0].has_file() || entry.printed.is_empty();
+            let chosen = chains.first().filter(is_better);
+            // A symbolized log gives each level of an inline chain a line, and all one address.
+            let address = (entry.pc, entry.site.clone());
+            if let Some(callee) = frames.last_mut().filter(|_| {
+                chosen.is_none() && address != (None, None) && previous.as_ref() == Some(&address)
+            }) {
+                callee.source.inlined |= entry
+                    .printed
+                    .first()
+                    .is_some_and(|caller| caller.function != callee.source.function);
+            }
+            previous = Some(address);
+
+            let mut sources = chosen.cloned().unwrap_or_else(|| {
+                let respell = |source: SourceFrame| SourceFrame {
+                    function: self.respell(&source.function),
+                    ..source
+                };
+                entry.printed.into_iter().map(respell).collect()
+            });
+            if sources.is_empty() {
+                sources.push(SourceFrame::default());
+            }
+            let is_trampoline = entry.found.is_some_and(|found| found.is_trampoline);
+            frames.extend(sources.into_iter().map(|source| CrashFrame {
+                is_trampoline: is_trampoline || TRAMPOLINES.contains(&&*source.function),
+                alternatives: if source.inlined {
+                    Vec::new()
+                } else {
+                    chains.iter().skip(1).filter_map(|chain| chain.last().cloned()).collect()
+                },
+                site: entry.site.clone(),
+                source,
+            }));
+        }
+        Stack { label, frames }
+    }
+
+    /// A name from a log, as a look-up would have spelled it. glibc and old tombstones do not demangle.
+    fn respell(&self, printed: &str) -> String {
+        let mut name = Vec::new();
+        self.demangler.write(printed.as_bytes(), &mut name);
+        name::tidy_rust(&name.to_str_lossy()).into_owned()
+    }
+
+    pub fn find(&mut self, site: &Site, was_interrupted: bool) -> Rc<ResolvedSite> {
+        let found = self.find_quietly(site, was_interrupted);
+        self.warnings.extend(found.warning.take());
+        found
+    }
+
+    fn find_quietly(&mut self, site: &Site, was_interrupted: bool) -> Rc<ResolvedSite> {
         if let Some(found) = self.caches[usize::from(was_interrupted)].get(site) {
             return found.clone();
         }
         if site.size() > limits::LOG_PATH {
-            let warning = format!(
+            self.warnings.push(format!(
                 "frames whose path and symbol take more than {} bytes stay raw",
                 limits::LOG_PATH
-            );
-            return Rc::new(Found { warning: Some(warning).into(), ..Found::default() });
+            ));
+            return Rc::default();
         }
         let found = Rc::new(self.look_up(site, was_interrupted));
         self.make_room(2 * site.size() + size(&found.chains));
@@ -84,8 +174,9 @@ impl Resolver {
     }
 
     /// Narrows each frame of a stack, innermost first, to the functions that its caller calls.
-    pub fn settle(&mut self, stack: &[Option<&Found>]) -> Vec<Chains> {
-        let is_folded = |found: &Option<&Found>| found.is_some_and(|found| found.chains.len() > 1);
+    pub fn settle(&mut self, stack: &[Option<&ResolvedSite>]) -> Vec<Chains> {
+        let is_folded =
+            |found: &Option<&ResolvedSite>| found.is_some_and(|found| found.chains.len() > 1);
         let mut settled = Vec::with_capacity(stack.len());
         for run in stack.split_inclusive(|found| !is_folded(found)) {
             let narrowed = if run.len() > 1 { self.narrow(run) } else { Vec::new() };
@@ -100,7 +191,7 @@ impl Resolver {
         settled
     }
 
-    fn narrow(&mut self, run: &[Option<&Found>]) -> Vec<Chains> {
+    fn narrow(&mut self, run: &[Option<&ResolvedSite>]) -> Vec<Chains> {
         let places: Vec<_> =
             run.iter().map(|found| found.and_then(|found| found.place.clone())).collect();
         if let Some(settled) = self.settled.get(&places) {
@@ -131,12 +222,12 @@ impl Resolver {
         self.cached_size += size;
     }
 
-    fn look_up(&mut self, site: &Site, was_interrupted: bool) -> Found {
+    fn look_up(&mut self, site: &Site, was_interrupted: bool) -> ResolvedSite {
         let outcome = self.symbolizer.find(&site.image);
-        let mut found = Found {
+        let mut found = ResolvedSite {
             warning: outcome.warning.clone().into(),
             is_trampoline: may_be_trampoline(site),
-            ..Found::default()
+            ..ResolvedSite::default()
         };
         let Some(build) = &outcome.build else {
             return found;
@@ -145,9 +236,9 @@ impl Resolver {
             Ok(address) => address,
             Err(cause) => {
                 let path = build.debug.path().display();
-                found.warning.set(cause.map(|cause| {
+                *found.warning.get_mut() = cause.map(|cause| {
                     format!("some frames in '{}' stay raw: in '{path}', {cause}", site.image.path)
-                }));
+                });
                 return found;
             }
         };
@@ -161,7 +252,7 @@ impl Resolver {
                 is_trampoline || found.is_trampoline && follows_call != Some(true);
             is_return = !was_interrupted && !found.is_trampoline && follows_call != Some(false);
             if is_trampoline {
-                found.chains = [vec![Source::parse(b"__restore_rt", b"")]].into();
+                found.chains = [vec![SourceFrame::parse(b"__restore_rt", b"")]].into();
                 return found;
             }
             // Such logs have no build IDs, and this is the only sign of a wrong file.
@@ -172,7 +263,9 @@ impl Resolver {
                 let (path, is_system) = (build.program.path().display(), site.image.is_system());
                 let effect =
                     if is_system { "such frames stay raw" } else { "its frames may be wrong" };
-                found.warning.set(Some(format!("a return address follows no call in '{path}', which may be another build than the log's; {effect}")));
+                *found.warning.get_mut() = Some(format!(
+                    "a return address follows no call in '{path}', which may be another build than the log's; {effect}"
+                ));
                 if is_system {
                     return found;
                 }
@@ -200,17 +293,63 @@ impl Resolver {
     }
 }
 
+/// A log that was symbolized without inline frames, or with an arbitrary one of several folded
+/// functions, has other frames than the raw log of the same crash. If its binary is at hand, the
+/// frames are looked up again. A frame that names no binary is placed by one that does.
+fn look_up_symbolized(entries: &mut [RawFrame], resolver: &mut Resolver) {
+    let mut anchors: Vec<(u64, Rc<Site>)> = entries.iter().filter_map(anchor).collect();
+    anchors.dedup_by_key(|(bias, _)| *bias);
+    anchors.truncate(4);
+    let same_address =
+        |a: &RawFrame, b: &RawFrame| a.pc == b.pc && a.site == b.site && a.found.is_none();
+    for run in entries.chunk_by_mut(same_address) {
+        let [entry @ RawFrame { found: None, .. }] = run else {
+            continue;
+        };
+        let [printed] = entry.printed.as_slice() else {
+            continue;
+        };
+        let sites = match (&entry.site, entry.pc) {
+            (Some(site), _) => vec![Site::clone(site)],
+            (None, Some(pc)) => anchors
+                .iter()
+                .map(|(bias, site)| Site {
+                    place: Place::Linked(pc.wrapping_sub(*bias)),
+                    ..Site::clone(site)
+                })
+                .collect(),
+            (None, None) => continue,
+        };
+        let agrees = |chain: &Vec<SourceFrame>| printed.line != 0 && chain[0].line == printed.line;
+        let identified =
+            sites.iter().filter(|site| !site.image.build_id.is_empty() && !site.image.is_system());
+
+        entry.found = identified
+            .map(|site| resolver.find_quietly(site, false))
+            .find(|found| found.chains.iter().any(agrees));
+    }
+}
+
+/// The load bias of the entry's binary.
+fn anchor(entry: &RawFrame) -> Option<(u64, Rc<Site>)> {
+    let site = entry.site.clone().filter(|site| site.role == Role::Adjusted)?;
+    let Place::Linked(address) = site.place else {
+        return None;
+    };
+    Some((entry.pc?.wrapping_sub(address), site))
+}
+
 fn size(chains: &Chains) -> usize {
     chains
         .iter()
         .flatten()
-        .map(|source| size_of::<Source>() + source.function.len() + source.file.len())
+        .map(|source| size_of::<SourceFrame>() + source.function.len() + source.file.len())
         .sum()
 }
 
 /// In order of name, so that a signature does not depend on which function the linker kept.
 fn sorted_chains(candidates: &[Vec<Frame>]) -> Chains {
-    let source = |frame: &Frame| Source {
+    let source = |frame: &Frame| SourceFrame {
         function: function_name(frame.function.as_deref().unwrap_or_default().as_bytes()),
         file: frame
             .file
@@ -251,12 +390,12 @@ fn function_name(name: &[u8]) -> String {
         .strip_prefix(b"interceptor_")
         .filter(|_| name.starts_with(b"__"))
         .unwrap_or(name);
-    let version = cursor::find(name, "@@").or_else(|| cursor::find(name, "@GLIBC"));
-    let name = cursor::owned(&name[..version.unwrap_or(name.len())]);
+    let version = name.find("@@").or_else(|| name.find("@GLIBC"));
+    let name = name[..version.unwrap_or(name.len())].to_str_lossy();
     one_line(name::tidy_rust(&name).as_bytes())
 }
 
 /// A name in a binary must not be able to add lines to a log.
 fn one_line(text: &[u8]) -> String {
-    cursor::owned(text).replace(char::is_control, "\u{fffd}")
+    text.to_str_lossy().replace(char::is_control, "\u{fffd}")
 }

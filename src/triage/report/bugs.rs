@@ -2,14 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
 
 use foldhash::HashMap;
 
-use super::{Finding, Report, excerpt, printable};
-use crate::triage::crash::Frame;
+use super::{ReportWriter, TriagedCrash, printable};
+use crate::runtime::limits::SOURCE_FILE_SIZE;
+use crate::triage::crash::{CrashFrame, SourceFrame};
 use crate::triage::limits;
-use crate::triage::logs::event::Standing;
+
 use crate::triage::signature::{Caveat, Signature};
 
 /// Frames shown of one stack, and places shown of crashes that have no stack.
@@ -17,11 +20,11 @@ const SHOWN_FRAMES: usize = 24;
 const SHOWN_PLACES: usize = 10;
 
 /// Writes a heading and the groups, most frequent first.
-type Writer = fn(&str, &[Group], &mut dyn Write) -> io::Result<()>;
+type SummaryWriter = fn(&str, &[Bug], &mut dyn Write) -> io::Result<()>;
 
-pub(super) struct Groups {
-    write: Writer,
-    groups: HashMap<Signature, Group>,
+pub(super) struct Bugs {
+    write: SummaryWriter,
+    groups: HashMap<Signature, Bug>,
     size: usize,
     crashes: u64,
     samples: u64,
@@ -31,7 +34,7 @@ pub(super) struct Groups {
 }
 
 /// All text in it is printable. The details are those of its first crash.
-pub(super) struct Group {
+pub(super) struct Bug {
     pub signature: Signature,
     pub count: u64,
     pub is_new: Option<bool>,
@@ -40,11 +43,11 @@ pub(super) struct Group {
     /// `LOG:LINE`
     pub first_seen: String,
     pub caveat: Option<Caveat>,
-    pub rows: Vec<Row>,
+    pub rows: Vec<BugRow>,
     places: BTreeSet<String>,
 }
 
-pub(super) enum Row {
+pub(super) enum BugRow {
     Frame {
         number: usize,
         name: String,
@@ -56,8 +59,8 @@ pub(super) enum Row {
     Remark(String),
 }
 
-impl Groups {
-    pub fn new(write: Writer) -> Self {
+impl Bugs {
+    pub fn new(write: SummaryWriter) -> Self {
         Self {
             write,
             groups: HashMap::default(),
@@ -104,30 +107,30 @@ impl Groups {
     }
 }
 
-impl Report for Groups {
-    fn add(&mut self, finding: Finding<'_>, _: &mut dyn Write) -> io::Result<()> {
-        let header = &finding.crash.header;
-        *if header.standing == Standing::Sample { &mut self.samples } else { &mut self.crashes } +=
-            1;
+impl ReportWriter for Bugs {
+    fn add(&mut self, finding: TriagedCrash<'_>, _: &mut dyn Write) -> io::Result<()> {
+        let crash = &finding.crash;
+        *if crash.is_sample { &mut self.samples } else { &mut self.crashes } += 1;
         let signature = finding.identity.signature;
         if !self.groups.contains_key(&signature) && self.size > limits::REPORT_SIZE {
             self.left_out += 1;
             return Ok(());
         }
         let group = self.groups.entry(signature).or_insert_with(|| {
-            let group = Group::new(&finding);
+            let group = Bug::new(&finding);
             self.size += group.size();
             group
         });
         group.count += 1;
         // Such a group may hold several bugs, so each place is shown.
-        if let Some(location) = header.location.as_ref().filter(|_| finding.crash.frames.is_empty())
+        if let Some(location) =
+            crash.location.as_ref().filter(|_| finding.crash.stack.frames.is_empty())
         {
             let place = shorten(&location.location().to_string());
             if group.places.len() < SHOWN_PLACES && group.places.insert(place.clone()) {
                 self.size += 2 * (place.len() + limits::LOG_PREFIX);
-                group.rows.push(Row::Remark(format!("at {place}")));
-                group.rows.extend(excerpt::read(location).map(Row::Excerpt));
+                group.rows.push(BugRow::Remark(format!("at {place}")));
+                group.rows.extend(read_excerpt(location).map(BugRow::Excerpt));
             }
         }
         Ok(())
@@ -145,21 +148,21 @@ impl Report for Groups {
     }
 }
 
-impl Group {
-    fn new(finding: &Finding<'_>) -> Self {
-        let Finding { crash, identity, .. } = finding;
+impl Bug {
+    fn new(finding: &TriagedCrash<'_>) -> Self {
+        let TriagedCrash { crash, identity, .. } = finding;
         let mut rows = Vec::new();
-        add_stack(&crash.frames, identity.culprit, &mut rows);
-        for (label, frames) in crash.related.iter().filter(|(label, _)| *label != "related") {
-            rows.push(Row::Remark(format!("{label}:")));
-            add_stack(frames, None, &mut rows);
+        add_stack(&crash.stack.frames, identity.culprit, &mut rows);
+        for stack in crash.related.iter().filter(|stack| stack.label != "related") {
+            rows.push(BugRow::Remark(format!("{}:", stack.label)));
+            add_stack(&stack.frames, None, &mut rows);
         }
         Self {
             signature: identity.signature,
             count: 0,
             is_new: finding.is_new,
             title: shorten(&finding.title()),
-            message: shorten(&crash.header.message),
+            message: shorten(&crash.message),
             first_seen: shorten(&format!("{}:{}", finding.log, crash.line)),
             caveat: identity.caveat,
             rows,
@@ -168,16 +171,16 @@ impl Group {
     }
 
     fn size(&self) -> usize {
-        let row = |row: &Row| match row {
-            Row::Frame { name, place, .. } => name.len() + place.len(),
-            Row::Excerpt(text) | Row::Remark(text) => text.len(),
+        let row = |row: &BugRow| match row {
+            BugRow::Frame { name, place, .. } => name.len() + place.len(),
+            BugRow::Excerpt(text) | BugRow::Remark(text) => text.len(),
         };
-        let rows: usize = self.rows.iter().map(|one| size_of::<Row>() + row(one)).sum();
+        let rows: usize = self.rows.iter().map(|one| size_of::<BugRow>() + row(one)).sum();
         size_of::<Self>() + self.title.len() + self.message.len() + self.first_seen.len() + rows
     }
 }
 
-fn add_stack(frames: &[Frame], culprit: Option<usize>, rows: &mut Vec<Row>) {
+fn add_stack(frames: &[CrashFrame], culprit: Option<usize>, rows: &mut Vec<BugRow>) {
     let shown = culprit.unwrap_or(0) + SHOWN_FRAMES;
     for (number, frame) in frames.iter().enumerate().take(shown) {
         let source = &frame.source;
@@ -189,16 +192,16 @@ fn add_stack(frames: &[Frame], culprit: Option<usize>, rows: &mut Vec<Row>) {
             _ => String::new(),
         };
         let is_culprit = culprit == Some(number);
-        rows.push(Row::Frame {
+        rows.push(BugRow::Frame {
             number,
             name: shorten(&frame.title()),
             place: shorten(&place),
             is_culprit,
         });
-        rows.extend(is_culprit.then(|| excerpt::read(source)).flatten().map(Row::Excerpt));
+        rows.extend(is_culprit.then(|| read_excerpt(source)).flatten().map(BugRow::Excerpt));
         let others = frame.alternatives.iter().take(SHOWN_PLACES);
         rows.extend(others.map(|other| {
-            Row::Remark(shorten(&format!(
+            BugRow::Remark(shorten(&format!(
                 "    or, folded into the same code: {} {}",
                 other.name(),
                 other.location()
@@ -206,7 +209,7 @@ fn add_stack(frames: &[Frame], culprit: Option<usize>, rows: &mut Vec<Row>) {
         }));
     }
     if frames.len() > shown {
-        rows.push(Row::Remark(format!("and {} more", frames.len() - shown)));
+        rows.push(BugRow::Remark(format!("and {} more", frames.len() - shown)));
     }
 }
 
@@ -214,4 +217,24 @@ fn add_stack(frames: &[Frame], culprit: Option<usize>, rows: &mut Vec<Row>) {
 fn shorten(text: &str) -> String {
     let end = text.floor_char_boundary(limits::LOG_PREFIX);
     printable(&text[..end]).into_owned() + if end < text.len() { "…" } else { "" }
+}
+
+/// A log names the file, and a summary is often published: it must not quote a key or a password.
+const EXTENSIONS: [&str; 26] = [
+    "c", "cc", "cpp", "cxx", "c++", "h", "hh", "hpp", "hxx", "inc", "inl", "ipp", "tcc", "m", "mm",
+    "rs", "go", "swift", "s", "cu", "d", "zig", "cr", "f", "f90", "adb",
+];
+
+/// `LINE | CODE`, if the file is at hand.
+fn read_excerpt(source: &SourceFrame) -> Option<String> {
+    let path = Path::new(&source.file).canonicalize().ok()?;
+    let extension = path.extension()?.to_str()?.to_ascii_lowercase();
+    if !EXTENSIONS.contains(&&*extension) || !path.is_file() {
+        return None;
+    }
+    let file = BufReader::new(File::open(path).ok()?.take(SOURCE_FILE_SIZE));
+    let line = file.split(b'\n').nth(source.line.checked_sub(1)? as usize)?.ok()?;
+    let code = line.trim_ascii();
+    let code = String::from_utf8_lossy(&code[..code.len().min(limits::LOG_PREFIX)]);
+    Some(format!("{} | {}", source.line, printable(&code)))
 }
