@@ -211,3 +211,53 @@ fn evaluate(
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::symbolize::unwind::StackCopy;
+
+    const SP: u64 = 0x7000;
+    const RBP: u8 = 6;
+
+    /// In perf's numbering, `rbp`, `rsp` and `rip` are 6, 7 and 8.
+    fn step(row: &UnwindRow, pc: u64, stack: &[u64]) -> Result<(u64, u64, Option<u64>), Obstacle> {
+        let read = |number: u64| [0xb0, SP, pc].get(number.checked_sub(6)? as usize).copied();
+        let callee = Registers::from_perf(Machine::X86_64, read).unwrap();
+        let bytes: Vec<_> = stack.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let caller = row.find_caller(&callee, &StackCopy { address: SP, bytes: &bytes })?;
+        Ok((caller.pc(), caller.sp(), caller.get(RBP)))
+    }
+
+    fn row(cfa: FrameAddress) -> UnwindRow {
+        let saved = [(16, Recovery::SavedAt(-8)), (RBP, Recovery::SavedAt(-16))];
+        UnwindRow { cfa, saved: saved.into(), return_register: 16 }
+    }
+
+    #[test]
+    fn a_register_that_the_epilogue_has_popped_keeps_its_value() {
+        let (before, after) = (FrameAddress::FromRegister(7, 16), FrameAddress::FromRegister(7, 8));
+        assert_eq!(step(&row(before), 0, &[0xb1, 0x400]), Ok((0x400, SP + 16, Some(0xb1))));
+        assert_eq!(step(&row(after), 0, &[0x400]), Ok((0x400, SP + 8, Some(0xb0))));
+    }
+
+    #[test]
+    fn a_return_address_past_the_copy_is_missing_memory() {
+        assert_eq!(step(&row(FrameAddress::FromRegister(7, 16)), 0, &[1]), Err(Obstacle::Memory));
+    }
+
+    #[test]
+    fn a_lazy_stub_pushes_a_word_in_its_eleventh_byte() {
+        // GNU ld's: rsp + 8 + (((rip & 15) >= 11) << 3)
+        let code = b"\x77\x08\x80\x00\x3f\x1a\x3b\x2a\x33\x24\x22";
+        let stub = row(FrameAddress::Computed(code[..].into()));
+        assert_eq!(step(&stub, 0x1036, &[0x400, 0x500]).unwrap().0, 0x400);
+        assert_eq!(step(&stub, 0x103b, &[0x400, 0x500]).unwrap().0, 0x500);
+    }
+
+    #[test]
+    fn an_endless_expression_is_stopped() {
+        let skip_to_itself = row(FrameAddress::Computed(b"\x2f\xfd\xff"[..].into()));
+        assert_eq!(step(&skip_to_itself, 0, &[]), Err(Obstacle::Rule));
+    }
+}

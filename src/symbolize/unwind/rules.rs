@@ -202,7 +202,7 @@ impl BuildRules {
             None => Arrival::Called,
         };
         Some(UnwindRule::Row(
-            UnwindRow::for_go(self.machine, None.filter(|_| size_of_val(go) > 0)?),
+            UnwindRow::for_go(self.machine, go.find_frame_size(address)?),
             arrival,
         ))
     }
