@@ -11,9 +11,3 @@ pub(crate) const DEMANGLED_LENGTH: usize = 512 << 10;
 
 /// Parts of a name that may be visited to print it. Empty packs take steps and write nothing.
 pub(crate) const PRINTING_STEPS: u32 = 1 << 20;
-
-/// Time for one try at a deeply nested name, in which a damaged one takes about 90 MB.
-pub(crate) const DEMANGLING_TIME: std::time::Duration = std::time::Duration::from_millis(250);
-
-/// Names that may run out of that time before no deeply nested one is tried any more.
-pub(crate) const SLOW_NAMES: usize = 4;

@@ -1,8 +1,6 @@
 //! Turns mangled C++ and Rust names into text, spelled as an imitated tool spells them or for people.
 
 mod cache;
-mod fuse;
-mod guard;
 mod itanium;
 mod limits;
 mod msvc;
@@ -20,7 +18,6 @@ use self::itanium::Refusal;
 use self::limits::NAME_LENGTH;
 pub(crate) use self::shorten::shorten;
 pub use self::spelling::Spelling;
-use crate::runtime::contained;
 
 pub(crate) type Dialect = Spelling;
 
@@ -97,7 +94,7 @@ impl Demangler {
     fn write_mangled(&self, name: &[u8], out: &mut Vec<u8>) {
         let start = out.len();
         let written = match self.spelling {
-            _ if name[0] == b'?' => contained::run(|| msvc::write(name, out)).flatten(),
+            _ if name[0] == b'?' => msvc::write(self.spelling, name, out),
             Spelling::Gnu => write_as_gnu(name, self.languages, self.longest, out),
             spelling => write_as_llvm(spelling, name, out),
         };
@@ -117,6 +114,12 @@ impl Demangler {
             _ => is_gnu && name.starts_with(b"_GLOBAL_"),
         }
     }
+}
+
+/// The text of a name in Microsoft's mangling. Any other name is given back as it is.
+pub(crate) fn microsoft_text(name: &[u8]) -> Vec<u8> {
+    let mut text = Vec::new();
+    msvc::write(Spelling::Readable, name, &mut text).map_or_else(|| name.to_vec(), |()| text)
 }
 
 /// LLVM's spelling, and those for people.

@@ -1,5 +1,8 @@
 //! The names that a PDB keeps outside its modules: linkage names, variables, and inlined functions.
 
+use std::cmp::Reverse;
+
+use bstr::ByteSlice;
 use foldhash::HashMap;
 use pdb::{
     AddressMap, FallibleIterator, Id, IdData, IdIndex, IdInformation, SymbolData, SymbolTable,
@@ -7,6 +10,7 @@ use pdb::{
 };
 
 use crate::binary::pe::undecorate;
+use crate::demangle;
 
 // The crate sizes the lists in some records by an unchecked count, and a failed allocation cannot
 // be contained. So it is given only these kinds to parse.
@@ -56,21 +60,54 @@ impl Globals {
     }
 
     /// The linkage name of the function `name`. Functions that the linker folded share an address,
-    /// so one that spells the same name is preferred.
+    /// and so do a class's two deleting destructors. The one that spells most of `name` is taken.
     pub fn linkage_name(&self, address: u32, name: &[u8]) -> &[u8] {
         let first = self.public.partition_point(|&(start, _)| start < address);
-        let aliases = self.public[first..]
-            .iter()
-            .take_while(|&&(start, _)| start == address)
-            .map(|(_, name)| &**name);
-        let unqualified = name.rsplit(|&byte| byte == b':').next().unwrap_or(name);
-        let spells_it = |alias: &&[u8]| {
-            *alias == name
-                || alias.strip_prefix(b"?").and_then(|rest| rest.split(|&byte| byte == b'@').next())
-                    == Some(unqualified)
+        let count = self.public[first..].partition_point(|&(start, _)| start == address);
+        let mut aliases = self.public[first..][..count].iter().map(|(_, alias)| &**alias);
+        let closest = || {
+            // Thousands of empty functions may be folded. Only the likely ones are demangled.
+            let (identifier, wanted) = (last_identifier(name), comparable(name));
+            let likely = aliases.clone().filter(|alias| alias.contains_str(identifier));
+            likely.min_by_key(|alias| {
+                let text = comparable(&demangle::microsoft_text(alias));
+                Reverse(
+                    text.iter().zip(&wanted).take_while(|(ours, theirs)| ours == theirs).count(),
+                )
+            })
         };
-        aliases.clone().find(spells_it).or_else(|| aliases.clone().next()).unwrap_or_default()
+        (count > 1).then(closest).flatten().or_else(|| aliases.next()).unwrap_or_default()
     }
+}
+
+/// The function's own identifier, or its class's if it has none. Any linkage name of it holds that.
+fn last_identifier(name: &[u8]) -> &[u8] {
+    let (mut depth, mut last) = (0_usize, &name[..0]);
+    for part in name.split_str("::") {
+        let bare = part.strip_prefix(b"~").unwrap_or(part);
+        let length = bare.iter().take_while(|&&b| b.is_ascii_alphanumeric() || b == b'_').count();
+        match &bare[..length] {
+            b"operator" if depth == 0 => break,
+            identifier @ [_, ..] if depth == 0 => last = identifier,
+            _ => {}
+        }
+        depth = (depth + part.find_iter("<").count()).saturating_sub(part.find_iter(">").count());
+    }
+    last
+}
+
+/// A name without what a PDB and the demangler spell differently, and with the `(` that ends it.
+fn comparable(name: &[u8]) -> Vec<u8> {
+    const RESPELLED: [(&str, &str); 7] = [
+        ("destructor'", "dtor'"),
+        ("constructor ", "ctor "),
+        ("struct ", ""),
+        ("class ", ""),
+        ("union ", ""),
+        ("enum ", ""),
+        (" ", ""),
+    ];
+    RESPELLED.iter().fold([name, b"("].concat(), |name, (from, to)| name.replace(from, to))
 }
 
 pub(super) type InlineNames = HashMap<IdIndex, Box<[u8]>>;
@@ -115,4 +152,35 @@ pub(super) fn inline_names<'a>(
         names.insert(item.index(), qualified.into());
     }
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn of_the_names_at_one_address_the_function_s_own_is_taken() {
+        let functions = [
+            ("Cart::`vector deleting destructor'", "??_ECart@@UEAAPEAXI@Z"),
+            ("Cart::`scalar deleting destructor'", "??_GCart@@UEAAPEAXI@Z"),
+            ("Till::`scalar deleting dtor'", "??_GTill@@UEAAPEAXI@Z"),
+            ("Cart::Cart", "??0Cart@@QEAA@XZ"),
+            ("Cart::~Cart", "??1Cart@@QEAA@XZ"),
+            ("Cart::size", "?size@Cart@@QEBAHXZ"),
+            ("Till::size", "?size@Till@@QEBAHXZ"),
+            ("Till::operator<", "??MTill@@QEBA_NH@Z"),
+            ("Box<int>::get", "?get@?$Box@H@@QEAAHXZ"),
+            ("Box<shop::Box<int> >::get", "?get@?$Box@U?$Box@H@shop@@@@QEAAHXZ"),
+            ("twice<int>", "??$twice@H@@YAHH@Z"),
+            ("run_all", "run_all"),
+            ("run", "run"),
+        ];
+        let public = functions.iter().map(|(_, mangled)| (16, mangled.as_bytes().into())).collect();
+        let globals = Globals { public, ..Globals::default() };
+        for (name, mangled) in functions {
+            assert_eq!(globals.linkage_name(16, name.as_bytes()).as_bstr(), mangled);
+        }
+        assert_eq!(globals.linkage_name(16, b"unknown").as_bstr(), functions[0].1);
+        assert_eq!(globals.linkage_name(32, b"run"), b"");
+    }
 }
