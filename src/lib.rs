@@ -53,6 +53,7 @@ pub mod fuzzing;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main;
+pub use demangle::Spelling;
 pub use loader::options::Options;
 pub use model::error::{Error, ErrorKind};
 pub use model::frame::{Candidates, Frame, InlineChain};

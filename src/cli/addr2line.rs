@@ -10,7 +10,7 @@ use clap::ArgAction;
 use super::lookup::{self, LookupFlags, module_at};
 use super::{Run, arguments};
 use crate::binary::{Binary, Format};
-use crate::demangle::{Demangler, Dialect, Languages};
+use crate::demangle::{Demangler, Languages, Spelling};
 use crate::model::error::{Cause, Error};
 use crate::model::facts::PathStyle;
 use crate::protocol::output::{Names, Printer, Style};
@@ -151,7 +151,7 @@ impl Addr2line {
             Mangling::Rust => Some(Languages::Rust),
         });
         let demangler = |languages| {
-            Demangler::new(Dialect::Gnu)
+            Demangler::new(Spelling::Gnu)
                 .with_languages(languages)
                 .with_long_names(self.no_recurse_limit)
                 .within_budget(budget)

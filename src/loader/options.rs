@@ -9,6 +9,7 @@ use std::sync::Arc;
 use etcetera::BaseStrategy;
 
 use super::debuginfod::Servers;
+use crate::demangle::Spelling;
 use crate::model::error::MessageSink;
 
 const DEFAULT_CACHE_SIZE: u64 = 1 << 30;
@@ -41,6 +42,7 @@ pub struct Options {
     pub(crate) disable_indexes: bool,
     /// The memory budget in bytes.
     pub(crate) cache_size: Option<u64>,
+    pub(crate) spelling: Spelling,
     pub(crate) explain: bool,
     pub(crate) warn: MessageSink,
 }
@@ -78,6 +80,7 @@ impl Default for Options {
             index_directories: paths("QUICKSYM_INDEX_PATH"),
             disable_indexes: is_on("QUICKSYM_DISABLE_INDEX"),
             cache_size,
+            spelling: Spelling::default(),
             explain: is_on("QUICKSYM_EXPLAIN"),
             warn,
         }
@@ -105,6 +108,7 @@ impl Options {
             index_directories: Vec::new(),
             disable_indexes: false,
             cache_size: None,
+            spelling: Spelling::default(),
             explain: false,
             warn: Arc::new(|message| _ = writeln!(std::io::stderr(), "quicksym: {message}")),
         }
@@ -169,6 +173,13 @@ impl Options {
     #[must_use]
     pub fn memory_budget(mut self, bytes: u64) -> Self {
         self.cache_size = Some(bytes);
+        self
+    }
+
+    /// Sets how [`Frame::function`](crate::Frame::function) is spelled. The default is as LLVM does.
+    #[must_use]
+    pub fn spelling(mut self, spelling: Spelling) -> Self {
+        self.spelling = spelling;
         self
     }
 

@@ -283,7 +283,7 @@ fn subject_of<'a>(target: Target<'a>, module: &'a [u8]) -> Subject<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::demangle::{Demangler, Dialect};
+    use crate::demangle::{Demangler, Spelling};
     use crate::loader::options::Options;
 
     #[test]
@@ -291,7 +291,7 @@ mod tests {
         let binary = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/elf/gcc-cpp");
         let request = format!("CODE \"{binary}\" 0x11c0");
         for style in [Style::Llvm, Style::Json] {
-            let demangler = Some(Demangler::new(Dialect::Llvm));
+            let demangler = Some(Demangler::new(Spelling::Llvm));
             let printer = Printer { style, demangler, inlines: true, ..Printer::default() };
             let symbolizer = Symbolizer::new(Options::default().ignore_indexes());
             let mut session = Session::new("test", Settings::default(), printer, symbolizer);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::build::Finding;
 use super::module::Module;
 use crate::binary::{Contents, Format};
-use crate::demangle::{Demangler, Dialect};
+use crate::demangle::Demangler;
 use crate::loader::Sources;
 use crate::loader::options::Options;
 use crate::loader::search_path::SearchPath;
@@ -59,7 +59,7 @@ impl Symbolizer {
         Self {
             // The rest is for demangled names and for replies that wait their turn.
             budget: Budget::new(usize::try_from(options.budget() / 8 * 5).unwrap_or(usize::MAX)),
-            demangler: Arc::new(Demangler::new(Dialect::Llvm).within_budget(options.budget())),
+            demangler: Arc::new(Demangler::new(options.spelling).within_budget(options.budget())),
             search_path: SearchPath::new(options.search_path.clone()),
             findings: Mutex::default(),
             options: Arc::new(options),

@@ -11,11 +11,12 @@ use std::process::ExitCode;
 use anstream::{AutoStream, ColorChoice};
 use anyhow::{Result, bail, ensure};
 use bstr::ByteSlice;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use self::flags::{BARE, Flags, OutputFlags, SPELLINGS, SearchFlags};
 use super::lookup::{self, module_at};
 use super::{Run, arguments};
-use crate::demangle::{Demangler, Dialect};
+use crate::demangle::{Demangler, Spelling};
 use crate::loader::options::Options;
 use crate::model::address::Place;
 use crate::model::facts::PathStyle;
@@ -49,6 +50,10 @@ pub(super) struct LlvmAddr2line {
 pub(super) struct Plain {
     #[command(flatten)]
     flags: Flags,
+
+    /// How to spell names: as LLVM or GNU does, without Rust's hashes, or also without parameters
+    #[arg(long, value_name = "SPELLING", env = "QUICKSYM_NAMES", default_value = "llvm", value_parser = spellings())]
+    names: Spelling,
 }
 
 impl Run for LlvmSymbolizer {
@@ -63,7 +68,7 @@ impl Run for LlvmSymbolizer {
     }
 
     fn run(self, program: &str) -> Result<ExitCode> {
-        self.flags.run(program, Syntax::LlvmSymbolizer, Defaults::Symbolizer)
+        self.flags.run(program, Syntax::LlvmSymbolizer, Defaults::Symbolizer, Spelling::Llvm)
     }
 }
 
@@ -79,8 +84,17 @@ impl Run for LlvmAddr2line {
     }
 
     fn run(self, program: &str) -> Result<ExitCode> {
-        self.flags.run(program, Syntax::LlvmAddr2line, Defaults::Addr2line)
+        self.flags.run(program, Syntax::LlvmAddr2line, Defaults::Addr2line, Spelling::Llvm)
     }
+}
+
+fn spellings() -> impl TypedValueParser<Value = Spelling> {
+    PossibleValuesParser::new(["llvm", "gnu", "readable", "short"]).map(|name| match &*name {
+        "gnu" => Spelling::Gnu,
+        "readable" => Spelling::Readable,
+        "short" => Spelling::Short,
+        _ => Spelling::Llvm,
+    })
 }
 
 impl Run for Plain {
@@ -105,7 +119,7 @@ impl Run for Plain {
                 first.display()
             );
         }
-        flags.run(program, Syntax::LlvmAddr2line, Defaults::Symbolizer)
+        flags.run(program, Syntax::LlvmAddr2line, Defaults::Symbolizer, self.names)
     }
 }
 
@@ -132,13 +146,20 @@ impl Flags {
         self.obj.is_some() || self.build_id.is_some() || self.lookup.has_process()
     }
 
-    fn run(self, program: &str, syntax: Syntax, defaults: Defaults) -> Result<ExitCode> {
+    fn run(
+        self,
+        program: &str,
+        syntax: Syntax,
+        defaults: Defaults,
+        spelling: Spelling,
+    ) -> Result<ExitCode> {
         ensure!(
             self.obj.is_none() || self.build_id.is_none(),
             "cannot specify both --build-id and --obj"
         );
-        let symbolizer = lookup::symbolizer(self.search.options(self.lookup.options()));
-        let printer = self.output.printer(defaults, symbolizer.cache_size());
+        let symbolizer =
+            lookup::symbolizer(self.search.options(self.lookup.options()).spelling(spelling));
+        let printer = self.output.printer(defaults, spelling, symbolizer.cache_size());
         if self.filter_markup {
             // LLVM shows inline frames here whatever the flags say.
             let printer = Printer { inlines: true, ..printer };
@@ -181,7 +202,7 @@ impl Flags {
 
 impl OutputFlags {
     /// As in LLVM, an unknown style means `LLVM` and an unknown kind of name `linkage`.
-    fn printer(&self, defaults: Defaults, budget: u64) -> Printer {
+    fn printer(&self, defaults: Defaults, spelling: Spelling, budget: u64) -> Printer {
         let is_symbolizer = defaults == Defaults::Symbolizer;
         let demangles = choice(self.demangle, self.no_demangle).unwrap_or(is_symbolizer);
         Printer {
@@ -198,7 +219,7 @@ impl OutputFlags {
                 None if !is_symbolizer => Names::None,
                 _ => Names::Linkage,
             },
-            demangler: demangles.then(|| Demangler::new(Dialect::Llvm).within_budget(budget)),
+            demangler: demangles.then(|| Demangler::new(spelling).within_budget(budget)),
             paths: match choice(self.basenames, self.relativenames) {
                 Some(true) => PathStyle::BaseName,
                 Some(false) => PathStyle::Relative,
