@@ -111,6 +111,20 @@ fn a_binary_that_is_replaced_keeps_answering_as_it_was_opened() {
 }
 
 #[test]
+fn a_binary_that_a_request_names_is_the_one_that_is_there_now() {
+    for budget in ["0", "1G"] {
+        let sandbox = Sandbox::new();
+        let mut tool =
+            sandbox.quicksym("llvm-addr2line -fps").env("QUICKSYM_CACHE_SIZE", budget).converse();
+        assert_eq!(tool.ask("app 0x11c0\n", 1), ["?? at ??:0"]);
+        sandbox.copy("elf/gcc-dwarf5", "app");
+        assert!(tool.ask("app 0x11c0\n", 1)[0].contains("program.c"));
+        std::fs::rename(sandbox.copy("elf/gcc-cpp", "new"), sandbox.path("app")).unwrap();
+        assert_eq!(tool.ask("app 0x11c0\n", 1), ["record at shapes.cpp:5"]);
+    }
+}
+
+#[test]
 fn messages_keep_their_turn_among_the_replies() {
     let output = shell(&Sandbox::new(), "llvm-addr2line", "ask $main 0xzz $main 2>&1").succeeds();
     let is_message: Vec<_> = output.lines().map(|line| line.contains("error")).collect();

@@ -125,10 +125,60 @@ fn an_empty_variable_is_unset() {
     }
 }
 
+#[test]
+fn a_list_of_the_kernel_s_symbols_stands_in_for_a_binary() {
+    let clean = "0000000000000000 A fixed_percpu_data\nffffffff81000000 T _text\nffffffff81000000 T startup_64\n\
+        ffffffff81000100 T vfs_read\nffffffff81000400 t helper\nffffffff82000000 D jiffies\n\
+        ffffffffc0002000 t lo_end\t[loop]\nffffffffc0001000 t lo_ioctl\t[loop]\n";
+    let saved = format!(
+        "\u{feff}{}",
+        clean.replace('\n', "\r\n\r\n").replace("ff", "FF").replace("jiFF", "jiff")
+    );
+    let cases = [
+        ("ffffffff81000004", "startup_64"),
+        ("ffffffff810003ff", "vfs_read"),
+        ("ffffffff81000ff0", "helper"),
+        ("ffffffff81800000", "??"),
+        ("ffffffffc0001fff", "lo_ioctl"),
+        ("ffffffffc0003000", "??"),
+        ("10", "??"),
+    ];
+    for list in [clean, &saved] {
+        let sandbox = Sandbox::new();
+        sandbox.write("kallsyms", list);
+        let replies =
+            sandbox.quicksym("addr2line -fe kallsyms").args(cases.map(|it| it.0)).succeeds();
+        assert_eq!(replies.lines().step_by(2).collect::<Vec<_>>(), cases.map(|it| it.1));
+    }
+}
+
+#[test]
+fn a_list_of_symbols_whose_addresses_are_hidden_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("kallsyms", "0000000000000000 T _text\n0000000000000000 T vfs_read\n");
+    assert!(sandbox.quicksym("-e kallsyms 10").fails(1).contains("as root"));
+}
+
+#[test]
+fn the_latest_line_of_a_jit_map_wins() {
+    let sandbox = Sandbox::new();
+    // The first size could pass for a symbol's type, and the last line is still being written.
+    sandbox.write(
+        "perf-7.map",
+        "7f001000 b old one\n0x7f002000 0x40 Foo::bar (I)V\n7f001008 20 new one\n7f00",
+    );
+    let replies =
+        sandbox.quicksym("addr2line -fe perf-7.map 7f001000 7f001009 7f00203f 7f002040").succeeds();
+    assert_eq!(
+        replies.lines().step_by(2).collect::<Vec<_>>(),
+        ["??", "new one", "Foo::bar (I)V", "??"]
+    );
+}
+
 #[cfg(target_os = "linux")]
 mod running {
     use super::*;
-    use crate::support::outside_tool;
+    use crate::support::{Conversation, outside_tool};
 
     #[inline(never)]
     fn landmark() -> u32 {
@@ -170,5 +220,66 @@ mod running {
         assert_eq!(symbolizer.ask(&format!("DATA {}\n", own[1]), 4)[0], "zeros");
         let loaded = host.ask("\n", 1);
         assert_eq!(symbolizer.ask(&format!("{}\n", loaded[0]), 3)[0], "plugged_in");
+    }
+
+    fn build_unusual(flags: &str) -> Sandbox {
+        let sandbox = Sandbox::new();
+        let gcc = sandbox.program(outside_tool("gcc")).arg(fixture("process/unusual.c"));
+        gcc.args(["-g", "-pthread", "-oapp", "-Wl,--build-id"])
+            .args(flags.split_whitespace())
+            .succeeds();
+        sandbox
+    }
+
+    /// Starts the program. The result has it print its next address, and gives the reply to that.
+    fn watch(sandbox: &Sandbox, kind: &str, flags: &str) -> impl FnMut(&str) -> String {
+        let mut app = sandbox.program(sandbox.path("app")).arg(kind).converse();
+        let command = format!("addr2line -fps {flags} --pid {}", app.process_id());
+        let mut tool: Option<Conversation> = None;
+        move |nudge| {
+            let address = format!("{}\n", app.ask(nudge, 1)[0]);
+            tool.get_or_insert_with(|| sandbox.quicksym(&command).converse())
+                .ask(&address, 1)
+                .remove(0)
+        }
+    }
+
+    #[test]
+    #[ignore = "needs gcc"]
+    fn code_without_a_file_is_named() {
+        let sandbox = build_unusual("");
+        let reply = watch(&sandbox, "vdso", "")("");
+        assert!(reply.contains("getcpu") || reply.contains("clock_getres"), "{reply}");
+        let mut ask = watch(&sandbox, "jit", "");
+        let replies = [ask(""), ask("\n"), ask("\n")];
+        assert!(
+            replies[0].starts_with("JS:~add a.js:1 at") && replies[1].starts_with("JS:*mul"),
+            "{replies:?}"
+        );
+    }
+
+    #[test]
+    #[ignore = "needs gcc"]
+    fn a_process_whose_main_thread_has_left_is_symbolized() {
+        let reply = watch(&build_unusual(""), "thread", "")("");
+        assert!(reply.starts_with("outlive at unusual.c:"), "{reply}");
+    }
+
+    #[test]
+    #[ignore = "needs gcc, objcopy and patchelf"]
+    fn a_debug_file_from_before_patchelf_fits() {
+        for flags in ["-no-pie", "-pie"] {
+            let sandbox = build_unusual(flags);
+            for command in [
+                "objcopy --only-keep-debug app app.debug",
+                "strip app",
+                "patchelf --set-rpath /opt/some/where/lib app",
+            ] {
+                let (tool, arguments) = command.split_once(' ').unwrap();
+                sandbox.program(outside_tool(tool)).args(arguments.split(' ')).succeeds();
+            }
+            let reply = watch(&sandbox, "main", "-e app.debug")("");
+            assert!(reply.starts_with("main at unusual.c:"), "{flags}: {reply}");
+        }
     }
 }
