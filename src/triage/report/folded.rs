@@ -1,47 +1,57 @@
-//! `outer;inner COUNT` lines, the input of flamegraph.pl, inferno and speedscope.
+//! Crashes and samples as folded stacks, for flame graphs.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use super::{Finding, Report, printable};
-use crate::triage::crash::Frame;
+use super::{ReportWriter, TriagedCrash};
+use crate::profile::folded::FoldedStacks;
+use crate::triage::crash::CrashFrame;
 use crate::triage::limits;
 
 #[derive(Default)]
 pub(super) struct Folded {
-    counts: BTreeMap<String, u64>,
-    size: usize,
+    stacks: FoldedStacks,
+    /// That of the first sample. Weights of different events cannot be added up.
+    event: Option<String>,
+    warning: Option<String>,
 }
 
-impl Report for Folded {
-    fn add(&mut self, finding: Finding<'_>, out: &mut dyn Write) -> io::Result<()> {
-        let names: Vec<_> = finding.crash.frames.iter().rev().map(name).collect();
-        let stack = if names.is_empty() {
-            printable(&finding.title()).replace(';', ":")
-        } else {
-            names.join(";")
-        };
-        let count = self.counts.entry(stack).or_insert_with_key(|stack| {
-            self.size += stack.len() + 64;
-            0
-        });
-        *count += 1;
-        // Those tools add up repeated lines, so writing early changes no graph.
-        if self.size > limits::REPORT_SIZE {
-            Box::new(std::mem::take(self)).finish(out)
-        } else {
-            Ok(())
+impl ReportWriter for Folded {
+    fn add(&mut self, triaged: TriagedCrash<'_>, out: &mut dyn Write) -> io::Result<()> {
+        let mut weight = 1;
+        if let Some((event, period)) = &triaged.crash.weight {
+            let shown = self.event.get_or_insert_with(|| event.clone());
+            if shown != event {
+                self.warning = Some(format!(
+                    "only the samples of {shown} are folded; quicksym profile --event {event} folds those of {event}"
+                ));
+                return Ok(());
+            }
+            weight = *period;
         }
+        let frames = triaged.crash.stack.frames.iter().rev();
+        let mut stack: Vec<_> = frames.map(|frame| self.stacks.intern(&name(frame))).collect();
+        if stack.is_empty() {
+            stack.push(self.stacks.intern(&triaged.title()));
+        }
+        self.stacks.add(&stack, weight.into());
+        // The tools add up repeated lines, so writing early changes no graph.
+        if self.stacks.size() > limits::REPORT_SIZE {
+            std::mem::take(&mut self.stacks).write(out)?;
+        }
+        Ok(())
+    }
+
+    fn take_warning(&mut self) -> Option<String> {
+        self.warning.take()
     }
 
     fn finish(self: Box<Self>, out: &mut dyn Write) -> io::Result<()> {
-        self.counts.iter().try_for_each(|(stack, count)| writeln!(out, "{stack} {count}"))
+        self.stacks.write(out)
     }
 }
 
 /// Open candidates for folded code are joined by `|`.
-fn name(frame: &Frame) -> String {
+fn name(frame: &CrashFrame) -> String {
     let others = frame.alternatives.iter().take(3).map(|other| other.name());
-    let name = others.fold(frame.title(), |names, other| names + "|" + other);
-    printable(&name).replace(';', ":")
+    others.fold(frame.title(), |names, other| names + "|" + other)
 }

@@ -1,0 +1,156 @@
+//! A profile in memory. Every input is read into pprof's form, which loses nothing of any of them.
+
+mod messages;
+mod read;
+mod write;
+
+use std::borrow::Cow;
+use std::hash::BuildHasher;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use prost::Message;
+
+pub(super) use self::messages::{
+    FunctionMessage, LabelMessage, LineMessage, LocationMessage, MappingMessage, ProfileMessage,
+    SampleMessage, ValueTypeMessage,
+};
+
+/// The labels that hold the names of a sample's process and thread.
+pub(super) const PROCESS_LABEL: &str = "process";
+pub(super) const THREAD_LABEL: &str = "thread";
+
+/// The ID of each mapping, location and function is its position plus one, and every ID that is
+/// referred to exists.
+#[derive(Default)]
+pub(super) struct Pprof {
+    pub tables: ProfileMessage,
+    /// As they are in the file: decoded, they would take up to 36 times the memory.
+    samples: Vec<u8>,
+    /// Fields of a later version of the format, likewise.
+    unknown: Vec<u8>,
+    /// The strings and functions that were added, and not read.
+    added_strings: HashTable<u32>,
+    added_functions: HashMap<[i64; 3], u64>,
+    hasher: RandomState,
+}
+
+impl Pprof {
+    pub fn new() -> Self {
+        let mut empty = Self::default();
+        empty.tables.strings.push(Vec::new());
+        empty
+    }
+
+    pub fn bytes(&self, position: i64) -> &[u8] {
+        let string = usize::try_from(position).ok().and_then(|at| self.tables.strings.get(at));
+        string.map_or(&[], Vec::as_slice)
+    }
+
+    pub fn text(&self, position: i64) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.bytes(position))
+    }
+
+    pub fn location(&self, id: u64) -> &LocationMessage {
+        &self.tables.locations[id as usize - 1]
+    }
+
+    pub fn function(&self, id: u64) -> &FunctionMessage {
+        &self.tables.functions[id as usize - 1]
+    }
+
+    pub fn mapping_of(&self, location: &LocationMessage) -> Option<&MappingMessage> {
+        self.tables.mappings.get((location.mapping_id as usize).checked_sub(1)?)
+    }
+
+    /// Go gives a location that it cannot name a function without a name.
+    pub fn is_named(&self, location: &LocationMessage) -> bool {
+        let mut functions = location.lines.iter().map(|line| self.function(line.function_id));
+        functions.any(|function| {
+            !self.bytes(function.name).is_empty() || !self.bytes(function.system_name).is_empty()
+        })
+    }
+
+    /// The position of `text` in the string table. Readers in C++ insist on UTF-8.
+    pub fn intern(&mut self, text: &[u8]) -> i64 {
+        if text.is_empty() {
+            return 0;
+        }
+        let text = str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::from);
+        let (strings, hasher) = (&mut self.tables.strings, &self.hasher);
+        let entry = self.added_strings.entry(
+            hasher.hash_one(text.as_bytes()),
+            |&position| strings[position as usize] == text.as_bytes(),
+            |&position| hasher.hash_one(&strings[position as usize][..]),
+        );
+        let position = *entry.or_insert(strings.len() as u32).get();
+        if position as usize == strings.len() {
+            strings.push(text.into_owned().into_bytes());
+        }
+        position.into()
+    }
+
+    /// The ID of a function. It gets its readable name later, along with all others.
+    pub fn intern_function(&mut self, system_name: &[u8], file: &[u8], start_line: u32) -> u64 {
+        let key = [self.intern(system_name), self.intern(file), start_line.into()];
+        let functions = &mut self.tables.functions;
+        *self.added_functions.entry(key).or_insert_with(|| {
+            let ([system_name, filename, start_line], id) = (key, functions.len() as u64 + 1);
+            functions.push(FunctionMessage { id, name: 0, system_name, filename, start_line });
+            id
+        })
+    }
+
+    /// How many of the functions were read, and not added. They come first.
+    pub fn functions_read(&self) -> usize {
+        self.tables.functions.len() - self.added_functions.len()
+    }
+
+    /// Gives the mapping its ID, and returns that.
+    pub fn add_mapping(&mut self, mapping: MappingMessage) -> u64 {
+        let id = self.tables.mappings.len() as u64 + 1;
+        self.tables.mappings.push(MappingMessage { id, ..mapping });
+        id
+    }
+
+    /// Returns the new location's ID.
+    pub fn add_location(&mut self, mapping_id: u64, address: u64, lines: Vec<LineMessage>) -> u64 {
+        let id = self.tables.locations.len() as u64 + 1;
+        let location = LocationMessage { id, mapping_id, address, lines, is_folded: false };
+        self.tables.locations.push(location);
+        id
+    }
+
+    pub fn add_sample(&mut self, sample: &SampleMessage) {
+        prost::encoding::message::encode(messages::SAMPLE_FIELD, sample, &mut self.samples);
+    }
+
+    pub fn for_each_sample(&self, mut visit: impl FnMut(&SampleMessage)) {
+        let decoded = decode_samples(&self.samples, |sample| visit(sample));
+        decoded.expect("samples are checked as they are read");
+    }
+
+    /// Lets `change` alter each sample, and add to the tables.
+    pub fn change_samples(&mut self, mut change: impl FnMut(&mut Self, &mut SampleMessage)) {
+        let decoded = decode_samples(&std::mem::take(&mut self.samples), |sample| {
+            change(self, sample);
+            self.add_sample(sample);
+        });
+        decoded.expect("samples are checked as they are read");
+    }
+}
+
+fn decode_samples(
+    mut encoded: &[u8],
+    mut visit: impl FnMut(&mut SampleMessage),
+) -> Result<(), prost::DecodeError> {
+    let mut sample = SampleMessage::default();
+    while !encoded.is_empty() {
+        prost::encoding::decode_key(&mut encoded)?;
+        sample.clear();
+        sample.merge_length_delimited(&mut encoded)?;
+        visit(&mut sample);
+    }
+    Ok(())
+}

@@ -1,0 +1,12 @@
+//! The text of `perf script`. `triage` reads it with the same parts, a line at a time.
+
+mod context;
+mod lines;
+mod verifier;
+
+mod reader;
+
+pub(crate) use self::context::ScriptContext;
+pub(crate) use self::lines::{ADDRESS_WIDTH, FrameLine, HeaderLine, MmapLine, SourceLine};
+pub(super) use self::reader::read;
+pub(crate) use self::verifier::Verifier;
