@@ -22,18 +22,23 @@ pub(super) struct Links {
 
 impl Run for Links {
     fn run(self, _program: &str) -> Result<ExitCode> {
-        for link in make_links(&self.directory)? {
+        for link in make_links(&self.directory, [])? {
             writeln!(io::stdout(), "{}", link.display())?;
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// Makes every link, or none if another program's file is in the way.
-pub(super) fn make_links(directory: &Path) -> Result<Vec<PathBuf>> {
+/// Makes a link for each tool and for each of `other_names`, or none if another program's file is
+/// in the way.
+pub(super) fn make_links<'a>(
+    directory: &Path,
+    other_names: impl IntoIterator<Item = &'a String>,
+) -> Result<Vec<PathBuf>> {
     let program = env::current_exe().context("cannot find quicksym's own file")?;
-    let links: Vec<_> =
-        personalities().map(|tool| directory.join(format!("{}{EXE_SUFFIX}", tool.name))).collect();
+    let names = personalities().map(|tool| format!("{}{EXE_SUFFIX}", tool.name));
+    let names = names.chain(other_names.into_iter().cloned());
+    let links: Vec<_> = names.map(|name| directory.join(name)).collect();
     for link in &links {
         ensure!(
             link.symlink_metadata().is_err() || is_own_link(link, &program),
