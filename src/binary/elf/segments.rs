@@ -23,7 +23,9 @@ pub(super) fn read<H: ProgramHeader>(headers: &[H], endian: H::Endian) -> Vec<Se
     let is_debug_file = loaded
         .clone()
         .any(|header| has_lost_code(header) && !header.p_flags(endian).contains(elf::PF_W));
-    if !is_debug_file {
+    // Firmware and kernels do not load the file's header, and then nothing shows where they start.
+    let first = loaded.clone().map(stated).next();
+    if !is_debug_file || first.is_none_or(|first| first.file_offset != 0 || first.file_size == 0) {
         return loaded.map(stated).collect();
     }
     let mut end = 0u64;

@@ -174,7 +174,7 @@ impl Module {
         section.contains(address).then_some(Address(address))
     }
 
-    /// A plain GSYM file, or the debug file of a kernel module, does not say where the code was.
+    /// A plain GSYM file, or the debug file of firmware or a kernel module, does not say where the code was.
     pub(crate) fn check_file_offsets(&self) -> Result<(), Error> {
         let has_segments =
             self.binary().segments.iter().any(|it| it.is_executable && it.file_size > 0);
