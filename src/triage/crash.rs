@@ -29,6 +29,8 @@ pub(super) struct Crash {
     pub is_kernel: bool,
     /// The input starts or ends within the stack.
     pub is_cut_off: bool,
+    /// Frames were found without unwind tables, so callers may be missing from the middle.
+    pub may_skip_frames: bool,
     /// None of its stacks is missing.
     pub is_complete: bool,
     /// Its lines were mixed with another report's, with no prefix to tell them apart.

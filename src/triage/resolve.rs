@@ -11,6 +11,7 @@ use crate::model::address::{Image, Place, Role, Site};
 use crate::model::facts::Query;
 use crate::model::frame::Frame;
 use crate::model::naming::Personality;
+use crate::profile::script::Verifier;
 use crate::symbolize::machine_code as code;
 use crate::symbolize::module::{Address, Module};
 use crate::symbolize::symbolizer::Symbolizer;
@@ -60,6 +61,7 @@ pub(crate) struct Resolver {
     /// For the user, who has not seen them yet.
     pub warnings: Vec<String>,
     demangler: Demangler,
+    verifier: Verifier,
     /// Of frames that were not interrupted by a signal, and of those that were.
     caches: [HashMap<Site, Rc<ResolvedSite>>; 2],
     /// For runs of folded frames with their caller.
@@ -73,6 +75,7 @@ impl Resolver {
             symbolizer,
             warnings: Vec::new(),
             demangler: Demangler::new(Dialect::Llvm).within_budget(CACHE_SIZE as u64),
+            verifier: Verifier::default(),
             caches: Default::default(),
             settled: HashMap::default(),
             cached_size: 0,
@@ -232,7 +235,11 @@ impl Resolver {
         let Some(build) = &outcome.build else {
             return found;
         };
-        let address = match build.locate(&site.place) {
+        let located = match &site.place {
+            Place::Printed(printed) => self.verifier.locate(build, printed),
+            place => build.locate(place),
+        };
+        let address = match located {
             Ok(address) => address,
             Err(cause) => {
                 let path = build.debug.path().display();

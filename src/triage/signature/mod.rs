@@ -124,7 +124,8 @@ impl Recipe {
         let culprit = top.first().map(|key| key.index);
         let is_short =
             |top: &[FrameKey]| top.len() < self.depth && !top.last().is_some_and(FrameKey::is_root);
-        let mut caveat = (crash.is_cut_off && is_short(&top)).then_some(Caveat::CutOff);
+        let mut caveat =
+            (crash.may_skip_frames || crash.is_cut_off && is_short(&top)).then_some(Caveat::CutOff);
         if is_handler {
             caveat = Some(Caveat::NoUserCode);
         }
