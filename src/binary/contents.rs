@@ -40,6 +40,10 @@ impl Contents {
         } else if !metadata.is_file() {
             return Err(Cause::NotRegularFile);
         }
+        // Linux states no size for it. Other such files, as `/proc/kmsg`, may never end.
+        if metadata.len() == 0 && path.ends_with("kallsyms") {
+            return Ok(Bytes::from(std::fs::read(path)?).into());
+        }
         let file = File::open(path)?;
         if metadata.len() <= READ_WHOLE_UP_TO {
             let mut bytes = vec![0; metadata.len() as usize];

@@ -141,7 +141,7 @@ impl Binary {
     }
 }
 
-/// Describes a Mach-O, PE or COFF file. `kind_of` classifies its sections.
+/// Describes a Mach-O, PE, COFF or XCOFF file. `kind_of` classifies its sections.
 pub(super) fn describe(
     path: &Path,
     contents: &Contents,
@@ -188,7 +188,10 @@ pub(super) fn describe(
         is_relocatable,
         sections,
         segments,
-        container: Box::new(Listed { is_unlinked, ..container }),
+        container: Box::new(Listed {
+            is_unlinked: is_unlinked && format != Format::XCOFF,
+            ..container
+        }),
     }
 }
 

@@ -5,11 +5,11 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use object::read::macho::{FatArch, MachHeader, MachOFatFile, MachOFile, Nlist};
+use object::read::macho::{FatArch, MachHeader, MachOFatFile, MachOFile, Nlist, Section as _};
 use object::{Endianness, FileKind, Object, ObjectSection, ObjectSegment, ObjectSymbol, macho};
 
 use super::listed::{self, SymbolList};
-use super::{Binary, Contents, Format, Section, SectionKind};
+use super::{Binary, Contents, Format, Section, SectionKind, Stub, truncation};
 use crate::model::error::{Cause, Result};
 
 pub(super) fn detect(start: &[u8]) -> bool {
@@ -17,12 +17,66 @@ pub(super) fn detect(start: &[u8]) -> bool {
 }
 
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
+    match contents.bytes()[..] {
+        [0xce, ..] | [_, _, _, 0xce, ..] => check_tables::<macho::MachHeader32<_>>(&contents)?,
+        _ => check_tables::<macho::MachHeader64<_>>(&contents)?,
+    }
     let file = object::File::parse(&contents.bytes()[..])?;
     Ok(Binary {
         base_address: text_address(&file).unwrap_or(0),
         build_id: file.mach_uuid()?.map(|uuid| Bytes::copy_from_slice(&uuid)).unwrap_or_default(),
         ..listed::describe(path, &contents, &file, Format::MACH_O, kind_of, read_symbols)
     })
+}
+
+/// The symbols come after the sections, and only a signature after them.
+fn check_tables<Mach: MachHeader<Endian = Endianness>>(contents: &Contents) -> Result<()> {
+    let (data, header_size) = (&contents.bytes()[..], size_of::<Mach>() as u64);
+    truncation::check_end(contents, "its header", header_size)?;
+    let header = Mach::parse(data, 0)?;
+    let endian = header.endian()?;
+    let end = header_size + u64::from(header.sizeofcmds(endian));
+    truncation::check_end(contents, "its Mach-O load commands", end)?;
+    let mut commands = header.load_commands(endian, data, 0)?.map_while(Result::ok);
+    commands.find_map(|command| command.symtab().ok()?).map_or(Ok(()), |table| {
+        let (start, size) = (table.stroff.get(endian), table.strsize.get(endian));
+        truncation::check_strings(contents, start.into(), size.into())
+    })
+}
+
+pub(super) fn read_stubs(binary: &Binary) -> Result<Vec<Stub>> {
+    match object::File::parse(&binary.contents.bytes()[..])? {
+        object::File::MachO32(file) => stubs_of(&file),
+        object::File::MachO64(file) => stubs_of(&file),
+        _ => Ok(Vec::new()),
+    }
+}
+
+/// A section of stubs states their size, and where their functions are in the indirect symbols.
+fn stubs_of<Mach: MachHeader<Endian = Endianness>>(
+    file: &MachOFile<'_, Mach>,
+) -> Result<Vec<Stub>> {
+    let (endian, symbols) = (file.endian(), file.macho_symbol_table());
+    let mut commands = file.macho_load_commands()?.map_while(Result::ok);
+    let Some(command) = commands.find_map(|command| command.dysymtab().ok()?) else {
+        return Ok(Vec::new());
+    };
+    let (indirect, mut stubs) = (command.indirect_symbols(endian, file.data())?, Vec::new());
+    for section in file.sections() {
+        let size = u64::from(section.macho_section().symbol_stub_size(endian));
+        if size == 0 || stubs.len() >= indirect.len() {
+            continue;
+        }
+        let entries = section.macho_section().indirect_symbols(endian, indirect)?;
+        for (entry, number) in entries.iter().zip(0..) {
+            if let Some(index) = entry.get(endian).index() {
+                let symbol = symbols.symbol(object::SymbolIndex(index as usize))?;
+                let name = source_name(symbols.symbol_name(endian, symbol)?);
+                stubs.push(Stub::new(name, section.address().wrapping_add(number * size), size));
+            }
+        }
+    }
+    Ok(stubs)
 }
 
 fn text_address<'a>(file: &impl Object<'a>) -> Option<u64> {
@@ -74,20 +128,10 @@ fn function_starts<Mach: MachHeader<Endian = Endianness>>(
     let mut commands = file.macho_load_commands().ok()?.map_while(Result::ok);
     let command = commands.find(|command| command.cmd() == macho::LC_FUNCTION_STARTS)?;
     let place: &macho::LinkeditDataCommand<Endianness> = command.data().ok()?;
-    let data = file
-        .data()
-        .get(place.dataoff.get(endian) as usize..)?
-        .get(..place.datasize.get(endian) as usize)?;
-    let mut data = gimli::EndianSlice::new(data, gimli::LittleEndian);
-    let mut address = text_address(file)?;
+    let starts = place.function_starts(endian, file.data(), text_address(file)?).ok()?;
     // On 32-bit Arm the low bit selects Thumb.
     let mask = !u64::from(file.architecture() == object::Architecture::Arm);
-    let mut starts = Vec::new();
-    while let Ok(distance @ 1..) = gimli::Reader::read_uleb128(&mut data) {
-        address = address.checked_add(distance)?;
-        starts.push(address & mask);
-    }
-    Some(starts)
+    Some(starts.map_while(Result::ok).map(|address| address & mask).collect())
 }
 
 /// The part of a fat file that is for one architecture.
@@ -101,6 +145,10 @@ pub(crate) fn slices(contents: &Contents) -> Result<Option<Vec<Slice>>> {
     fn list<Fat: FatArch>(contents: &Contents) -> Result<Vec<Slice>> {
         let slice = |entry: &Fat| {
             let (offset, size) = entry.file_range();
+            truncation::check_end(contents, "its architectures", offset.saturating_add(size))?;
+            if truncation::zeros_start(contents)? <= offset {
+                return Err(truncation::zeroed("its last architectures"));
+            }
             Ok(Slice {
                 architecture: name_of(entry.cputype(), entry.cpusubtype()),
                 contents: contents.slice(offset, size)?,
@@ -148,6 +196,13 @@ pub(crate) fn apple_spelling(architecture: &str) -> &str {
     match architecture {
         "aarch64" => "arm64",
         "amd64" | "x86-64" => "x86_64",
+        "i686" | "x86" => "i386",
+        "powerpc" => "ppc",
+        "powerpc64" => "ppc64",
+        "thumbv6m" => "armv6m",
+        "thumbv7" => "armv7",
+        "thumbv7m" => "armv7m",
+        "thumbv7em" => "armv7em",
         other => other,
     }
 }
@@ -174,7 +229,16 @@ fn name_of(cpu: macho::CpuType, subtype: macho::CpuSubtype) -> &'static str {
         (macho::CPU_TYPE_ARM64, macho::CPU_SUBTYPE_ARM64E) => "arm64e",
         (macho::CPU_TYPE_ARM64, _) => "arm64",
         (macho::CPU_TYPE_ARM64_32, _) => "arm64_32",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V4T) => "armv4t",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V5TEJ) => "armv5e",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_XSCALE) => "xscale",
         (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V6) => "armv6",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V6M) => "armv6m",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7M) => "armv7m",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7EM) => "armv7em",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V8M_BASE) => "armv8m.base",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V8M_MAIN) => "armv8m.main",
+        (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V8_1M_MAIN) => "armv8.1m.main",
         (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7) => "armv7",
         (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7S) => "armv7s",
         (macho::CPU_TYPE_ARM, macho::CPU_SUBTYPE_ARM_V7K) => "armv7k",

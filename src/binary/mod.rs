@@ -11,9 +11,12 @@ pub(crate) mod macho;
 mod name_list;
 pub(crate) mod pe;
 mod section_data;
+mod truncation;
 pub(crate) mod wasm;
 mod window;
+mod xcoff;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -24,9 +27,11 @@ pub(crate) use self::contents::Contents;
 pub(crate) use self::listed::SymbolList;
 pub(crate) use self::macho::{Slice, slices};
 pub(crate) use self::section_data::{Relocations, SectionData};
+pub(crate) use self::truncation::is_truncation;
 pub(crate) use crate::model::section::{Compression, Section, SectionKind, SectionMap, Segment};
 
 use crate::model::error::{Cause, Result};
+use crate::model::facts::STUB_SUFFIX;
 use crate::runtime::memory::Budget;
 
 /// Tells a container from the first bytes of a file.
@@ -34,17 +39,19 @@ type Detect = fn(&[u8]) -> bool;
 type Parse = fn(&Path, Contents) -> Result<Binary>;
 
 /// COFF has no magic number to speak of, so it comes last.
-const CONTAINERS: [(Detect, Parse); 6] = [
+const CONTAINERS: [(Detect, Parse); 7] = [
     (elf::detect, elf::parse),
     (macho::detect, macho::parse),
     (wasm::detect, wasm::parse),
     (crate::format::gsym::is_gsym, gsym::parse),
     (name_list::detect, name_list::parse),
+    (xcoff::detect, xcoff::parse),
     (pe::detect, pe::parse),
 ];
 
 fn find_parser(start: &[u8]) -> Result<Parse> {
-    let is_archive = || start.starts_with(b"!<arch>\n") || start.starts_with(b"!<thin>\n");
+    let is_archive =
+        || [b"!<arch>\n", b"!<thin>\n", b"<bigaf>\n"].iter().any(|it| start.starts_with(*it));
     let found = CONTAINERS.iter().find(|(detect, _)| detect(start)).map(|&(_, parse)| parse);
     found.ok_or_else(|| if is_archive() { Cause::Archive } else { Cause::NotAnObject })
 }
@@ -58,6 +65,7 @@ impl Format {
     pub const MACH_O: Self = Self("mach-o");
     pub const PE: Self = Self("pe");
     pub const WASM: Self = Self("wasm");
+    pub const XCOFF: Self = Self("xcoff");
     pub const GSYM: Self = Self("gsym");
     pub const NAME_LIST: Self = Self("name-list");
 
@@ -127,6 +135,19 @@ pub(crate) struct RawSymbol {
     pub kind: SymbolKind,
 }
 
+/// Code that the linker made to call a function in another library.
+pub(crate) struct Stub {
+    pub name: Box<[u8]>,
+    pub address: u64,
+    pub size: u64,
+}
+
+impl Stub {
+    fn new(function: &[u8], address: u64, size: u64) -> Self {
+        Self { name: [function, STUB_SUFFIX].concat().into(), address, size }
+    }
+}
+
 impl Binary {
     pub fn open(path: &Path) -> Result<Self> {
         Self::parse(path, unpack(Contents::open(path)?)?)
@@ -161,6 +182,73 @@ impl Binary {
             return map;
         }
         SectionMap::new(&self.segments.iter().map(Segment::to_section).collect::<Vec<_>>())
+    }
+
+    /// The architecture as an LLVM target triple starts.
+    pub fn triple_name(&self) -> String {
+        use gimli::RunTimeEndian::{Big, Little};
+        use object::Architecture;
+
+        let irregular = macho::architecture_name(self).or(match (self.architecture, self.endian) {
+            (Architecture::X86_64_X32, _) => Some("x86_64"),
+            (Architecture::Aarch64, Big) => Some("aarch64_be"),
+            (Architecture::Arm, Big) => Some("armeb"),
+            (Architecture::Mips, Little) => Some("mipsel"),
+            (Architecture::Mips64, Little) => Some("mips64el"),
+            (Architecture::PowerPc64, Little) => Some("powerpc64le"),
+            _ => None,
+        });
+        irregular.map_or_else(|| format!("{:?}", self.architecture).to_lowercase(), str::to_owned)
+    }
+
+    /// Whether `architecture` is a name for this one.
+    pub fn is_for(&self, architecture: &str) -> bool {
+        macho::apple_spelling(&self.triple_name()) == macho::apple_spelling(architecture)
+    }
+
+    pub fn is_arm_elf(&self) -> bool {
+        self.architecture == object::Architecture::Arm && self.format == Format::ELF
+    }
+
+    /// The stubs in the sections that [hold them](Section::holds_stubs). A debug file has none.
+    pub fn stubs(&self) -> Result<Vec<Stub>> {
+        let has_stubs = |section: &Section| section.holds_stubs() && !section.file_range.is_empty();
+        match self.format {
+            _ if self.is_relocatable || !self.sections.iter().any(has_stubs) => Ok(Vec::new()),
+            Format::ELF => elf::read_stubs(self),
+            Format::MACH_O => macho::read_stubs(self),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// A file that has only a part of each section that `parts` names, and the others whole.
+    pub fn narrowed<'a>(
+        &self,
+        parts: impl Iterator<Item = (&'a str, Range<u64>)>,
+        budget: &Arc<Budget>,
+    ) -> Result<Self> {
+        let mut file = self.with_symbols(&self.path, SymbolList::default);
+        file.contents = self.contents.clone();
+        // A part of a compressed section has no place in the file, so all are laid out anew.
+        if self.sections.iter().any(|section| section.compression.is_some()) {
+            let mut bytes = Vec::new();
+            for (index, section) in file.sections.iter_mut().enumerate() {
+                let start = bytes.len() as u64;
+                if section.debug_name().is_some() {
+                    bytes.extend_from_slice(self.section_data(Some(index), budget)?.whole()?);
+                }
+                (section.file_range, section.compression) = (start..bytes.len() as u64, None);
+            }
+            file.contents = Bytes::from(bytes).into();
+        }
+        for (name, part) in parts {
+            if let Some(index) = file.find_section(name) {
+                let Range { start, end } = file.sections[index].file_range;
+                let place = |offset| start.saturating_add(offset).min(end);
+                file.sections[index].file_range = place(part.start)..place(part.end);
+            }
+        }
+        Ok(file)
     }
 
     /// A section's bytes as they are stored.

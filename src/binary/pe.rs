@@ -2,14 +2,18 @@
 //!
 //! Specification: <https://learn.microsoft.com/windows/win32/debug/pe-format>.
 
+use std::ops::Range;
 use std::path::Path;
 
+use bstr::ByteSlice;
 use bytes::Bytes;
 use object::read::pe::{ImageNtHeaders, PeFile};
-use object::{Architecture, FileKind, LittleEndian, Object, ObjectSection, ObjectSymbol, U32, pe};
+use object::{
+    Architecture, FileKind, LittleEndian, Object, ObjectSection, ObjectSymbol, ReadRef, U32, pe,
+};
 
 use super::listed::{self, SymbolList};
-use super::{Binary, Contents, Format, Section, SectionKind, SectionMap};
+use super::{Binary, Contents, Format, Section, SectionKind, SectionMap, truncation};
 use crate::model::error::Result;
 
 /// In the first byte of x86-64 unwind data: the entry continues the function of another.
@@ -27,6 +31,7 @@ pub(super) fn detect(data: &[u8]) -> bool {
 }
 
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
+    check_symbols(&contents)?;
     let file = object::File::parse(&contents.bytes()[..])?;
     // What pairs a program with its PDB serves as its build ID.
     let identity = file
@@ -38,6 +43,28 @@ pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
         build_id: identity.map(Bytes::from).unwrap_or_default(),
         ..listed::describe(path, &contents, &file, Format::PE, kind_of, read_symbols)
     })
+}
+
+/// The symbols come last. Without their strings, the debug sections would lose their names too.
+fn check_symbols(contents: &Contents) -> Result<()> {
+    let data = &contents.bytes()[..];
+    let start = match FileKind::parse(data)? {
+        FileKind::Coff => 0,
+        FileKind::CoffBig => return Ok(()),
+        // After the signature.
+        _ => u64::from(pe::ImageDosHeader::parse(data)?.nt_headers_offset()) + 4,
+    };
+    let Ok(header) = data.read_at::<pe::ImageFileHeader>(start) else {
+        return Ok(());
+    };
+    let symbols = u64::from(header.pointer_to_symbol_table.get(LittleEndian));
+    let count = u64::from(header.number_of_symbols.get(LittleEndian));
+    if symbols == 0 || count == 0 {
+        return Ok(());
+    }
+    let strings = symbols + count * pe::IMAGE_SIZEOF_SYMBOL as u64;
+    let size = data.read_at::<U32<LittleEndian>>(strings).map_or(4, |it| it.get(LittleEndian));
+    truncation::check_strings(contents, symbols, strings - symbols + u64::from(size))
 }
 
 /// The path that the linker gave the PDB.
@@ -61,27 +88,77 @@ fn kind_of(section: &object::Section<'_, '_>) -> SectionKind {
     }
 }
 
+/// What a symbol says about itself. Of those at one address the greatest names it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Typing {
+    WeakDefault,
+    /// Data, a function in assembly, or a label in any function.
+    Untyped,
+    Function,
+}
+
 fn read_symbols(file: &object::File<'_>, sections: &[Section]) -> Result<SymbolList> {
-    let mut list = SymbolList::default();
-    let is_x86 = file.architecture() == Architecture::I386;
-    let mut has_symbols = false;
+    let mut symbols = Vec::new();
     for symbol in file.symbols() {
-        // The pieces of sections have symbols too: `.text`, `.text$name`.
-        if let Ok(name @ [first, ..]) = symbol.name_bytes()
-            && !matches!(first, b'.' | b'$')
-            && let Some(address) = listed::placed_address(&symbol, sections)
+        if let (Ok(name), Some(address)) =
+            (symbol.name_bytes(), listed::placed_address(&symbol, sections))
+            && let Some(meant) = meant_name(name)
         {
-            list.push(if is_x86 { undecorate(name) } else { name }, address, None);
-            has_symbols = true;
+            let typing = match symbol.kind() {
+                _ if meant != name => Typing::WeakDefault,
+                object::SymbolKind::Text => Typing::Function,
+                _ => Typing::Untyped,
+            };
+            symbols.push((typing, address, meant));
         }
     }
-    match file {
-        _ if has_symbols => {}
-        object::File::Pe32(file) => add_exports(file, sections, &mut list)?,
-        object::File::Pe64(file) => add_exports(file, sections, &mut list)?,
-        _ => {}
+    let mut list = SymbolList::default();
+    let mut functions = match file {
+        object::File::Pe32(file) => function_ranges(file),
+        object::File::Pe64(file) => function_ranges(file),
+        _ => None,
+    }
+    .unwrap_or_default();
+    if symbols.is_empty() {
+        match file {
+            object::File::Pe32(file) => add_exports(file, sections, &mut list)?,
+            object::File::Pe64(file) => add_exports(file, sections, &mut list)?,
+            _ => {}
+        }
+        // Without these an export would give its name to every unexported function after it.
+        list.other_starts.extend(functions.iter().flat_map(|range| [range.start, range.end]));
+        return Ok(list);
+    }
+
+    symbols.sort_by_key(|&(typing, ..)| typing);
+    let typed = symbols.iter().filter(|symbol| symbol.0 != Typing::Untyped);
+    let starts: foldhash::HashSet<_> = typed.map(|&(_, address, _)| address).collect();
+    functions.retain(|range| starts.contains(&range.start));
+    let is_inside_function = |address| {
+        let before = &functions[..functions.partition_point(|range| range.start < address)];
+        before.last().is_some_and(|range| address < range.end)
+    };
+    let is_x86 = file.architecture() == Architecture::I386;
+    for (typing, address, name) in symbols {
+        if typing != Typing::Untyped || !is_inside_function(address) {
+            list.push(if is_x86 { undecorate(name) } else { name }, address, None);
+        }
     }
     Ok(list)
+}
+
+/// The name that a symbol stands for; `None` if it is only of use to the linker.
+pub(crate) fn meant_name(name: &[u8]) -> Option<&[u8]> {
+    // The definition of a weak function is `.weak.NAME.`, and something that makes it unique.
+    if let Some(rest) = name.strip_prefix(b".weak.") {
+        return rest.split_str(".").next();
+    }
+    // GNU ld marks each use of a variable in a DLL with `__fu`, a number, `_` and the variable.
+    let number = name.strip_prefix(b"__fu").or(name.strip_prefix(b"_fu")).unwrap_or_default();
+    let is_fixup =
+        number.find_not_byteset("0123456789").is_some_and(|at| at > 0 && number[at] == b'_');
+    // The pieces of sections have symbols too: `.text`, `.text$name`.
+    (!is_fixup && !matches!(name, [] | [b'.' | b'$', ..])).then_some(name)
 }
 
 /// The C name behind what 32-bit x86 makes of it: `_cdecl`, `_stdcall@8`, `@fastcall@8`, `vectorcall@@8`.
@@ -122,13 +199,11 @@ fn add_exports<Pe: ImageNtHeaders>(
     // Some are exported by number alone.
     list.other_starts
         .extend(table.addresses().iter().map(|offset| place(offset.get(LittleEndian))));
-    list.other_starts.extend(function_limits(file).into_iter().flatten().map(place));
     Ok(())
 }
 
-/// The offsets at which functions start and end, by the unwind table. Without these an export would
-/// give its name to every unexported function after it.
-fn function_limits<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>) -> Option<Vec<u32>> {
+/// Where the functions are, by the unwind table.
+fn function_ranges<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>) -> Option<Vec<Range<u64>>> {
     let sections = file.section_table();
     let directory = file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION)?;
     let words: &[U32<LittleEndian>] =
@@ -137,12 +212,13 @@ fn function_limits<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>) -> Option<Vec<u32>
         let word = sections.pe_data_at(file.data(), offset).and_then(<[u8]>::first_chunk);
         word.map_or(0, |word| u32::from_le_bytes(*word))
     };
-    let mut limits = Vec::new();
-    let mut add = |start: u32, end: u32, is_continuation: bool| {
-        if limits.pop_if(|last| is_continuation && *last == start).is_none() {
-            limits.push(start);
-        }
-        limits.push(end);
+    // On 32-bit Arm the low bit selects Thumb.
+    let mask = !u32::from(file.architecture() == Architecture::Arm);
+    let place = |offset: u32| file.relative_address_base().wrapping_add((offset & mask).into());
+    let mut ranges = Vec::<Range<u64>>::new();
+    let mut add = |start: u32, end: u32, is_continuation: bool| match ranges.last_mut() {
+        Some(last) if is_continuation && last.end == place(start) => last.end = place(end),
+        _ => ranges.push(place(start)..place(end)),
     };
     match file.architecture() {
         Architecture::X86_64 => {
@@ -164,7 +240,7 @@ fn function_limits<Pe: ImageNtHeaders>(file: &PeFile<'_, Pe>) -> Option<Vec<u32>
         }
         _ => {}
     }
-    Some(limits)
+    Some(ranges)
 }
 
 #[cfg(test)]

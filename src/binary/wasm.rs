@@ -15,7 +15,7 @@ use wasmparser::{
 };
 
 use super::listed::{Listed, SymbolList};
-use super::{Binary, Contents, Format, Section, SectionKind, SectionMap};
+use super::{Binary, Contents, Format, Section, SectionKind, SectionMap, truncation};
 use crate::model::error::{Cause, Result};
 
 const HEADER_SIZE: usize = 8;
@@ -114,6 +114,14 @@ fn parse_sections(data: &Bytes) -> Result<Vec<Section>> {
     let mut sections = Vec::new();
     while !reader.eof() {
         let id = reader.read_u8()?;
+        // A section of no size has no room for the name that a custom one starts with.
+        match (id, reader.clone().read_var_u32()) {
+            (CUSTOM_SECTION, Ok(0)) => return Err(truncation::zeroed("its last sections")),
+            (_, size) => {
+                let end = reader.original_position() + 1 + u64::from(size.unwrap_or(0));
+                truncation::check_end(&data.clone().into(), "its sections", end)?;
+            }
+        }
         let mut body = reader.read_reader()?;
         let (name, kind) = match id {
             CUSTOM_SECTION => {

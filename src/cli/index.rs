@@ -1,24 +1,24 @@
 //! `quicksym index`: builds the indexes that make look-ups instant.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use clap::builder::FalseyValueParser;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use super::Run;
+use super::inspect::{Escaped, open_binary};
 use super::lookup::PlaceFlags;
 use crate::binary::{self, Contents, Format};
 use crate::format::index::Rank;
 use crate::generate::index as indexer;
 use crate::generate::index::Built;
-use crate::loader::index_store::open_index;
 use crate::loader::options::Options;
-use crate::model::error::Cause;
+use crate::model::error::{Cause, Error};
 use crate::symbolize::module::Module;
 use crate::symbolize::symbolizer::Symbolizer;
 
@@ -31,8 +31,8 @@ const STEPS: u64 = 100;
   quicksym index ./app build/lib
   quicksym index ./app -o app.gsym")]
 pub(super) struct Index {
-    /// Binaries, or folders to search for them
-    #[arg(value_name = "BINARY", required = true)]
+    /// Binaries, or folders to search for them; BUILDID:HEX finds one by its build ID
+    #[arg(value_name = "BINARY", required_unless_present = "background")]
     binaries: Vec<PathBuf>,
 
     /// Write the index of one binary to FILE, not to the cache
@@ -43,7 +43,7 @@ pub(super) struct Index {
     #[arg(long, env = "QUICKSYM_INDEX_VERIFY", value_parser = FalseyValueParser::new())]
     verify: bool,
 
-    /// Yield the processor, and leave a binary to any process that is already indexing it
+    /// Work through the queue of QUICKSYM_AUTO_INDEX, at the lowest priority
     #[arg(long, hide = true)]
     background: bool,
 
@@ -52,73 +52,58 @@ pub(super) struct Index {
 }
 
 /// A file to index.
-struct Input {
+#[derive(Clone)]
+struct IndexInput {
     path: PathBuf,
     /// It was found in a folder, so it may well be no binary.
     is_found: bool,
 }
 
-impl Input {
-    /// `PATH:ARCH` for each slice of a fat Mach-O file; any other input stays as it is.
-    fn each_architecture(self) -> Vec<Self> {
-        let slices = |path: &Path| binary::slices(&Contents::open(path).ok()?).ok()?;
-        let Some(slices) = slices(&self.path) else {
-            return vec![self];
-        };
-        let name = |slice: binary::Slice| {
-            let mut path = self.path.clone().into_os_string();
-            path.extend([":", slice.architecture].map(AsRef::<std::ffi::OsStr>::as_ref));
-            Self { path: path.into(), ..self }
-        };
-        slices.into_iter().map(name).collect()
-    }
-}
-
 impl Run for Index {
     fn run(self, program: &str) -> Result<ExitCode> {
-        let started = Instant::now();
-        #[cfg(unix)]
+        let (started, mut options) = (Instant::now(), self.places.options());
         if self.background {
             // Failing to be polite is no reason to stop.
+            #[cfg(unix)]
             let _ = rustix::process::nice(19);
+            indexer::work_through_queue(options);
+            return Ok(ExitCode::SUCCESS);
         }
+        // The names of files that a folder holds are anyone's.
+        let report = |error| super::report(program, &anyhow!("{}", Escaped(&format!("{error:#}"))));
         let mut status = ExitCode::SUCCESS;
-        let mut options = self.places.options();
-        let mut inputs = self.inputs(|error| status = super::report(program, &error));
-        if self.output.is_none() && options.default_architecture.is_none() {
-            inputs = inputs.into_iter().flat_map(Input::each_architecture).collect();
-        }
+        let inputs = self.inputs(|error| status = report(error));
         ensure!(
-            self.output.is_none() || matches!(&inputs[..], [Input { is_found: false, .. }]),
+            self.output.is_none() || matches!(&inputs[..], [IndexInput { is_found: false, .. }]),
             "--output takes exactly one binary"
         );
 
         let style = ProgressStyle::with_template("{bar:30} {percent:>3}% {wide_msg}")?;
         let bar = ProgressBar::new(inputs.len() as u64 * STEPS).with_style(style);
         let (warn, shown) = (options.warn, bar.clone());
-        options.warn = Arc::new(move |message| shown.suspend(|| warn(message)));
+        options.warn =
+            Arc::new(move |message| shown.suspend(|| warn(&Escaped(message).to_string())));
         (options.disable_gsym, options.disable_indexes) = (true, true);
 
         let (mut count, mut total) = (0, 0);
         for (input, position) in inputs.iter().zip(0..) {
-            bar.set_message(input.path.display().to_string());
+            bar.set_message(Escaped(&input.path.to_string_lossy()).to_string());
             let progress =
                 |share: f64| bar.set_position(position * STEPS + (share * STEPS as f64) as u64);
             progress(0.0);
-            match self.index(input, &options, &progress) {
-                Ok(Some((size, report))) => {
-                    (count, total) = (count + 1, total + size);
-                    bar.suspend(|| writeln!(io::stdout(), "{report}"))?;
+            for (input, module) in self.open(input, &options) {
+                match self.index(&input, module, &progress) {
+                    Ok(Some((size, outcome))) => {
+                        (count, total) = (count + 1, total + size);
+                        bar.suspend(|| writeln!(io::stdout(), "{outcome}"))?;
+                    }
+                    Ok(None) => {}
+                    Err(error) => status = bar.suspend(|| report(error)),
                 }
-                Ok(None) => {}
-                Err(error) => status = bar.suspend(|| super::report(program, &error)),
             }
         }
         bar.finish_and_clear();
-        ensure!(
-            count > 0 || status != ExitCode::SUCCESS || self.background,
-            "found no binary to index"
-        );
+        ensure!(count > 0 || status != ExitCode::SUCCESS, "found no binary to index");
         let noun = if count == 1 { "index" } else { "indexes" };
         writeln!(
             io::stdout(),
@@ -132,17 +117,17 @@ impl Run for Index {
 
 impl Index {
     /// A folder is walked, unless it is a bundle such as a dSYM, which stands for one binary.
-    fn inputs(&self, mut report: impl FnMut(anyhow::Error)) -> Vec<Input> {
+    fn inputs(&self, mut report: impl FnMut(anyhow::Error)) -> Vec<IndexInput> {
         let mut inputs = Vec::new();
         for path in &self.binaries {
             if !path.is_dir() || self.output.is_some() {
-                inputs.push(Input { path: path.clone(), is_found: false });
+                inputs.push(IndexInput { path: path.clone(), is_found: false });
                 continue;
             }
             for entry in walkdir::WalkDir::new(path).sort_by_file_name() {
                 match entry {
                     Ok(entry) if entry.file_type().is_file() => {
-                        inputs.push(Input { path: entry.into_path(), is_found: true })
+                        inputs.push(IndexInput { path: entry.into_path(), is_found: true })
                     }
                     Ok(_) => {}
                     Err(error) => report(error.into()),
@@ -152,15 +137,39 @@ impl Index {
         inputs
     }
 
+    /// The one binary of `input`, or each architecture of a fat Mach-O file as `PATH:ARCH`.
+    fn open(
+        &self,
+        input: &IndexInput,
+        options: &Options,
+    ) -> Vec<(IndexInput, Result<Module, Error>)> {
+        let symbolizer = Symbolizer::new(options.clone());
+        let opened = open_binary(&symbolizer, &input.path);
+        let is_unchosen = self.output.is_none() && options.default_architecture.is_none();
+        let may_be_fat = is_unchosen
+            && opened.as_ref().is_err_and(|it| matches!(it.cause, Cause::Unsuitable(_)));
+        let slices = may_be_fat.then(|| binary::slices(&Contents::open(&input.path).ok()?).ok()?);
+        let Some(slices) = slices.flatten() else {
+            return vec![(input.clone(), opened)];
+        };
+        let open = |slice: binary::Slice| {
+            let mut input = input.clone();
+            input.path.as_mut_os_string().push(format!(":{}", slice.architecture));
+            let module = symbolizer.open(&input.path);
+            (input, module)
+        };
+        slices.into_iter().map(open).collect()
+    }
+
     /// The size of the index and what to say about it; `None` if the file was passed over.
     fn index(
         &self,
-        input: &Input,
-        options: &Options,
+        input: &IndexInput,
+        module: Result<Module, Error>,
         progress: &dyn Fn(f64),
     ) -> Result<Option<(u64, String)>> {
         let started = Instant::now();
-        let module = match Symbolizer::new(options.clone()).open(&input.path) {
+        let module = match module {
             Err(error)
                 if input.is_found && matches!(error.cause, Cause::NotAnObject | Cause::Archive) =>
             {
@@ -175,27 +184,21 @@ impl Index {
             "'{}' is the binary itself",
             path.display()
         );
-        let lock = self.background.then(|| indexer::lock_for(&path));
-        if matches!(lock, Some(None)) {
-            return Ok(None);
-        }
 
-        let name = input.path.display();
+        let (sources, name) = (&module.sources, input.path.to_string_lossy());
         // Gaps in the debug data show only once all of it has been read.
         let built = (!is_bare(&module)).then(|| indexer::build(&module, progress)).transpose()?;
-        if self.output.is_none()
-            && open_index(&path).is_ok_and(|old| module.sources.is_outranked_by(&old))
-        {
-            let kept = path.display();
-            return Ok(Some((
-                0,
-                format!("{name}: kept {kept}, which was made from better debug data"),
-            )));
+        let provenance = built.as_ref().map(|built| built.provenance.clone()).unwrap_or_default();
+        if self.output.is_none() && sources.is_outranked_by(&path, &provenance) {
+            let (name, kept) = (Escaped(&name), path.display());
+            let outcome = format!("{name}: kept {kept}, which was made from better debug data");
+            return Ok(Some((0, outcome)));
         }
+        sources.search.report_missing();
         let Some(built) = built else {
             let complaint = format!("'{name}' has no debug data and no function symbols");
             ensure!(input.is_found, complaint);
-            (options.warn)(&format!("warning: {complaint}"));
+            (sources.search.options.warn)(&format!("warning: {complaint}"));
             return Ok(None);
         };
         let verdict = if self.verify { verify(&module, &built)? } else { String::new() };
@@ -205,7 +208,8 @@ impl Index {
         Ok(Some((
             size,
             format!(
-                "{name}: {} from {source} in {seconds:.2} s: {}{verdict}",
+                "{}: {} from {source} in {seconds:.2} s: {}{verdict}",
+                Escaped(&name),
                 HumanBytes(size),
                 path.display()
             ),
@@ -227,7 +231,7 @@ fn is_by_product(module: &Module) -> bool {
 fn is_bare(module: &Module) -> bool {
     let (debug, mut has_functions) = (module.sources.debug(), false);
     debug.backends().next().is_none() && {
-        debug.symbols.for_each_function(|_| has_functions = true);
+        debug.symbols.for_each_in_code(|_, _| has_functions = true);
         !has_functions
     }
 }
@@ -248,9 +252,9 @@ fn verify(module: &Module, built: &Built) -> Result<String> {
         return Ok("\n  not verified: there is no DWARF to compare with".to_owned());
     };
     if verdict.differing > 0 {
-        let examples = verdict.examples.join("\n  ");
+        let examples = verdict.examples.join("; ");
         bail!(
-            "'{}': the index and the DWARF differ at {} addresses:\n  {examples}",
+            "'{}': the index and the DWARF differ at {} addresses: {examples}",
             module.path().display(),
             verdict.differing
         );

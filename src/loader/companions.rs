@@ -11,6 +11,7 @@ use crate::format::cursor::Cursor;
 use crate::model::error::{Cause, Result};
 
 const SUPPLEMENT: &str = "dwz supplement";
+const SPLIT: &str = "split DWARF";
 
 /// The backend for the DWARF that `holder` has about `binary`.
 pub(super) fn open_dwarf(
@@ -19,9 +20,20 @@ pub(super) fn open_dwarf(
     code: CodeMap,
     search: &Arc<Search>,
 ) -> Dwarf {
-    let companions =
-        CompanionSearch { binary: binary.clone(), holder: holder.clone(), search: search.clone() };
-    Dwarf::new(holder, code, Arc::new(companions), search.budget.clone(), search.warnings.clone())
+    let companions = companions_of(binary, &holder, search);
+    Dwarf::new(holder, code, companions, search.budget.clone(), search.warnings.clone())
+}
+
+pub(super) fn companions_of(
+    binary: &Arc<Binary>,
+    holder: &Arc<Binary>,
+    search: &Arc<Search>,
+) -> Arc<dyn Companions> {
+    Arc::new(CompanionSearch {
+        binary: binary.clone(),
+        holder: holder.clone(),
+        search: search.clone(),
+    })
 }
 
 struct CompanionSearch {
@@ -77,13 +89,14 @@ impl Companions for CompanionSearch {
             }
             _ => check_build_id(file, &identity),
         });
-        self.search
-            .needed(local.or_else(|| self.search.fetch(SUPPLEMENT, &identity, Artifact::DebugInfo)))
+        let found = local.or_else(|| self.search.fetch(SUPPLEMENT, &identity, Artifact::DebugInfo));
+        let found = self.search.needed(SUPPLEMENT, &name, found);
+        found.inspect(|file| self.search.note_companion(&file.path))
     }
 
     fn find_package(&self) -> Option<Binary> {
         let beside = self.paths().into_iter().map(|path| path.with_added_extension("dwp"));
-        self.search.find(
+        let found = self.search.find(
             "DWARF package",
             self.search.options.dwp.clone().into_iter().chain(beside),
             |file| {
@@ -91,7 +104,8 @@ impl Companions for CompanionSearch {
                     .map(drop)
                     .ok_or_else(|| Cause::Unsuitable("it has no .debug_cu_index".into()))
             },
-        )
+        );
+        found.inspect(|file| self.search.note_companion(&file.path))
     }
 
     fn find_split_file(
@@ -111,6 +125,10 @@ impl Companions for CompanionSearch {
                 .collect::<Vec<_>>()
         });
         let places = [compiled.clone()].into_iter().chain(moved.flatten());
-        self.search.needed(self.search.find_map("split DWARF", places, accept));
+        let found = self.search.find_map(SPLIT, places, |file| {
+            let path = file.path.clone();
+            accept(file).map(|()| self.search.note_companion(&path))
+        });
+        self.search.needed(SPLIT, &compiled, found);
     }
 }

@@ -1,18 +1,18 @@
 //! Finds a binary's debug data, and puts a backend on each kind that it has.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::companions::open_dwarf;
+use super::companions::{companions_of, open_dwarf};
 use super::search::Search;
 use super::{debug_file, dsym, objects, pdb};
 use crate::backend::Backend;
 use crate::backend::dwarf::{self, CodeMap, Dwarf};
 use crate::backend::go::Go;
-use crate::backend::pdb::Pdb;
 use crate::backend::shifted::Shifted;
-use crate::backend::symtab::SymbolTable;
-use crate::binary::{Binary, Format, SectionMap, wasm};
-use crate::model::error::Cause;
+use crate::backend::symtab::{StubTable, SymbolTable};
+use crate::binary::{Binary, Format, wasm};
+use crate::model::error::{Cause, Result};
 
 pub(crate) struct DebugData {
     /// The file that holds the DWARF, if any does.
@@ -21,54 +21,64 @@ pub(crate) struct DebugData {
     /// Tried in order, after DWARF.
     pub others: Vec<Arc<dyn Backend>>,
     pub symbols: SymbolTable,
+    /// The binary, and its debug file or PDB.
+    pub files: Vec<PathBuf>,
 }
 
 impl DebugData {
-    pub(super) fn load(binary: &Arc<Binary>, sections: &SectionMap, search: &Arc<Search>) -> Self {
-        let separate = find_separate(binary, search).map(Arc::new);
+    /// `local` is what [`find_local`] gave.
+    pub(super) fn load(
+        binary: &Arc<Binary>,
+        local: Option<Arc<Binary>>,
+        go: Option<Result<Arc<Go>>>,
+        stubs: Arc<StubTable>,
+        search: &Arc<Search>,
+    ) -> Self {
+        let has_dwarf = local.iter().chain([binary]).any(|file| dwarf::is_in(file));
+        let is_worth_fetching = !has_dwarf && binary.format == Format::ELF;
+        let fetched = is_worth_fetching.then(|| debug_file::fetch(&binary.build_id, search));
+        let separate = fetched.flatten().map(Arc::new).or(local);
+        for file in separate.iter().chain([binary]) {
+            if let Err(cause) = file.check_whole() {
+                search.warnings.report(cause.at(&file.path));
+            }
+        }
         let holder = separate.iter().chain([binary]).find(|file| dwarf::is_in(file)).cloned();
         if separate.as_ref().is_none_or(|file| !dwarf::is_in(file)) {
-            search.note(
-                "DWARF",
-                &binary.path,
-                holder.as_ref().ok_or_else(|| Cause::Unsuitable("it has no .debug_info".into())),
-            );
+            let none = || Cause::Unsuitable("it has no .debug_info".into());
+            search.note("DWARF", &binary.path, holder.as_ref().ok_or_else(none));
         }
 
         let pdb = (binary.format == Format::PE && holder.is_none())
             .then(|| pdb::find(binary, search).map(Arc::new))
             .flatten();
-        let others = find_others(binary, holder.as_ref(), pdb.clone(), search);
+        let has_debug_map = binary.format == Format::MACH_O && holder.is_none();
+        let others = [
+            has_debug_map.then(|| objects::follow_debug_map(binary, search)).flatten().map(shared),
+            pdb.clone().map(|pdb| pdb as _),
+            go.and_then(|go| search.note("Go function table", &binary.path, go)).map(|go| go as _),
+        ];
 
         let pdb_symbols =
             pdb.map(|pdb| binary.with_symbols(&pdb.path.clone(), move || pdb.symbols()));
         let fullest = pdb_symbols.map(Arc::new).or(separate);
-        let symbol_files = symbol_files(binary, fullest.as_ref(), search);
         let symbols = SymbolTable::new(
-            &symbol_files,
-            sections.clone(),
+            &symbol_files(binary, fullest.as_ref(), search),
+            binary.section_map(),
+            stubs,
             search.warnings.clone(),
             search.budget.charge(0),
         );
-        let dwarf = holder.clone().filter(|_| binary.format != Format::WASM).map(|holder| {
-            // Only ELF gives a symbol its exact size.
-            let has_code_at_zero =
-                binary.format == Format::ELF && !binary.is_relocatable && sections.is_code(0);
-            let sizes = has_code_at_zero
-                .then(|| symbols.find_aliases(0))
-                .into_iter()
-                .flatten()
-                .map(|symbol| symbol.size);
-            let code = CodeMap {
-                sections: sections.clone(),
-                size_at_zero: sizes.max().filter(|&size| size != 0),
-            };
-            open_dwarf(binary, holder, code, search)
-        });
+        let opened = holder.as_ref().map(|holder| open_all_dwarf(binary, holder, &symbols, search));
+        let (dwarf, shifted) = opened.unwrap_or_default();
+        let others = shifted.into_iter().map(shared).chain(others.into_iter().flatten()).collect();
+        let files = [binary].into_iter().chain(&fullest).map(|file| file.path.clone()).collect();
+        Self { holder, dwarf, others, symbols, files }
+    }
 
-        let data = Self { holder, dwarf, others, symbols };
-        search.explain(format_args!("backend: {}", data.backend_name()));
-        data
+    /// The first of those with the highest rank.
+    pub fn best_backend(&self) -> Option<&dyn Backend> {
+        self.backends().min_by_key(|backend| std::cmp::Reverse(backend.rank()))
     }
 
     /// Best first.
@@ -82,43 +92,41 @@ impl DebugData {
     }
 }
 
-/// The backends besides plain DWARF, best first. `holder` is the file with the DWARF.
-fn find_others(
-    binary: &Arc<Binary>,
-    holder: Option<&Arc<Binary>>,
-    pdb: Option<Arc<Pdb>>,
-    search: &Arc<Search>,
-) -> Vec<Arc<dyn Backend>> {
-    let has_debug_map = binary.format == Format::MACH_O && holder.is_none();
-    let found = [
-        has_debug_map.then(|| objects::follow_debug_map(binary, search)).flatten().map(shared),
-        pdb.map(|pdb| pdb as _),
-        holder.and_then(|holder| open_wasm_dwarf(binary, holder, search)).map(shared),
-        Go::parse(binary)
-            .and_then(|go| search.note("Go function table", &binary.path, go))
-            .map(shared),
-    ];
-    found.into_iter().flatten().collect()
-}
-
 fn shared(backend: impl Backend + 'static) -> Arc<dyn Backend> {
     Arc::new(backend)
 }
 
-/// WebAssembly's DWARF counts addresses from the code section.
-fn open_wasm_dwarf(
+/// The DWARF whose addresses are the binary's, and that whose addresses lie a distance from them:
+/// WebAssembly's counts from the code section, and overlays have been moved apart.
+fn open_all_dwarf(
     binary: &Arc<Binary>,
     holder: &Arc<Binary>,
+    symbols: &SymbolTable,
     search: &Arc<Search>,
-) -> Option<Shifted> {
-    let (origin, sections) =
-        (binary.format == Format::WASM).then(|| wasm::code_in_dwarf(binary))??;
-    let code = CodeMap { sections, size_at_zero: None };
-    Some(Shifted { dwarf: open_dwarf(binary, holder.clone(), code, search), origin })
+) -> (Option<Dwarf>, Vec<Shifted>) {
+    let sections = binary.section_map();
+    let (main, shifted) = match binary.format {
+        Format::WASM => {
+            let code = wasm::code_in_dwarf(binary);
+            (None, code.map(|(origin, code)| (CodeMap::new(code), origin)).into_iter().collect())
+        }
+        Format::ELF if !binary.is_relocatable => {
+            let companions = companions_of(binary, holder, search);
+            let (budget, warnings) = (&search.budget, &search.warnings);
+            let (main, overlays) =
+                CodeMap::settle(&sections, symbols, holder, companions, budget, warnings);
+            (Some(main), overlays)
+        }
+        _ => (Some(CodeMap::new(sections)), Vec::new()),
+    };
+    let open = |code| open_dwarf(binary, holder.clone(), code, search);
+    let shifted = shifted.into_iter().map(|(code, origin)| Shifted { dwarf: open(code), origin });
+    (main.map(open), shifted.collect())
 }
 
-/// As in LLVM, a file found by build ID beats the binary's own DWARF.
-fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
+/// The separate debug file, without asking a server. As in LLVM, one that is found by build ID
+/// beats the binary's own DWARF.
+pub(super) fn find_local(binary: &Binary, search: &Search) -> Option<Binary> {
     let by_container = match binary.format {
         _ if dwarf::is_in(binary) => None,
         Format::MACH_O => dsym::find(binary, search),
@@ -132,11 +140,7 @@ fn find_separate(binary: &Binary, search: &Search) -> Option<Binary> {
     if dwarf::is_in(binary) || by_build_id.as_ref().is_some_and(dwarf::is_in) {
         return by_build_id;
     }
-    let local = debug_file::find_by_debug_link(binary, search).or(by_build_id);
-    if binary.format != Format::ELF || local.as_ref().is_some_and(dwarf::is_in) {
-        return local;
-    }
-    debug_file::fetch(&binary.build_id, search).or(local)
+    debug_file::find_by_debug_link(binary, search).or(by_build_id)
 }
 
 /// The binary's full table, else the debug file's, else the binary's exports and MiniDebugInfo.

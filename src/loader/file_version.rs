@@ -1,7 +1,7 @@
 //! Tells that a file has been written or replaced, without reading it.
 
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FileVersion {
@@ -28,5 +28,25 @@ impl FileVersion {
         #[cfg(not(unix))]
         let node = [0; 4];
         Some(Self { size: file.len(), modified: file.modified().ok(), node })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Whether it was last changed so long before `time` that any change since shows. File systems
+    /// round times to a tick of the system's clock, and some to two seconds.
+    pub fn is_settled_by(&self, time: SystemTime) -> bool {
+        let since_1970 = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).ok();
+        let changed = match self.node {
+            _ if !cfg!(unix) => self.modified.and_then(since_1970),
+            [.., seconds, nanoseconds] => {
+                Duration::from_secs(seconds).checked_add(Duration::from_nanos(nanoseconds))
+            }
+        };
+        changed.zip(since_1970(time)).is_some_and(|(changed, time)| {
+            let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2000 } else { 20 });
+            changed.saturating_add(tick) < time
+        })
     }
 }

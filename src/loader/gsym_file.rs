@@ -36,8 +36,8 @@ pub(super) fn places(binary: &Binary, search: &Search) -> impl Iterator<Item = P
 }
 
 fn check_identity(file: &Binary, reader: &Reader, binary: &Binary) -> Result<()> {
-    // llvm-gsymutil copies an ELF file's build ID, but not that of a PE file.
-    if !file.build_id.is_empty() || (binary.format == Format::ELF && !binary.build_id.is_empty()) {
+    // llvm-gsymutil copies a build ID only from the section of this name. A kernel's is `.notes`.
+    if !file.build_id.is_empty() || binary.find_section(".note.gnu.build-id").is_some() {
         return check_build_id(file, &binary.build_id);
     }
     // A binary without DWARF may have been stripped after the conversion, and so be newer.

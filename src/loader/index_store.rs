@@ -2,7 +2,8 @@
 //!
 //! `indexes/BUILD_ID.gsym`, and for a binary without a build ID `indexes/size-N/HASH.gsym`, where
 //! `N` is the size of its code. Hashing a binary takes time, and the folder says at once whether
-//! that could be worth it.
+//! that could be worth it. Small files with other extensions keep checksums and the queue of
+//! automatic indexing.
 
 use std::cell::OnceCell;
 use std::fs;
@@ -19,6 +20,12 @@ use crate::model::error::Result;
 
 /// Longer build IDs are hashed, to fit in a file name.
 const LONGEST_BUILD_ID: usize = 64;
+
+/// The extensions of a request to index a binary, and of one that has not succeeded.
+pub(crate) const QUEUED: &str = "queued";
+pub(crate) const FAILED: &str = "failed";
+const CHECKSUMS: &str = "checksums";
+const QUEUE_LOCK: &str = "queue.lock";
 
 /// What a binary's index is filed under.
 pub(crate) struct Key<'a> {
@@ -87,7 +94,7 @@ pub(crate) struct StoredFile {
     pub size: u64,
     /// When it was last read, as far as the file system tells, or else written.
     pub last_used: SystemTime,
-    /// Not a lock, nor what a killed writer left behind.
+    /// Not a lock or a record, nor what a killed writer left behind.
     pub is_index: bool,
 }
 
@@ -104,6 +111,22 @@ impl Store {
     pub fn place_to_look(&self, key: &Key<'_>) -> Result<PathBuf> {
         let folder = self.root.join(key.folder());
         if key.binary.is_none() || folder.is_dir() { self.path_for(key) } else { Ok(folder) }
+    }
+
+    /// Where the checksums of the debug data that `key` stands for are remembered.
+    pub fn checksums_path(&self, key: &[u8]) -> PathBuf {
+        self.root.join(hex::encode(&Sha256::digest(key)[..16])).with_extension(CHECKSUMS)
+    }
+
+    pub fn lock_path(&self) -> PathBuf {
+        self.root.join(QUEUE_LOCK)
+    }
+
+    /// The request that has waited longest.
+    pub fn next_queued(&self) -> Option<PathBuf> {
+        let is_queued = |file: &StoredFile| file.path.extension().is_some_and(|end| end == QUEUED);
+        let queued = self.files().ok()?.into_iter().filter(is_queued);
+        Some(queued.min_by_key(|file| file.last_used)?.path)
     }
 
     /// Only what has the name of one of ours, in a place of ours, and is no link.
@@ -142,12 +165,12 @@ impl Store {
 
 fn describe(entry: &walkdir::DirEntry) -> io::Result<Option<StoredFile>> {
     let name = entry.file_name().to_str().unwrap_or_default();
-    let is_key_and = |suffix| {
-        name.strip_suffix(suffix).is_some_and(|key| !key.is_empty() && hex::decode(key).is_ok())
-    };
-    let is_index = is_key_and(".gsym");
+    let (key, extension) = name.split_once('.').unwrap_or_default();
+    let has_key = !key.is_empty() && hex::decode(key).is_ok();
+    let is_index = has_key && extension == "gsym";
+    let is_record = has_key && [QUEUED, FAILED, CHECKSUMS, "lock"].contains(&extension);
     if !entry.file_type().is_file()
-        || !(is_index || is_key_and(".lock") || name.starts_with(".quicksym-"))
+        || !(is_index || is_record || name == QUEUE_LOCK || name.starts_with(".quicksym-"))
     {
         return Ok(None);
     }

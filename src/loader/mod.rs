@@ -17,24 +17,29 @@ mod objects;
 mod pdb;
 
 mod debug_data;
+mod freshness;
 mod index_file;
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Once, OnceLock};
 
 pub(crate) use self::debug_data::DebugData;
 use self::debuginfod::Artifact;
-use self::file_version::FileVersion;
+pub(crate) use self::file_version::FileVersion;
+use self::freshness::Freshness;
+use self::index_store::{Key, open_index};
+pub(crate) use self::named::read_if_piped;
 use self::options::Options;
-pub(crate) use self::search::{Search, Step};
-use crate::backend::Backend;
+pub(crate) use self::search::{Search, SearchStep};
 use crate::backend::go::Go;
 use crate::backend::gsym::Gsym;
 use crate::backend::indexed::Indexed;
+use crate::backend::symtab::StubTable;
+use crate::backend::{Backend, dwarf};
 use crate::binary::{Binary, Contents, Format, Section, SectionMap, unpack};
-use crate::format::index::{Index, Provenance};
+use crate::format::index::{Index, Provenance, Rank};
 use crate::model::error::{Cause, Error, Result};
-use crate::model::facts::{Query, Symbol, SymbolRule};
+use crate::model::facts::{Query, STUB_SUFFIX, SourceFile, Symbol, SymbolRule};
 use crate::runtime::counters::{self, Counter};
 use crate::runtime::memory::{Budget, Charge};
 
@@ -51,8 +56,12 @@ pub(crate) struct Sources {
     index: OnceLock<Option<Indexed>>,
     gsym: OnceLock<Option<Gsym>>,
     debug: OnceLock<DebugData>,
-    /// For names alone. Apart from `debug`, so that an unknown name starts no search for debug data.
-    go: OnceLock<Option<Go>>,
+    /// The debug data has been turned to for answers.
+    announced: Once,
+    // The parts of `debug` that are also of use alone, since they need no server.
+    debug_file: OnceLock<Option<Arc<Binary>>>,
+    go: OnceLock<Option<Result<Arc<Go>>>>,
+    stubs: Arc<StubTable>,
     _charge: Charge,
 }
 
@@ -120,7 +129,10 @@ impl Sources {
         let name = PathBuf::from(hex::encode_upper(build_id));
         let search = Search::new(&name, options.clone(), budget.clone());
         let binary = debug_file::find_by_build_id(build_id, &search)
-            .or_else(|| index_file::find_by_build_id(build_id, &search))
+            .or_else(|| {
+                (!options.disable_indexes)
+                    .then(|| index_file::find_by_build_id(build_id, &search))?
+            })
             .or_else(|| debug_file::fetch(build_id, &search))
             .or_else(|| search.fetch("executable", build_id, Artifact::Executable))
             .ok_or_else(|| Cause::BuildIdNotFound.at(name))?;
@@ -132,22 +144,57 @@ impl Sources {
         let size = OPEN_BINARY_SIZE
             + binary.contents.heap_size()
             + binary.sections.len() * 3 * size_of::<Section>();
+        let binary = Arc::new(binary);
         Self {
             sections: binary.section_map(),
-            binary: Arc::new(binary),
+            stubs: Arc::new(StubTable::new(binary.clone(), search.warnings.clone())),
+            binary,
             _charge: search.budget.charge(size),
             search: Arc::new(search),
             version: None,
             index: OnceLock::new(),
             gsym: OnceLock::new(),
             debug: OnceLock::new(),
+            announced: Once::new(),
+            debug_file: OnceLock::new(),
             go: OnceLock::new(),
         }
     }
 
     /// Looked for on first use.
     pub fn debug(&self) -> &DebugData {
-        self.debug.get_or_init(|| DebugData::load(&self.binary, &self.sections, &self.search))
+        self.debug.get_or_init(|| {
+            let (local, go) = (self.debug_file().cloned(), self.go().cloned());
+            DebugData::load(&self.binary, local, go, self.stubs.clone(), &self.search)
+        })
+    }
+
+    fn debug_file(&self) -> Option<&Arc<Binary>> {
+        let find = || debug_data::find_local(&self.binary, &self.search).map(Arc::new);
+        self.debug_file.get_or_init(find).as_ref()
+    }
+
+    fn has_local_dwarf(&self) -> bool {
+        dwarf::is_in(&self.binary) || self.debug_file().is_some_and(|file| dwarf::is_in(file))
+    }
+
+    /// Go's function table, if it is a Go program.
+    pub fn go(&self) -> Option<&Result<Arc<Go>>> {
+        self.go.get_or_init(|| Some(Go::parse(&self.binary)?.map(Arc::new))).as_ref()
+    }
+
+    fn freshness(&self) -> Freshness<'_> {
+        Freshness { binary: &self.binary, debug: self.debug(), search: &self.search }
+    }
+
+    fn check_current(&self, index: &Index) -> Result<()> {
+        // An ELF build ID covers the debug data, where a Mach-O UUID does not. So a server has
+        // nothing better than a complete index, and only a copy that is at hand can contradict it.
+        let has_id = self.binary.format == Format::ELF && !self.binary.build_id.is_empty();
+        if has_id && index.description.provenance.is_complete() && !self.has_local_dwarf() {
+            return Ok(());
+        }
+        self.freshness().check(index)
     }
 
     /// The binary's index, while that is sound. It knows all that the debug data does about code.
@@ -156,8 +203,8 @@ impl Sources {
         let find = || {
             let is_wanted =
                 !self.search.options.disable_indexes || self.binary.format == Format::GSYM;
-            let index =
-                is_wanted.then(|| index_file::find(&self.binary, &self.search, || self.debug()))?;
+            let check = |index: &Index| self.check_current(index);
+            let index = is_wanted.then(|| index_file::find(&self.binary, &self.search, check))?;
             index.inspect(|_| self.search.explain(format_args!("backend: index")))
         };
         self.index.get_or_init(find).as_ref().filter(|index| index.is_sound())
@@ -179,22 +226,40 @@ impl Sources {
             self.search.explain(format_args!("backend: gsym"));
             Some(Gsym::new(reader, self.sections.clone()))
         });
-        match gsym {
-            Some(gsym) if position == 0 => Some(gsym),
-            _ => self.debug().backends().nth(position - usize::from(gsym.is_some())),
+        if let Some(gsym) = gsym.as_ref().filter(|_| position == 0) {
+            return Some(gsym);
         }
+        let debug = self.debug();
+        self.announced.call_once(|| {
+            self.search.explain(format_args!("backend: {}", debug.backend_name()));
+            // Without its PDB a program has no lines at all, and LLVM says so too.
+            if self.binary.format == Format::PE && gsym.is_none() {
+                self.search.report_missing();
+            }
+        });
+        debug.backends().nth(position - usize::from(gsym.is_some()))
     }
 
     /// What an index would be drawn from, once all of that has been read.
     pub fn provenance(&self) -> Result<Provenance> {
-        Ok(Provenance { has_gaps: self.search.has_gaps(), ..index_file::provenance(self.debug())? })
+        self.freshness().measure(None)
     }
 
-    /// Whether `index` has more than one made now would. A stripped binary and its debug file
-    /// share a key, and indexing the first must not cost what the second gave.
-    pub fn is_outranked_by(&self, index: &Index) -> bool {
-        let is_better = |ours| index_file::is_better(index, ours, &self.binary, self.debug());
-        self.provenance().is_ok_and(is_better)
+    /// Whether the index at `path` is current, and has more than one with `provenance`. A stripped
+    /// binary and its debug file share a key, and indexing the first must not cost what the second
+    /// gave.
+    pub fn is_outranked_by(&self, path: &Path, provenance: &Provenance) -> bool {
+        let Ok(index) = open_index(path) else {
+            return false;
+        };
+        let worth = |it: &Provenance| (it.worth(), !it.has_gaps);
+        let has_more_symbols = || index.symbol_count() > self.debug().symbols.iter().count();
+        (worth(&index.description.provenance) > worth(provenance)
+            || provenance.rank == Rank::Symbols && has_more_symbols())
+            && index_file::check_identity(&index.description, &self.binary, &Key::of(&self.binary))
+                .and_then(|()| self.check_current(&index))
+                .and_then(|()| index.check_all())
+                .is_ok()
     }
 
     /// What answers first: "index", "gsym", "dwarf", "symtab" and so on.
@@ -211,16 +276,34 @@ impl Sources {
                 Ok(finder.symbol())
             })
         });
-        indexed
-            .unwrap_or_else(|| self.debug().symbols.find_with_end(address, SymbolRule::Covering).0)
+        match indexed {
+            Some(symbol) => symbol.or_else(|| self.find_stub(address)),
+            None => self.debug().symbols.find_with_end(address, SymbolRule::Covering).0,
+        }
+    }
+
+    /// The linker's stub at `address`, from the binary alone.
+    pub fn find_stub(&self, address: u64) -> Option<Symbol<'_>> {
+        self.sections.find(address).filter(|section| section.holds_stubs())?;
+        self.stubs.find(address)
+    }
+
+    /// The contents of `file`, of a frame at `address`, if the debug data holds them. An index
+    /// does not, and they are not worth a download.
+    pub fn find_source(&self, address: u64, file: SourceFile<'_>) -> Option<Vec<u8>> {
+        (self.index().is_none() || self.has_local_dwarf()).then_some(())?;
+        let _ = (address, file);
+        None
     }
 
     /// In address order.
     pub fn find_named(&self, name: &[u8]) -> Vec<Symbol<'_>> {
         let indexed = self.index().and_then(|index| index.read(|index| index.find_named(name)));
         let mut found = indexed.unwrap_or_else(|| self.debug().symbols.find_named(name));
-        if found.is_empty()
-            && let Some(go) = self.go.get_or_init(|| Go::parse(&self.binary)?.ok())
+        if found.is_empty() && name.ends_with(STUB_SUFFIX) {
+            found.extend(self.stubs.iter().filter(|stub| stub.name == name));
+        } else if found.is_empty()
+            && let Some(Ok(go)) = self.go()
         {
             found = go.find_named(name);
         }

@@ -8,12 +8,15 @@ use bstr::ByteSlice;
 use object::read::archive::ArchiveFile;
 
 use super::companions::open_dwarf;
+use super::named::split_member;
 use super::search::{Search, directory_of, spellings, to_path};
 use crate::backend::debug_map::{DebugMap, ObjectFile, Symbols};
 use crate::backend::dwarf::CodeMap;
 use crate::binary::macho::{self, MappedObject};
 use crate::binary::{Binary, Contents};
 use crate::model::error::{Cause, Result};
+
+const ROLE: &str = "object file";
 
 pub(super) fn follow_debug_map(program: &Arc<Binary>, search: &Arc<Search>) -> Option<DebugMap> {
     let map = macho::debug_map(program).and_then(|objects| {
@@ -23,28 +26,25 @@ pub(super) fn follow_debug_map(program: &Arc<Binary>, search: &Arc<Search>) -> O
         let (shared, search) = (program.clone(), search.clone());
         let budget = search.budget.clone();
         let open = move |mapped: &MappedObject, symbols: &Symbols| {
-            search.needed(Finder { program: &shared, symbols, search: &search, mapped }.find())
+            ObjectSearch { program: &shared, symbols, search: &search, mapped }.find()
         };
         DebugMap::new(program, objects, Box::new(open), budget)
     });
     search.note("debug map", &program.path, map)
 }
 
-struct Finder<'a> {
+struct ObjectSearch<'a> {
     program: &'a Binary,
     symbols: &'a Symbols,
     search: &'a Arc<Search>,
     mapped: &'a MappedObject,
 }
 
-impl Finder<'_> {
+impl ObjectSearch<'_> {
     fn find(&self) -> Option<ObjectFile> {
-        let mapped = self.mapped;
-        let (name, member) =
-            match mapped.name.strip_suffix(b")").and_then(|name| name.rsplit_once_str("(")) {
-                Some((archive, member)) => (to_path(archive), Some(member)),
-                None => (to_path(&mapped.name), None),
-            };
+        let whole = (&self.mapped.name[..], None);
+        let (name, member) = split_member(&self.mapped.name).map_or(whole, |(a, b)| (a, Some(b)));
+        let name = to_path(name);
         // In a build tree that has moved, some tail of the path leads there from the program.
         let parts: Vec<_> = name.iter().collect();
         let tails =
@@ -53,7 +53,9 @@ impl Finder<'_> {
         let moved = tails
             .flat_map(|tail| programs.iter().map(move |program| directory_of(program).join(&tail)));
         let mut places = [name.clone()].into_iter().chain(moved.filter(|place| place.exists()));
-        places.find_map(|place| self.search.note("object file", &place, self.open(&place, member)))
+        let found =
+            places.find_map(|place| self.search.note(ROLE, &place, self.open(&place, member)));
+        self.search.needed(ROLE, &name, found)
     }
 
     fn open(&self, path: &Path, member: Option<&[u8]>) -> Result<ObjectFile> {
@@ -108,7 +110,7 @@ impl Finder<'_> {
         if (file.format, file.architecture) != (self.program.format, self.program.architecture) {
             return Err(Cause::Unsuitable("it is for another platform".into()));
         }
-        let code = CodeMap { sections: file.section_map(), size_at_zero: None };
+        let code = CodeMap::new(file.section_map());
         let dwarf = open_dwarf(&file, file.clone(), code, self.search);
         ObjectFile::new(&file, self.mapped, self.symbols, dwarf, &self.search.budget)
     }

@@ -24,7 +24,7 @@ pub(super) fn find(program: &Binary, search: &Search) -> Option<Pdb> {
             directory.join(&name).join(store_key(&program.build_id)?).join(&name),
         ]);
     }
-    places.into_iter().find_map(|place| {
+    let found = places.into_iter().find_map(|place| {
         let pdb = Contents::open(&place).and_then(|contents| {
             Pdb::parse(
                 place.clone(),
@@ -35,7 +35,11 @@ pub(super) fn find(program: &Binary, search: &Search) -> Option<Pdb> {
             )
         });
         search.note("PDB", &place, pdb)
-    })
+    });
+    if found.is_none() {
+        search.note_missing("PDB", &directory_of(&program.path).join(name));
+    }
+    found
 }
 
 /// The folder that a symbol store keeps this build in: the GUID as it is printed, then the age.

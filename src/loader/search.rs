@@ -1,18 +1,21 @@
 //! Tries files on behalf of one binary, and keeps the trail of what was tried and how it went.
 
+use std::collections::BTreeSet;
 use std::fmt;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use bstr::ByteSlice;
 use parking_lot::Mutex;
 
 use super::debuginfod::{Artifact, NotFetched};
 use super::options::Options;
-use crate::binary::Binary;
-use crate::model::error::{Cause, Result, Warnings};
+use crate::binary::{Binary, is_truncation};
+use crate::model::error::{Cause, Error, Result, Warnings};
+use crate::runtime::limits::WARNINGS_PER_BINARY;
 use crate::runtime::memory::Budget;
 
 /// A binary with thousands of split units could otherwise fill memory with its trail.
@@ -20,7 +23,7 @@ const LONGEST_TRAIL: usize = 1000;
 
 /// One place that was tried.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Step {
+pub(crate) struct SearchStep {
     /// What was looked for, such as "debug file".
     pub role: &'static str,
     pub place: PathBuf,
@@ -28,7 +31,7 @@ pub(crate) struct Step {
     pub refusal: Option<Cause>,
 }
 
-impl fmt::Display for Step {
+impl fmt::Display for SearchStep {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} '{}': ", self.role, self.place.display())?;
         match &self.refusal {
@@ -44,7 +47,12 @@ pub(crate) struct Search {
     pub options: Arc<Options>,
     pub budget: Arc<Budget>,
     pub warnings: Warnings,
-    trail: Mutex<Vec<Step>>,
+    pub started: SystemTime,
+    trail: Mutex<Vec<SearchStep>>,
+    /// The files that the DWARF points to, as far as they have been opened.
+    companions: Mutex<BTreeSet<PathBuf>>,
+    /// The files that the debug data names and that could not be used, until they are reported.
+    missing: Mutex<Vec<Error>>,
     has_gaps: AtomicBool,
     /// When a server that was down, and may have one of the files, can be asked again.
     retry_at: OnceLock<Instant>,
@@ -57,7 +65,10 @@ impl Search {
             warnings: Warnings::new(options.warn.clone()),
             options,
             budget,
+            started: SystemTime::now(),
             trail: Mutex::default(),
+            companions: Mutex::default(),
+            missing: Mutex::default(),
             has_gaps: false.into(),
             retry_at: OnceLock::new(),
         }
@@ -65,10 +76,17 @@ impl Search {
 
     /// Notes the outcome of trying `place`, and passes a success on.
     pub fn note<T>(&self, role: &'static str, place: &Path, outcome: Result<T>) -> Option<T> {
-        let step = Step { role, place: place.to_owned(), refusal: outcome.as_ref().err().cloned() };
+        let step =
+            SearchStep { role, place: place.to_owned(), refusal: outcome.as_ref().err().cloned() };
         let mut trail = self.trail.lock();
         if trail.len() < LONGEST_TRAIL && !trail.contains(&step) {
             self.explain(format_args!("{step}"));
+            // Unlike a file that is absent or of another build, nobody expects these.
+            if let Some(cause) = step.refusal.as_ref().filter(|cause| {
+                is_truncation(cause) || matches!(cause, Cause::Io(ErrorKind::OutOfMemory, _))
+            }) {
+                (self.options.warn)(&format!("warning: {}", cause.clone().at(place)));
+            }
             trail.push(step);
         }
         outcome.ok()
@@ -128,10 +146,50 @@ impl Search {
         }
     }
 
-    /// Passes on the outcome of looking for a file that the debug data is incomplete without.
-    pub fn needed<T>(&self, found: Option<T>) -> Option<T> {
-        self.has_gaps.fetch_or(found.is_none(), Relaxed);
+    /// Passes on the outcome of looking for `name`, which the debug data is incomplete without.
+    pub fn needed<T>(&self, role: &'static str, name: &Path, found: Option<T>) -> Option<T> {
+        if found.is_none() {
+            self.has_gaps.store(true, Relaxed);
+            self.note_missing(role, name);
+        }
         found
+    }
+
+    /// Keeps a warning that no file called `name` could be used, with the reason if there was one.
+    pub fn note_missing(&self, role: &'static str, name: &Path) {
+        let trail = self.trail.lock();
+        let refused = trail.iter().rev().find_map(|step| {
+            let is_namesake = step.role == role && step.place.file_name() == name.file_name();
+            let cause = step.refusal.as_ref().filter(|it| is_namesake && !it.is_not_found())?;
+            Some((&*step.place, format!("cannot use this {role}: {cause}")))
+        });
+        let (place, reason) = refused.unwrap_or((name, format!("cannot find this {role}")));
+        let mut missing = self.missing.lock();
+        if missing.len() < LONGEST_TRAIL && missing.iter().all(|known| known.path != place) {
+            missing.push(Cause::Unsuitable(reason).at(place));
+        }
+    }
+
+    /// The warnings about missing files that have not been taken yet, in the order of their paths.
+    pub fn take_missing(&self) -> Vec<Error> {
+        let mut missing = std::mem::take(&mut *self.missing.lock());
+        missing.sort_by(|a, b| a.path.cmp(&b.path));
+        missing
+    }
+
+    /// Prints the first few of those.
+    pub fn report_missing(&self) {
+        for error in self.take_missing().iter().take(WARNINGS_PER_BINARY) {
+            (self.options.warn)(&format!("warning: {error}"));
+        }
+    }
+
+    pub fn note_companion(&self, path: &Path) {
+        self.companions.lock().insert(path.to_owned());
+    }
+
+    pub fn companions(&self) -> BTreeSet<PathBuf> {
+        self.companions.lock().clone()
     }
 
     /// Whether any of the debug data read so far was missing or damaged.
@@ -144,7 +202,7 @@ impl Search {
         self.retry_at.get().is_some_and(|&time| time <= Instant::now())
     }
 
-    pub fn trail(&self) -> Vec<Step> {
+    pub fn trail(&self) -> Vec<SearchStep> {
         self.trail.lock().clone()
     }
 

@@ -140,10 +140,13 @@ pub(crate) struct Symbol<'a> {
     pub is_code: bool,
 }
 
+/// Follows the name of a function in that of the linker's stub for calls to it.
+pub(crate) const STUB_SUFFIX: &[u8] = b"@plt";
+
 impl Symbol<'_> {
     /// `name` also matches `name@VERSION`, as a library's full table spells its exports.
     pub fn is_named(&self, name: &[u8]) -> bool {
-        self.name == name || without_version(self.name) == name
+        self.name == name || without_version(self.name) == name && !self.name.ends_with(STUB_SUFFIX)
     }
 }
 

@@ -27,6 +27,12 @@ pub(crate) const REFERENCE_CHAIN: usize = 64;
 /// Bytes of a function that the library describes one by one.
 pub(crate) const FUNCTION_SIZE: u64 = 16 << 20;
 
+/// Sections that share an address with another, whose lines are read.
+pub(crate) const OVERLAYS: usize = 1024;
+
+/// Bytes of a binary on standard input.
+pub(crate) const PIPED_BINARY_SIZE: u64 = 4 << 30;
+
 /// Attributes of one DWARF entry.
 pub(crate) const ENTRY_ATTRIBUTES: usize = 1024;
 

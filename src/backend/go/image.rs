@@ -52,6 +52,12 @@ impl Image {
         }
     }
 
+    pub fn crc32(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        self.sections.iter().for_each(|(_, bytes)| hasher.update(bytes));
+        hasher.finalize()
+    }
+
     /// The bytes from `address` to the end of its section.
     pub fn bytes(&self, address: u64) -> Option<&[u8]> {
         self.sections.iter().find_map(|(start, bytes)| {

@@ -169,7 +169,7 @@ impl Backend for Go {
 
     /// The table is in the program's loaded sections, which its key covers.
     fn fingerprint(&self) -> Result<u64> {
-        Ok(0)
+        Ok(self.image.crc32().into())
     }
 
     fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {

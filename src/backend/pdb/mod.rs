@@ -28,6 +28,7 @@ use crate::runtime::memory::{Budget, Charge, Slot};
 
 pub(crate) struct Pdb {
     pub path: PathBuf,
+    contents: Contents,
     file: Mutex<PDB<'static, Source>>,
     image_base: u64,
     map: AddressMap<'static>,
@@ -52,7 +53,7 @@ impl Pdb {
         warnings: Warnings,
     ) -> Result<Self> {
         let (mut file, directory, identity) = guarded(|| {
-            let mut file = PDB::open(Source(contents))?;
+            let mut file = PDB::open(Source(contents.clone()))?;
             let (header, directory) = (file.pdb_information()?, file.debug_information()?);
             // Tools that add to a PDB raise the age in its header, but not this one.
             let age = directory.age().unwrap_or(header.age);
@@ -77,6 +78,7 @@ impl Pdb {
             .collect()?;
             Ok(Self {
                 path,
+                contents,
                 image_base: program.base_address,
                 strings: file.string_table().ok(),
                 globals: Globals::parse(
@@ -113,13 +115,17 @@ impl Pdb {
                 let name = self.function(&procedure).best_name();
                 self.place(procedure.code.clone())
                     .for_each(|code| list.push(name, code.start, Some(code.end - code.start)));
-                functions.push(procedure.code.start);
+                functions.push((
+                    procedure.code.start..procedure.code.end.max(procedure.code.start + 1),
+                    0,
+                ));
             }
         }
-        functions.sort_unstable();
+        // A public name inside a function is a label.
+        let functions = SpanMap::new(functions);
         for (address, name) in self.globals.variables.iter().chain(&self.globals.public) {
             let address = u64::from(*address);
-            if functions.binary_search(&address).is_err() {
+            if functions.find(address).is_none() {
                 self.place(address..address + 1)
                     .for_each(|start| list.push(name, start.start, None));
             }
@@ -204,7 +210,7 @@ impl Backend for Pdb {
 
     /// The GUID and age that the program names cover the PDB.
     fn fingerprint(&self) -> Result<u64> {
-        Ok(0)
+        Ok(self.contents.crc32()?.into())
     }
 
     fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {

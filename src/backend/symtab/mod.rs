@@ -1,6 +1,7 @@
 //! The symbol table: the name of last resort, and the one LLVM prefers for the outermost frame.
 
 mod sorted;
+mod stubs;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -8,8 +9,9 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use self::sorted::Entry;
 pub(super) use self::sorted::NameIndex;
+use self::sorted::SortedSymbol;
+pub(crate) use self::stubs::StubTable;
 use crate::binary::{Binary, RawSymbol, SectionMap, SymbolKind, string_at};
 use crate::model::error::Warnings;
 use crate::model::facts::{Symbol, SymbolRule};
@@ -26,9 +28,10 @@ pub(crate) struct SymbolTable {
     /// Each with its string table. MiniDebugInfo adds a second file's symbols to `.dynsym`.
     sources: Vec<(Arc<Binary>, Bytes)>,
     sections: SectionMap,
-    sorted: OnceLock<Vec<Entry>>,
+    pub stubs: Arc<StubTable>,
+    sorted: OnceLock<Vec<SortedSymbol>>,
     /// The addresses of the last pass, ascending, and the entries that bear on them.
-    scanned: Mutex<(Vec<u64>, Vec<Entry>)>,
+    scanned: Mutex<(Vec<u64>, Vec<SortedSymbol>)>,
     scans: AtomicUsize,
     names: OnceLock<NameIndex>,
     warnings: Warnings,
@@ -39,6 +42,7 @@ impl SymbolTable {
     pub fn new(
         sources: &[Arc<Binary>],
         sections: SectionMap,
+        stubs: Arc<StubTable>,
         warnings: Warnings,
         charge: Charge,
     ) -> Self {
@@ -48,6 +52,7 @@ impl SymbolTable {
                 .map(|binary| (binary.clone(), binary.container.symbol_names()))
                 .collect(),
             sections,
+            stubs,
             sorted: OnceLock::new(),
             scanned: Mutex::default(),
             scans: 0.into(),
@@ -62,18 +67,34 @@ impl SymbolTable {
         self.sources.iter().any(|(binary, _)| binary.container.has_full_symbols())
     }
 
-    /// Of the names. Their addresses follow from the code.
-    pub fn checksum(&self) -> u32 {
+    /// Visits the symbols of the tables that are more than a list of exports, in table order.
+    pub fn for_each_in_full<'a>(&'a self, mut visit: impl FnMut(Symbol<'a>)) {
+        self.for_each(|symbol, source| {
+            if self.sources[usize::from(source)].0.container.has_full_symbols() {
+                visit(self.symbol(&SortedSymbol::new(symbol, source, 0)));
+            }
+        });
+    }
+
+    /// Of the names alone, as indexes without [`Checksums`](crate::format::index::Checksums) have it.
+    pub fn names_crc32(&self) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
         self.sources.iter().for_each(|(_, names)| hasher.update(names));
         hasher.finalize()
     }
 
+    /// Every symbol in address order, then the stubs.
+    pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.entries().iter().map(|entry| self.symbol(entry)).chain(self.stubs.iter())
+    }
+
     /// Every symbol, in address order.
-    pub fn entries(&self) -> &[Entry] {
+    fn entries(&self) -> &[SortedSymbol] {
         self.sorted.get_or_init(|| {
             let mut entries = Vec::new();
-            self.for_each(|symbol, source| entries.push(Entry::new(symbol, source, entries.len())));
+            self.for_each(|symbol, source| {
+                entries.push(SortedSymbol::new(symbol, source, entries.len()))
+            });
             entries.shrink_to_fit();
             counters::add(Counter::SymbolsSorted, entries.len());
             let names: usize = self.sources.iter().map(|(_, names)| names.len()).sum();
@@ -82,7 +103,7 @@ impl SymbolTable {
         })
     }
 
-    pub fn symbol(&self, entry: &Entry) -> Symbol<'_> {
+    fn symbol(&self, entry: &SortedSymbol) -> Symbol<'_> {
         let names = &self.sources[usize::from(entry.source)].1;
         Symbol {
             name: string_at(names, entry.name as usize),
@@ -95,11 +116,32 @@ impl SymbolTable {
 
     /// Visits the symbols of functions, in table order.
     pub fn for_each_function(&self, mut visit: impl FnMut(Symbol<'_>)) {
-        self.for_each(|symbol, source| {
-            if symbol.kind == SymbolKind::Function {
-                visit(self.symbol(&Entry::new(symbol, source, 0)));
+        self.for_each_in_code(|symbol, kind| {
+            if kind == SymbolKind::Function {
+                visit(symbol);
             }
         });
+    }
+
+    /// Visits the functions and labels that lie in code, in table order.
+    pub fn for_each_in_code<'a>(&'a self, mut visit: impl FnMut(Symbol<'a>, SymbolKind)) {
+        self.for_each(|raw, source| {
+            if raw.kind != SymbolKind::Data {
+                let symbol = self.symbol(&SortedSymbol::new(raw, source, 0));
+                if symbol.is_code && !symbol.name.is_empty() {
+                    visit(symbol, raw.kind);
+                }
+            }
+        });
+    }
+
+    /// Where the next symbol after `address` starts, or else its section ends.
+    pub fn next_start(&self, address: u64) -> u64 {
+        let entries = self.entries();
+        let next = entries.get(entries.partition_point(|entry| entry.address <= address));
+        let section = self.sections.find(address);
+        let end = section.map_or(address, |section| section.address.saturating_add(section.size));
+        next.map_or(end, |next| next.address.min(end))
     }
 
     fn for_each(&self, mut visit: impl FnMut(RawSymbol, u8)) {
@@ -113,7 +155,7 @@ impl SymbolTable {
     }
 
     /// Runs `search` on entries that include all that bear on `address`.
-    fn with_entries<R>(&self, address: u64, search: impl FnOnce(&[Entry]) -> R) -> R {
+    fn with_entries<R>(&self, address: u64, search: impl FnOnce(&[SortedSymbol]) -> R) -> R {
         if self.sorted.get().is_none() {
             let mut scanned = self.scanned.lock();
             if scanned.0.binary_search(&address).is_ok()
@@ -127,7 +169,11 @@ impl SymbolTable {
 
     /// One pass that keeps, for each address, the symbols that cover it and the nearest before it.
     /// Returns false, having done nothing, once sorting has become the better deal.
-    fn try_scan(&self, mut addresses: Vec<u64>, scanned: &mut (Vec<u64>, Vec<Entry>)) -> bool {
+    fn try_scan(
+        &self,
+        mut addresses: Vec<u64>,
+        scanned: &mut (Vec<u64>, Vec<SortedSymbol>),
+    ) -> bool {
         if self.scans.fetch_add(1, Relaxed) >= SCANS_BEFORE_SORTING {
             return false;
         }
@@ -142,13 +188,13 @@ impl SymbolTable {
                 return;
             };
             if addresses[next] - symbol.address < symbol.size {
-                covering.push(Entry::new(symbol, source, order));
+                covering.push(SortedSymbol::new(symbol, source, order));
             } else if symbol.address >= *start {
                 if symbol.address > *start {
                     *start = symbol.address;
                     aliases.clear();
                 }
-                aliases.push(Entry::new(symbol, source, order));
+                aliases.push(SortedSymbol::new(symbol, source, order));
             }
         });
         covering.extend(nearest.into_iter().flat_map(|(_, aliases)| aliases));
@@ -161,7 +207,11 @@ impl SymbolTable {
         let Some(section) = self.sections.find(address) else {
             return (None, 0);
         };
-        let is_complete = self.sorted.get().is_some();
+        let holds_stubs = section.holds_stubs();
+        if holds_stubs && let Some(stub) = self.stubs.find(address) {
+            return (Some(stub), stub.address.saturating_add(stub.size));
+        }
+        let is_complete = self.sorted.get().is_some() && !holds_stubs;
         let (entry, end) = self
             .with_entries(address, |entries| sorted::find(entries, address, section.address, rule));
         (

@@ -9,7 +9,7 @@ use crate::binary::{RawSymbol, SymbolKind};
 use crate::model::facts::{Symbol, SymbolRule, without_version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(crate) struct SortedSymbol {
     pub address: u64,
     pub size: u64,
     pub name: u32,
@@ -22,7 +22,7 @@ pub(crate) struct Entry {
     pub source: u8,
 }
 
-impl Entry {
+impl SortedSymbol {
     pub(super) fn new(symbol: RawSymbol, source: u8, position: usize) -> Self {
         let RawSymbol { address, size, name, file, kind } = symbol;
         Self { address, size, name, file, enclosing: position as u32, kind, source }
@@ -30,7 +30,7 @@ impl Entry {
 }
 
 /// Sorts by address, with aliases in table order, and links each entry to the one around it.
-pub(super) fn sort(mut entries: Vec<Entry>) -> Vec<Entry> {
+pub(super) fn sort(mut entries: Vec<SortedSymbol>) -> Vec<SortedSymbol> {
     entries.sort_unstable_by_key(|entry| {
         u128::from(entry.address) << 32 | u128::from(entry.enclosing)
     });
@@ -51,11 +51,11 @@ pub(super) fn sort(mut entries: Vec<Entry>) -> Vec<Entry> {
 }
 
 /// The last of `entries`, with those before it that start at the same address.
-fn last_aliases(entries: &[Entry]) -> &[Entry] {
+fn last_aliases(entries: &[SortedSymbol]) -> &[SortedSymbol] {
     entries.chunk_by(|a, b| a.address == b.address).next_back().unwrap_or_default()
 }
 
-pub(super) fn starting_at(entries: &[Entry], address: u64) -> &[Entry] {
+pub(super) fn starting_at(entries: &[SortedSymbol], address: u64) -> &[SortedSymbol] {
     let aliases =
         last_aliases(&entries[..entries.partition_point(|entry| entry.address <= address)]);
     if aliases.first().is_some_and(|entry| entry.address == address) { aliases } else { &[] }
@@ -64,11 +64,11 @@ pub(super) fn starting_at(entries: &[Entry], address: u64) -> &[Entry] {
 /// The symbol for `address`, which lies in the section that starts at `section_start`, and an
 /// address up to which no other takes its place.
 pub(super) fn find(
-    entries: &[Entry],
+    entries: &[SortedSymbol],
     address: u64,
     section_start: u64,
     rule: SymbolRule,
-) -> (Option<Entry>, u64) {
+) -> (Option<SortedSymbol>, u64) {
     let (before, after) =
         entries.split_at(entries.partition_point(|entry| entry.address <= address));
     let next = after.first().map_or(u64::MAX, |entry| entry.address);

@@ -2,9 +2,11 @@
 //!
 //! Specification: <https://gabi.xinuos.com/>.
 
+mod dynamic;
 mod ends;
 mod relocations;
 mod segments;
+mod stubs;
 mod symbols;
 
 use std::marker::PhantomData;
@@ -17,6 +19,7 @@ use object::{CompressionFormat, Endian, Endianness, Object, ObjectSection, elf};
 use self::ends::Ends;
 use super::{
     Binary, Compression, Container, Contents, Format, RawSymbol, Relocations, Section, SectionKind,
+    Stub, truncation,
 };
 use crate::model::error::{Cause, Result};
 
@@ -25,17 +28,56 @@ pub(super) fn detect(start: &[u8]) -> bool {
 }
 
 pub(super) fn parse(path: &Path, contents: Contents) -> Result<Binary> {
+    truncation::check_end(&contents, "its header", size_of::<Header32>() as u64)?;
     match object::FileKind::parse(&contents.bytes()[..])? {
-        object::FileKind::Elf32 => parse_class::<elf::FileHeader32<Endianness>>(path, contents),
-        _ => parse_class::<elf::FileHeader64<Endianness>>(path, contents),
+        object::FileKind::Elf32 => parse_class::<Header32>(path, contents),
+        _ => parse_class::<Header64>(path, contents),
     }
 }
+
+pub(super) fn read_stubs(binary: &Binary) -> Result<Vec<Stub>> {
+    if binary.address_size == 4 {
+        stubs::read::<Header32>(binary)
+    } else {
+        stubs::read::<Header64>(binary)
+    }
+}
+
+type Header32 = elf::FileHeader32<Endianness>;
+type Header64 = elf::FileHeader64<Endianness>;
 
 trait Class: FileHeader<Endian = Endianness> {}
 impl<Header: FileHeader<Endian = Endianness>> Class for Header {}
 
+/// Linkers write the section headers last, so an unfinished copy lacks them.
+fn check_headers<C: Class>(ends: &Ends<'_>, contents: &Contents) -> Result<()> {
+    truncation::check_end(contents, "its header", size_of::<C>() as u64)?;
+    let header = C::parse(ends)?;
+    let endian = header.endian()?;
+    let size = u64::from(header.e_phnum(endian)) * size_of::<C::ProgramHeader>() as u64;
+    let end = size.saturating_add(header.e_phoff(endian).into());
+    truncation::check_end(contents, "its program headers", if size == 0 { 0 } else { end })?;
+    let (start, count): (u64, _) = (header.e_shoff(endian).into(), header.e_shnum(endian));
+    if start == 0 {
+        return Ok(());
+    }
+    let size = u64::from(count.max(1)) * size_of::<C::SectionHeader>() as u64;
+    truncation::check_end(contents, "its section headers", start.saturating_add(size))?;
+    let is_blank = |last: &C::SectionHeader| {
+        [last.sh_offset(endian), last.sh_size(endian), last.sh_addralign(endian)].map(Into::into)
+            == [0_u64; 3]
+    };
+    match header.section_headers(endian, ends)? {
+        [_, .., last] if is_blank(last) && truncation::zeros_start(contents)? < start + size => {
+            Err(truncation::zeroed("its section headers"))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
     let ends = Ends::new(&contents)?;
+    check_headers::<C>(&ends, &contents)?;
     let file = ElfFile::<C, _>::parse(&ends)?;
     let (header, endian) = (file.elf_header(), file.endian());
     let is_relocatable = header.e_type(endian) == elf::ET_REL;
@@ -48,6 +90,8 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
     let segments = segments::read(file.elf_program_headers(), endian);
     if is_relocatable {
         crate::model::section::place_sections(&mut sections, file.architecture());
+    } else {
+        crate::model::section::place_overlays(&mut sections);
     }
 
     let headers = file.elf_section_table();
@@ -69,6 +113,7 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
         symbols: Contents::default(),
         symbol_names: Bytes::new(),
         symbol_sections: Bytes::new(),
+        segments: Vec::new(),
         relocation_sections: Vec::new(),
         class: PhantomData,
     };
@@ -78,6 +123,12 @@ fn parse_class<C: Class>(path: &Path, contents: Contents) -> Result<Binary> {
         container.symbol_names = bytes(table.link(endian).0);
         container.symbol_sections =
             of_type(elf::SHT_SYMTAB_SHNDX).map(|(index, _)| bytes(index.0)).unwrap_or_default();
+    } else if sections.len() == 1
+        && let Some((symbols, names)) =
+            dynamic::find_symbols::<C>(&contents, file.elf_program_headers(), &segments, endian)
+    {
+        (container.symbols, container.symbol_names) = (symbols, names.bytes().clone());
+        container.segments = segments.iter().map(|segment| segment.to_section()).collect();
     }
     // A linked file may keep its relocations (vmlinux does), but they have been applied.
     if is_relocatable {
@@ -167,6 +218,8 @@ struct Elf<C> {
     symbol_names: Bytes,
     /// `.symtab_shndx`, in files with more than 65,279 sections.
     symbol_sections: Bytes,
+    /// What stands in for the sections of a file that has no headers for them.
+    segments: Vec<Section>,
     relocation_sections: Vec<RelocationSection>,
     class: PhantomData<fn() -> C>,
 }

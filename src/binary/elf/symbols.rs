@@ -64,7 +64,7 @@ impl<C: Class> Elf<C> {
 
     /// `None` for undefined, absolute and common symbols.
     fn section_of<'a>(
-        &self,
+        &'a self,
         binary: &'a Binary,
         index: usize,
         symbol: &C::Sym,
@@ -76,12 +76,16 @@ impl<C: Class> Elf<C> {
             section if section == elf::SHN_UNDEF || section.0 >= 0xff00 => return None,
             section => section.0.into(),
         };
-        binary.sections.get(section as usize)
+        binary.sections.get(section as usize).or_else(|| {
+            let address = symbol.st_value(self.endian).into();
+            self.segments.iter().find(|segment| segment.contains(address))
+        })
     }
 
     fn address_in(&self, binary: &Binary, section: &Section, symbol: &C::Sym) -> u64 {
         let value: u64 = symbol.st_value(self.endian).into();
-        if binary.is_relocatable { value.wrapping_add(section.address) } else { value }
+        let origin = if binary.is_relocatable { 0 } else { section.stated_address };
+        value.wrapping_sub(origin).wrapping_add(section.address)
     }
 
     /// Undoes what some architectures make of a symbol's value.

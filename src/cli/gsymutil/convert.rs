@@ -128,6 +128,9 @@ impl Job<'_> {
             return Err(Cause::Unsuitable("it is the input itself".into()).at(target).into());
         }
         let (writer, summary) = convert::convert(sources, &self.settings).map_err(failed)?;
+        for error in sources.search.take_missing() {
+            self.warn("Missing file of debug data", format_args!("{error}"))?;
+        }
         self.write_summary(&writer, &summary)?;
         let mut written = Vec::new();
         let mut save = |writer: &Writer, path: PathBuf| {
@@ -146,7 +149,7 @@ impl Job<'_> {
             .map_err(|cause| failed(cause.at(written.last().map_or(target, PathBuf::as_path))))?;
         drop(writer);
         if self.flags.verify {
-            written.iter().try_for_each(|path| self.verify(sources, path))?;
+            written.iter().try_for_each(|path| self.verify(sources, &summary, path))?;
         }
         Ok(())
     }
@@ -188,10 +191,10 @@ impl Job<'_> {
         if self.flags.quiet { Ok(()) } else { writeln!(self.output, "warning: {message}") }
     }
 
-    fn verify(&mut self, sources: &Sources, path: &Path) -> Result<(), Stop> {
+    fn verify(&mut self, sources: &Sources, summary: &Summary, path: &Path) -> Result<(), Stop> {
         writeln!(self.output, "Verifying GSYM file \"{}\":", path.display())?;
         let mut result = Ok(());
-        convert::verify(sources.debug(), &super::open(path)?, |mismatch| {
+        convert::verify(sources.debug(), &super::open(path)?, &summary.repeated, |mismatch| {
             *self.counts.entry("GSYM differs from the debug data").or_default() += 1;
             if result.is_ok() {
                 result = writeln!(self.output, "error: {mismatch}");

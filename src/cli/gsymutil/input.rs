@@ -3,10 +3,9 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use gimli::{Endianity, RunTimeEndian};
-use object::Architecture;
+use gimli::Endianity;
 
-use crate::binary::{Binary, Format, macho};
+use crate::binary::{Binary, Format};
 use crate::loader::Sources;
 use crate::loader::options::Options;
 use crate::model::error::{Cause, Error};
@@ -17,6 +16,7 @@ use crate::runtime::memory::Budget;
 pub(super) fn open(path: &Path, architectures: &[String]) -> Result<Vec<(String, Sources)>, Error> {
     let options = Arc::new(Options::default());
     let budget = Budget::new(options.budget().try_into().unwrap_or(usize::MAX));
+    crate::loader::read_if_piped(path)?;
     let mut slices = Sources::open_slices(path, &options, &budget)?;
     if slices.len() > 1 && !architectures.is_empty() {
         slices.retain(|sources| architectures.iter().any(|wanted| is_for(&sources.binary, wanted)));
@@ -27,7 +27,7 @@ pub(super) fn open(path: &Path, architectures: &[String]) -> Result<Vec<(String,
             Err(Cause::Unsuitable("it is a GSYM file already".into()).at(path))
         }
         Some(_) => {
-            Ok(slices.into_iter().map(|sources| (triple_name(&sources.binary), sources)).collect())
+            Ok(slices.into_iter().map(|sources| (sources.binary.triple_name(), sources)).collect())
         }
     }
 }
@@ -36,23 +36,5 @@ pub(super) fn open(path: &Path, architectures: &[String]) -> Result<Vec<(String,
 fn is_for(binary: &Binary, wanted: &str) -> bool {
     let cpu_type =
         binary.contents.bytes().get(4..8).map(|field| binary.endian.read_u32(field).into());
-    triple_name(binary) == macho::apple_spelling(wanted)
-        || parse_number(wanted.as_bytes()) == cpu_type
-}
-
-/// The architecture as an LLVM target triple starts.
-fn triple_name(binary: &Binary) -> String {
-    use RunTimeEndian::{Big, Little};
-
-    let irregular =
-        macho::architecture_name(binary).or(match (binary.architecture, binary.endian) {
-            (Architecture::X86_64_X32, _) => Some("x86_64"),
-            (Architecture::Aarch64, Big) => Some("aarch64_be"),
-            (Architecture::Arm, Big) => Some("armeb"),
-            (Architecture::Mips, Little) => Some("mipsel"),
-            (Architecture::Mips64, Little) => Some("mips64el"),
-            (Architecture::PowerPc64, Little) => Some("powerpc64le"),
-            _ => None,
-        });
-    irregular.map_or_else(|| format!("{:?}", binary.architecture).to_lowercase(), str::to_owned)
+    binary.is_for(wanted) || parse_number(wanted.as_bytes()) == cpu_type
 }

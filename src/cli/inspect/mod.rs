@@ -3,16 +3,21 @@
 mod text;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
 use serde_json::json;
 
+pub(super) use self::text::Escaped;
 use super::Run;
 use super::lookup::PlaceFlags;
+use crate::loader::read_if_piped;
+use crate::model::error::{Cause, Error};
+use crate::protocol::ModuleName;
 use crate::symbolize::inspect::Report;
+use crate::symbolize::module::Module;
 use crate::symbolize::symbolizer::Symbolizer;
 
 /// Explain a binary's debug data and frame pointers
@@ -21,7 +26,7 @@ use crate::symbolize::symbolizer::Symbolizer;
   quicksym inspect ./app
   quicksym inspect --json ./app /usr/lib/libc.so.6")]
 pub(super) struct Inspect {
-    /// The programs, libraries or modules to inspect
+    /// The programs, libraries or modules to inspect; BUILDID:HEX finds one by its build ID
     #[arg(value_name = "BINARY", required = true)]
     binaries: Vec<PathBuf>,
 
@@ -47,7 +52,7 @@ impl Run for Inspect {
         let mut status = ExitCode::SUCCESS;
         let mut separator = "";
         for path in &self.binaries {
-            match symbolizer.open(path).map(|module| Report::new(&module)) {
+            match open_binary(&symbolizer, path).map(|module| Report::new(&module)) {
                 Ok(report) if self.json => writeln!(out, "{}", serde_json::to_string(&report)?)?,
                 Ok(report) => write!(out, "{}{report}", std::mem::replace(&mut separator, "\n"))?,
                 Err(error) => {
@@ -55,10 +60,22 @@ impl Run for Inspect {
                         let (path, cause) = (path.to_string_lossy(), error.cause.to_string());
                         writeln!(out, "{}", json!({ "path": path, "error": cause }))?;
                     }
-                    status = super::report(program, &error.into());
+                    status =
+                        super::report(program, &anyhow::anyhow!("{}", Escaped(&error.to_string())));
                 }
             }
         }
         Ok(status)
+    }
+}
+
+/// Opens what a command line names: a path, `-` for standard input, or `BUILDID:HEX`.
+pub(super) fn open_binary(symbolizer: &Symbolizer, name: &Path) -> Result<Module, Error> {
+    let Some(digits) = name.as_os_str().as_encoded_bytes().strip_prefix(b"BUILDID:") else {
+        return read_if_piped(name).and_then(|()| symbolizer.open(name));
+    };
+    match ModuleName::parse_build_id(digits) {
+        Some(ModuleName::BuildId(id)) => symbolizer.open_build_id(&id),
+        _ => Err(Cause::Unsuitable("a build ID is a number in hex".into()).at(name)),
     }
 }

@@ -5,9 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use crate::symbolize::inspect::{Coverage, FramePointers, Report, Verdict};
 
 /// Paths and messages come from files and servers, and must not move the cursor or forge a line.
-struct Plain<'a>(&'a str);
+pub(in crate::cli) struct Escaped<'a>(pub &'a str);
 
-impl Display for Plain<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|character| match character.is_control() {
             true => character.escape_default().fmt(f),
@@ -22,7 +22,7 @@ fn row(f: &mut Formatter<'_>, label: &str, value: impl Display) -> fmt::Result {
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}", Plain(&self.path))?;
+        writeln!(f, "{}", Escaped(&self.path))?;
         row(f, "Format", format_args!("{}, {}", self.format, self.architecture))?;
         row(f, "Build ID", self.build_id.as_deref().unwrap_or("none"))?;
         row(f, "Compiler", self.compiler.unwrap_or("unknown"))?;
@@ -43,12 +43,12 @@ impl Display for Report {
             )?;
         }
         for (index, step) in self.searched.iter().enumerate() {
-            let outcome = Plain(step.reason.as_deref().unwrap_or("used"));
+            let outcome = Escaped(step.reason.as_deref().unwrap_or("used"));
             let label = if index == 0 { "Searched" } else { "" };
-            row(f, label, format_args!("{} '{}': {outcome}", step.role, Plain(&step.place)))?;
+            row(f, label, format_args!("{} '{}': {outcome}", step.role, Escaped(&step.place)))?;
         }
         for warning in &self.warnings {
-            row(f, "Damage", Plain(warning.trim_start_matches("warning: ")))?;
+            row(f, "Damage", Escaped(warning.trim_start_matches("warning: ")))?;
         }
         self.frame_pointers.fmt(f)
     }

@@ -103,25 +103,39 @@ impl Output<'_> {
 }
 
 /// Why a look-up has no answer. The texts are llvm-gsymutil's, where it has one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
-    #[error("address {0:#x} is not in GSYM")]
     NoRecord(u64),
-    #[error("address {0:#x} is not in the line table")]
     NoRow(u64),
-    #[error("FunctionInfo data is truncated")]
     Truncated,
-    #[error("0x00000004: invalid FunctionInfo Name value 0x00000000")]
     NoName,
-    #[error("failed to extract file[{0}]")]
     NoFile(u32),
-    #[error("{offset:#010x}: unsupported InfoType {kind}")]
     UnknownChunk { offset: usize, kind: u32 },
-    #[error("the line table's range of line steps is empty")]
     EmptyLineRange,
-    #[error("inlined calls are nested deeper than the limit of {}", limits::INLINE_DEPTH)]
     TooDeep,
 }
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::NoRecord(address) => write!(f, "address {address:#x} is not in GSYM"),
+            Self::NoRow(address) => write!(f, "address {address:#x} is not in the line table"),
+            Self::Truncated => f.write_str("FunctionInfo data is truncated"),
+            Self::NoName => f.write_str("0x00000004: invalid FunctionInfo Name value 0x00000000"),
+            Self::NoFile(index) => write!(f, "failed to extract file[{index}]"),
+            Self::UnknownChunk { offset, kind } => {
+                write!(f, "{offset:#010x}: unsupported InfoType {kind}")
+            }
+            Self::EmptyLineRange => f.write_str("the line table's range of line steps is empty"),
+            Self::TooDeep => {
+                let limit = limits::INLINE_DEPTH;
+                write!(f, "inlined calls are nested deeper than the limit of {limit}")
+            }
+        }
+    }
+}
+
+impl std::error::Error for Fault {}
 
 impl From<gimli::Error> for Fault {
     fn from(_: gimli::Error) -> Self {

@@ -21,12 +21,18 @@ pub(crate) struct Detail {
     /// Leave out each row that the next one hides. No look-up changes, and the line tables of
     /// optimised GCC code lose a third of their rows.
     pub one_row_per_address: bool,
+    /// Also give the lines that lie in no function, as in assembly, for the symbols there.
+    pub loose_lines: bool,
 }
 
 impl Detail {
     /// Everything that a look-up can use.
-    pub const ALL: Self =
-        Self { merged_functions: true, call_sites: true, one_row_per_address: true };
+    pub const ALL: Self = Self {
+        merged_functions: true,
+        call_sites: true,
+        one_row_per_address: true,
+        loose_lines: false,
+    };
 
     /// Appends `row`, unless it is on the same line as the last.
     #[inline]

@@ -87,6 +87,11 @@ impl Writer {
         if self.records.is_empty() {
             return Err(Cause::Unsuitable("no functions to encode".into()));
         }
+        self.write_even_if_empty(out)
+    }
+
+    /// An index may have lines without any function.
+    pub fn write_even_if_empty(&self, out: &mut impl Write) -> Result<u64> {
         let mut head = Vec::new();
         let mut output = Output { bytes: &mut head, encoding: self.encoding };
         let length = self.write_head(&mut output)?;

@@ -1,6 +1,8 @@
 //! What an index says about its binary: enough to tell whether it is current, and to stand in for
 //! a binary that is gone.
 
+use std::collections::BTreeSet;
+
 use bytes::Bytes;
 
 use super::layout::ENDIAN;
@@ -21,15 +23,57 @@ pub(crate) enum Rank {
 }
 
 /// What the answers were drawn from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Provenance {
     pub rank: Rank,
     /// Tells apart debug data of one rank.
     pub fingerprint: u64,
+    /// `None` in the first indexes, whose fingerprint covers only a sample of the debug data.
+    pub checksums: Option<Checksums>,
     /// There were more symbols than the exported ones.
     pub has_full_symbols: bool,
     /// Some of the debug data was missing or damaged.
     pub has_gaps: bool,
+}
+
+impl Provenance {
+    pub fn worth(&self) -> (Rank, bool) {
+        (self.rank, self.has_full_symbols)
+    }
+
+    /// Whether no debug data of the same build could add to it.
+    pub fn is_complete(&self) -> bool {
+        self.worth() == (Rank::Full, true) && !self.has_gaps
+    }
+}
+
+/// Of what the fingerprint leaves out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Checksums {
+    pub symbols: u64,
+    /// Of the whole file with the DWARF if that is compressed, to spare inflating it; else 0.
+    pub compressed: u64,
+    /// The fingerprints of the files that the DWARF points to.
+    pub companions: BTreeSet<u64>,
+}
+
+impl Checksums {
+    pub fn parse(cursor: &mut Cursor<'_>) -> Result<Self> {
+        let mut checksums =
+            Self { symbols: cursor.uleb(), compressed: cursor.uleb(), companions: BTreeSet::new() };
+        for _ in 0..cursor.uleb() {
+            checksums.companions.insert(cursor.uleb());
+            cursor.check()?;
+        }
+        Ok(checksums)
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.uleb(self.symbols);
+        out.uleb(self.compressed);
+        out.uleb(self.companions.len() as u64);
+        self.companions.iter().for_each(|&fingerprint| out.uleb(fingerprint));
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -68,6 +112,7 @@ impl Description {
             provenance: Provenance {
                 rank,
                 fingerprint,
+                checksums: None,
                 has_full_symbols: flags & 1 != 0,
                 has_gaps: flags & 2 != 0,
             },
@@ -104,6 +149,9 @@ impl Description {
                 is_executable: is_executable != 0,
             });
         }
+        if flags & 16 != 0 {
+            description.provenance.checksums = Some(Checksums::parse(cursor)?);
+        }
         cursor.check().map(|()| description)
     }
 
@@ -118,8 +166,15 @@ impl Description {
         for field in [&self.build_id, &self.content_hash, &self.name] {
             text(out, field);
         }
-        let Provenance { rank, fingerprint, has_full_symbols, has_gaps } = self.provenance;
-        let flags = [has_full_symbols, has_gaps, self.is_relocatable, self.has_folded_code];
+        let Provenance { rank, fingerprint, ref checksums, has_full_symbols, has_gaps } =
+            self.provenance;
+        let flags = [
+            has_full_symbols,
+            has_gaps,
+            self.is_relocatable,
+            self.has_folded_code,
+            checksums.is_some(),
+        ];
         let flags = flags.into_iter().rfold(0, |bits, flag| bits << 1 | u64::from(flag));
         numbers(
             out,
@@ -159,5 +214,6 @@ impl Description {
                 ],
             );
         }
+        checksums.iter().for_each(|checksums| checksums.write(out));
     }
 }

@@ -19,7 +19,7 @@ mod writer;
 
 mod finder;
 
-pub(crate) use self::description::{Description, Provenance, Rank};
+pub(crate) use self::description::{Checksums, Description, Provenance, Rank};
 pub(crate) use self::layout::is_index;
 pub(crate) use self::piece::Piece;
 pub(crate) use self::reader::Index;

@@ -226,7 +226,7 @@ impl Extension {
 
         let mut file = Vec::new();
         self.gsym.tables.append_unshared(MARK);
-        self.gsym.write(&mut file)?;
+        self.gsym.write_even_if_empty(&mut file)?;
         let mut footer = Footer { base: self.base, ..Footer::default() };
         footer.parts[Part::Strings as usize] = self.gsym.string_table_range();
         file.resize(file.len().next_multiple_of(8), 0);

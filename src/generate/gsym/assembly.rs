@@ -2,14 +2,16 @@
 //!
 //! The rules are llvm-gsymutil's, so that a look-up finds the same function in its file and ours.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
 use super::declared_calls::DeclaredCalls;
+use crate::backend::spans::SpanMap;
 use crate::binary::SectionMap;
-use crate::format::gsym::{self, Batch, Importer, Record, Stored, Writer};
+use crate::format::gsym::{self, Batch, Importer, Record, Row, Stored, Writer};
 use crate::model::error::{Cause, Result};
 
 /// What a conversion read, and what it found odd.
@@ -20,6 +22,8 @@ pub(crate) struct Summary {
     /// The functions that are stored inside another's record.
     pub merged: usize,
     pub notices: Vec<Notice>,
+    /// The starts of the functions that several units describe, ascending.
+    pub repeated: Vec<u64>,
 }
 
 /// Names are offsets into the string table.
@@ -33,10 +37,12 @@ pub(crate) enum Notice {
 pub(super) struct Assembly {
     pub writer: Writer,
     pub summary: Summary,
-    entries: Vec<Entry>,
+    entries: Vec<PendingRecord>,
+    /// By start, the records without a name. Their rows go to the symbols there.
+    loose: BTreeMap<u64, Record>,
 }
 
-struct Entry {
+struct PendingRecord {
     stored: Stored,
     name: u64,
     /// How many inline nodes and rows it has. Of records with one range, the greatest survives.
@@ -44,7 +50,7 @@ struct Entry {
     is_unplaced: bool,
 }
 
-impl Entry {
+impl PendingRecord {
     fn new(record: &Record, writer: &mut Writer) -> Self {
         Self {
             stored: writer.store(record),
@@ -65,27 +71,82 @@ impl Entry {
 
 impl Assembly {
     pub fn new(writer: Writer) -> Self {
-        Self { writer, summary: Summary::default(), entries: Vec::new() }
+        Self { writer, summary: Summary::default(), entries: Vec::new(), loose: BTreeMap::new() }
     }
 
     pub fn add_batch(&mut self, batch: Batch) {
         let mut importer = Importer::new(&batch.tables);
         for mut record in batch.records {
             importer.import(&mut record, &mut self.writer.tables);
-            self.entries.push(Entry::new(&record, &mut self.writer));
+            if record.name == 0 {
+                self.loose.entry(record.start).or_insert(record);
+                continue;
+            }
+            self.entries.push(PendingRecord::new(&record, &mut self.writer));
             self.summary.from_debug_data += 1;
         }
     }
 
-    /// Where the records so far start.
-    pub fn starts(&self) -> BTreeSet<u64> {
-        self.entries.iter().map(|entry| entry.stored.start).collect()
+    /// The code of the records so far. Each has a value of its own.
+    pub fn described(&self) -> SpanMap {
+        let ranges = self.entries.iter().map(PendingRecord::range);
+        let mut ranges: Vec<_> = ranges.collect();
+        ranges.sort_unstable();
+        let ranges =
+            ranges.into_iter().map(|(start, size)| start..start.saturating_add(size.into()));
+        SpanMap::new(ranges.zip(0..))
     }
 
-    pub fn add_symbol(&mut self, name: &[u8], start: u64, size: u32) {
-        let name = self.writer.tables.add_string(name);
-        let record = Record { start, size, name, ..Record::default() };
-        self.entries.push(Entry::new(&record, &mut self.writer));
+    /// The record without a name that covers `address`.
+    fn loose_at(&self, address: u64) -> Option<&Record> {
+        let (_, record) = self.loose.range(..=address).next_back()?;
+        (address - record.start < record.size.into()).then_some(record)
+    }
+
+    pub fn has_loose_lines(&self, address: u64) -> bool {
+        self.loose_at(address).is_some()
+    }
+
+    /// The rows in `range` that belong to no function. A look-up fails before the first row, and
+    /// the last reaches to the end, so line 0 fills what they leave.
+    fn loose_rows(&self, range: &Range<u64>) -> Vec<Row> {
+        let first = self.loose_at(range.start).map_or(range.start, |record| record.start);
+        let mut rows = Vec::<Row>::new();
+        for record in self.loose.range(first..range.end).map(|(_, record)| record) {
+            let passed = record.rows.partition_point(|row| row.address <= range.start);
+            let end = record.start.saturating_add(record.size.into());
+            let after = record.rows.last().map(|&last| Row { address: end, line: 0, ..last });
+            let own = record.rows[passed.saturating_sub(1)..].iter().copied().chain(after);
+            for row in own.take_while(|row| row.address < range.end) {
+                let address = row.address.max(range.start);
+                while rows.pop_if(|last| last.address >= address).is_some() {}
+                if rows.is_empty() && address > range.start {
+                    rows.push(Row { address: range.start, line: 0, ..row });
+                }
+                rows.push(Row { address, ..row });
+            }
+        }
+        rows
+    }
+
+    /// An empty `range` reaches to the next record.
+    pub fn add_symbol(&mut self, name: &[u8], range: Range<u64>, takes_lines: bool) {
+        let record = Record {
+            start: range.start,
+            size: range.end.saturating_sub(range.start).try_into().unwrap_or(u32::MAX),
+            name: self.writer.tables.add_string(name),
+            rows: if takes_lines && !range.is_empty() {
+                self.loose_rows(&range)
+            } else {
+                Vec::new()
+            },
+            ..Record::default()
+        };
+        // Aliases of a symbol are no folded functions, whatever lines they have.
+        self.entries.push(PendingRecord {
+            detail: (0, 0),
+            ..PendingRecord::new(&record, &mut self.writer)
+        });
         self.summary.from_symbols += 1;
     }
 
@@ -106,7 +167,7 @@ impl Assembly {
             let mut record = self.writer.load(&self.entries[index].stored)?;
             record.call_sites.extend(sites);
             record.is_leaf = record.call_sites.is_empty();
-            self.entries[index] = Entry::new(&record, &mut self.writer);
+            self.entries[index] = PendingRecord::new(&record, &mut self.writer);
         }
         Ok(())
     }
@@ -118,6 +179,9 @@ impl Assembly {
         let mut groups = entries.chunk_by(|a, b| a.range() == b.range()).peekable();
         while let Some(group) = groups.next() {
             let described = &group[group.partition_point(|entry| !entry.has_debug_data())..];
+            if described.len() > 1 {
+                self.summary.repeated.push(group[0].stored.start);
+            }
             let best = &group[group.len() - 1];
             let mut stored = match described {
                 [_, _, ..] if merges => self.merge(described)?,
@@ -145,7 +209,7 @@ impl Assembly {
     }
 
     /// Copies of one function, which every unit that uses an inline function may have, are no news.
-    fn note_dropped(&mut self, described: &[Entry], kept: &Entry) {
+    fn note_dropped(&mut self, described: &[PendingRecord], kept: &PendingRecord) {
         for dropped in described.iter().filter(|entry| entry.name != kept.name) {
             self.summary.notices.push(Notice::SharedRange {
                 start: kept.stored.start,
@@ -155,7 +219,7 @@ impl Assembly {
         }
     }
 
-    fn merge(&mut self, group: &[Entry]) -> Result<Stored> {
+    fn merge(&mut self, group: &[PendingRecord]) -> Result<Stored> {
         let records =
             group.iter().map(|entry| self.writer.load(&entry.stored)).collect::<Result<_>>()?;
         let record = gsym::merge(records, &self.writer.tables).expect("a group is not empty");

@@ -6,9 +6,9 @@
 mod assembly;
 mod declared_calls;
 mod sampled;
+mod symbols;
 mod verify;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use self::assembly::Assembly;
@@ -62,18 +62,7 @@ pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer,
         sampled::describe(&**backend, is_taken, |batch| assembly.add_batch(batch));
     }
 
-    // Only ELF states sizes. Elsewhere they are worked out and include padding, so they yield.
-    let described = if binary.format == Format::ELF { BTreeSet::new() } else { assembly.starts() };
-    debug.symbols.for_each_function(|symbol| {
-        if symbol.is_code && !symbol.name.is_empty() {
-            let is_described = described
-                .range(symbol.address..symbol.address.saturating_add(symbol.size))
-                .next()
-                .is_some();
-            let size = if is_described { 0 } else { symbol.size };
-            assembly.add_symbol(symbol.name, symbol.address, size.try_into().unwrap_or(u32::MAX));
-        }
-    });
+    symbols::add(&mut assembly, &debug.symbols, binary.format == Format::ELF);
 
     if let Some(path) = &settings.declared_calls {
         let calls = declared_calls::load(path, &mut assembly.writer.tables)?;

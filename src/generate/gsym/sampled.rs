@@ -11,7 +11,8 @@ use crate::model::facts::{Frame, Location, PathStyle, Query};
 /// Records are handed on in lots of this many, and then kept as bytes.
 const RECORDS_PER_BATCH: usize = 1024;
 
-/// Consecutive addresses in one function make a record. Those that `is_taken` accepts are left out.
+/// Consecutive addresses in one function make a record, and those with only lines a record without
+/// a name. Those that `is_taken` accepts are left out.
 pub(super) fn describe(
     backend: &dyn Backend,
     is_taken: impl Fn(u64) -> bool,
@@ -29,7 +30,7 @@ pub(super) fn describe(
     for pair in boundaries.windows(2).filter(|pair| !is_taken(pair[0])) {
         let range = pair[0]..pair[1];
         backend.find_frames(range.start, Query::default(), &mut |frames| {
-            let Some(outermost) = frames.last().filter(|frame| !frame.name().is_empty()) else {
+            let Some(outermost) = frames.last() else {
                 return;
             };
             let goes_on = |draft: &Draft| {

@@ -22,7 +22,7 @@ impl fmt::Display for Mismatch<'_> {
         for (source, frames) in [("the debug data", self.expected), ("GSYM", self.found)] {
             write!(f, "\n    {source} has {} frames:", frames.len())?;
             for frame in frames {
-                let (name, path, line) = summarize(frame);
+                let (name, path, line) = summarize(frame, PathStyle::Full);
                 write!(f, "\n      {} @ {}:{line}", name.as_bstr(), path.as_bstr())?;
             }
         }
@@ -32,7 +32,13 @@ impl fmt::Display for Mismatch<'_> {
 
 /// Checks each address in the span of `reader` at which the debug data's answer changes and has a
 /// function and a line. One of the functions there must give the same names, files and lines.
-pub(crate) fn verify(debug: &DebugData, reader: &Reader, mut report: impl FnMut(Mismatch<'_>)) {
+/// `repeated` is as in [`Summary`](super::Summary).
+pub(crate) fn verify(
+    debug: &DebugData,
+    reader: &Reader,
+    repeated: &[u64],
+    mut report: impl FnMut(Mismatch<'_>),
+) {
     let Some(last) = reader.record_count().checked_sub(1) else {
         return;
     };
@@ -64,7 +70,11 @@ pub(crate) fn verify(debug: &DebugData, reader: &Reader, mut report: impl FnMut(
                     .iter()
                     .filter_map(|member| frames_of(reader, member, address))
                     .collect();
-                if !answers.iter().any(|found| agree(expected, found)) {
+                // Each unit that describes a function may reach its header by another path.
+                let start = members.first().map_or(address, |member| member.start);
+                let is_repeated = repeated.binary_search(&start).is_ok();
+                let paths = if is_repeated { PathStyle::BaseName } else { PathStyle::Full };
+                if !answers.iter().any(|found| agree(expected, found, paths)) {
                     report(Mismatch {
                         address,
                         expected,
@@ -76,15 +86,15 @@ pub(crate) fn verify(debug: &DebugData, reader: &Reader, mut report: impl FnMut(
     }
 }
 
-fn summarize<'a>(frame: &Frame<'a>) -> (&'a [u8], Vec<u8>, u32) {
-    (frame.name(), frame.location.file.to_vec(PathStyle::Full), frame.location.line)
+fn summarize<'a>(frame: &Frame<'a>, paths: PathStyle) -> (&'a [u8], Vec<u8>, u32) {
+    (frame.name(), frame.location.file.to_vec(paths), frame.location.line)
 }
 
 /// GSYM puts scopes before a plain name, and keeps one slash before a file's name.
-fn agree(expected: &[Frame<'_>], found: &[Frame<'_>]) -> bool {
+fn agree(expected: &[Frame<'_>], found: &[Frame<'_>], paths: PathStyle) -> bool {
     let is_same = |(expected, found)| {
         let ((name, path, line), (found_name, found_path, found_line)) =
-            (summarize(expected), summarize(found));
+            (summarize(expected, paths), summarize(found, paths));
         let is_same_name = found_name
             .strip_suffix(name)
             .is_some_and(|scopes| scopes.is_empty() || scopes.ends_with(b"::"));

@@ -11,13 +11,14 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
-pub(crate) use self::automatic::{index_in_background, lock_for};
+pub(crate) use self::automatic::{index_in_background, work_through_queue};
 pub(crate) use self::verify::verify;
 use super::gsym::Settings;
 use super::{gsym as convert, write_atomically};
 use crate::binary::Format;
 use crate::format::gsym::Detail;
 use crate::format::index::{Description, Extension, Piece, Provenance};
+use crate::loader::FileVersion;
 use crate::loader::index_store::{Key, Store};
 use crate::model::error::{Cause, Error, Result};
 use crate::model::facts::{Query, SymbolRule};
@@ -49,6 +50,9 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
             "it is a GSYM file: index the binary instead".into(),
         )));
     }
+    let versions =
+        || sources.debug().files.iter().map(|path| FileVersion::of(path)).collect::<Vec<_>>();
+    let versions_before = versions();
     let convert = |call_sites| {
         convert::convert(
             sources,
@@ -84,7 +88,7 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
         progress(0.5 + 0.5 * done as f64 / stretches.len() as f64);
     }
     let (symbols, mut names) = (&sources.debug().symbols, Piece::default());
-    symbols.entries().iter().for_each(|entry| names.add_name(symbols.symbol(entry)));
+    symbols.iter().for_each(|symbol| names.add_name(symbol));
     extension.add(&names);
 
     let description = Description {
@@ -101,6 +105,9 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
         sections: sources.sections.iter().cloned().collect(),
         segments: binary.segments.clone(),
     };
+    if versions() != versions_before {
+        return Err(failed(Cause::Unsuitable("it changed while it was being indexed".into())));
+    }
     Ok(Built {
         bytes: extension.finish(&description).map_err(failed)?.into(),
         provenance: description.provenance,
@@ -111,7 +118,7 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
 fn boundaries(module: &Module) -> Vec<u64> {
     let debug = module.sources.debug();
     let sections = module.sources.sections.iter().map(|section| (section.address, section.size));
-    let symbols = debug.symbols.entries().iter().map(|entry| (entry.address, entry.size));
+    let symbols = debug.symbols.iter().map(|symbol| (symbol.address, symbol.size));
     let mut all: Vec<_> = sections
         .chain(symbols)
         .flat_map(|(start, size)| [start, start.saturating_add(size)])

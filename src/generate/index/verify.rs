@@ -17,13 +17,13 @@ use crate::model::error::{Cause, Result};
 use crate::model::facts::{Frame, PathStyle, Query};
 use crate::symbolize::module::Module;
 
-type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+type DwarfSlice<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// The differences that are kept for showing.
 const EXAMPLES: usize = 5;
 
 #[derive(Default)]
-pub(crate) struct Verdict {
+pub(crate) struct Comparison {
     pub agreeing: usize,
     /// Addresses that the DWARF describes more than once, where readers may pick differently.
     pub ambiguous: usize,
@@ -33,7 +33,7 @@ pub(crate) struct Verdict {
 
 /// A frame, as far as both readers know it.
 #[derive(Debug, PartialEq, Eq)]
-struct Plain {
+struct ComparedFrame {
     name: String,
     file: String,
     line: u32,
@@ -41,7 +41,7 @@ struct Plain {
 }
 
 /// `None` if `module` has no DWARF of its own to compare with.
-pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> {
+pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Comparison>> {
     let index = Index::parse(index)?;
     index.check_all()?;
     let debug = module.sources.debug();
@@ -66,16 +66,22 @@ pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> 
             .transpose()?,
     );
     let dwarf = Arc::new(
-        sections.borrow_with_sup(supplement.as_ref(), |bytes| Reader::new(bytes, holder.endian)),
+        sections
+            .borrow_with_sup(supplement.as_ref(), |bytes| DwarfSlice::new(bytes, holder.endian)),
     );
-    let survey = Survey::of(&dwarf)?;
-    let context = addr2line::Context::from_arc_dwarf(dwarf)?;
-
-    let (mut verdict, mut finder) = (Verdict::default(), index.finder(Query::default()));
-    let origin = (holder.format == Format::WASM)
+    let (origin, sections) = (holder.format == Format::WASM)
         .then(|| wasm::code_in_dwarf(module.binary()))
         .flatten()
-        .map_or(0, |(origin, _)| origin);
+        .unwrap_or_else(|| (0, module.sources.sections.clone()));
+    // The crate answers from discarded functions, and from any overlay.
+    let moved = sections.iter().filter(|section| section.is_moved());
+    let is_linked = !module.binary().is_relocatable;
+    let overlays = moved.filter(|_| is_linked).map(|section| section.stated_range()).collect();
+    let may_be_discarded = |start| !sections.is_code(start) || is_linked && start <= 1;
+    let survey = Survey::of(&dwarf, overlays, &may_be_discarded)?;
+    let context = addr2line::Context::from_arc_dwarf(dwarf)?;
+
+    let (mut comparison, mut finder) = (Comparison::default(), index.finder(Query::default()));
     for &in_dwarf in &survey.addresses {
         let address = in_dwarf.saturating_add(origin);
         if !module.sources.sections.is_code(address) {
@@ -90,31 +96,43 @@ pub(crate) fn verify(module: &Module, index: &Bytes) -> Result<Option<Verdict>> 
                 frames.iter_mut().for_each(|frame| frame.name.clear());
             }
         }
+        // Where a call names no file, the crate has none, and LLVM the unit's own.
+        for (theirs, found) in theirs.iter_mut().zip(&found).skip(1) {
+            if theirs.file.is_empty() {
+                theirs.file.clone_from(&found.file);
+            }
+        }
+        let rebase = |theirs: &mut [ComparedFrame]| {
+            theirs.iter_mut().zip(&found).for_each(|(it, ours)| it.rebase(ours, &context, in_dwarf))
+        };
+        if theirs != found {
+            rebase(&mut theirs);
+        }
         if theirs == found {
-            verdict.agreeing += 1;
+            comparison.agreeing += 1;
         } else if survey.overlaps.find(in_dwarf).is_some() {
-            verdict.ambiguous += 1;
+            comparison.ambiguous += 1;
         } else {
-            verdict.differing += 1;
-            if verdict.examples.len() < EXAMPLES {
-                verdict
+            comparison.differing += 1;
+            if comparison.examples.len() < EXAMPLES {
+                comparison
                     .examples
                     .push(format!("{address:#x}: the index has {found:?}, the DWARF {theirs:?}"));
             }
         }
     }
-    Ok(Some(verdict))
+    Ok(Some(comparison))
 }
 
 /// With whether the unit is a skeleton.
 fn their_frames(
-    context: &addr2line::Context<Reader<'_>>,
+    context: &addr2line::Context<DwarfSlice<'_>>,
     address: u64,
-) -> Result<(Vec<Plain>, bool)> {
+) -> Result<(Vec<ComparedFrame>, bool)> {
     let (mut frames, mut found) = (context.find_frames(address).skip_all_loads()?, Vec::new());
     while let Some(frame) = frames.next()? {
         let location = frame.location.as_ref();
-        found.push(Plain::new(
+        found.push(ComparedFrame::new(
             frame.function.map_or(&[][..], |function| function.name.slice()),
             location.and_then(|location| location.file).unwrap_or_default().as_bytes(),
             location.and_then(|location| location.line).unwrap_or(0),
@@ -125,9 +143,9 @@ fn their_frames(
     Ok((found, unit.is_some_and(|unit| unit.dwo_id.is_some())))
 }
 
-fn plain(frame: &Frame<'_>) -> Plain {
+fn plain(frame: &Frame<'_>) -> ComparedFrame {
     let location = frame.location;
-    Plain::new(
+    ComparedFrame::new(
         frame.function.unwrap_or_default().best_name(),
         &location.file.to_vec(PathStyle::Full),
         location.line,
@@ -135,7 +153,25 @@ fn plain(frame: &Frame<'_>) -> Plain {
     )
 }
 
-impl Plain {
+impl ComparedFrame {
+    /// The crate puts the files of directory 0 in `DW_AT_comp_dir`. DWARF 5 gives that directory an
+    /// entry in the line table, which need not be the same.
+    fn rebase(&mut self, ours: &Self, context: &addr2line::Context<DwarfSlice<'_>>, address: u64) {
+        let rebased = || {
+            let unit = context.find_dwarf_and_unit(address).skip_all_loads()?;
+            let directory = unit.line_program.as_ref()?.header().directory(0)?;
+            let [stated, directory] = [unit.comp_dir, unit.attr_string(directory).ok()]
+                .map(|text| Self::new(b"", text.map_or(&[], |text| text.slice()), 0, 0).file);
+            let name = |path: &str, directory: &str| {
+                Some(path.strip_prefix(directory)?.trim_start_matches('/').to_owned())
+            };
+            (name(&self.file, &stated)? == name(&ours.file, &directory)?).then(|| ours.file.clone())
+        };
+        if let Some(file) = rebased() {
+            self.file = file;
+        }
+    }
+
     fn new(name: &[u8], file: &[u8], line: u32, column: u32) -> Self {
         // The crate joins with backslashes under a Windows root, and has no column for line 0.
         let file = file.to_str_lossy().replace('\\', "/");
@@ -156,12 +192,17 @@ struct Survey {
 }
 
 impl Survey {
-    fn of(dwarf: &Dwarf<Reader<'_>>) -> Result<Self> {
-        let (mut addresses, mut sequences, mut overlaps) = (Vec::new(), Vec::new(), Vec::new());
+    /// `overlaps` are those that are known already.
+    fn of(
+        dwarf: &Dwarf<DwarfSlice<'_>>,
+        mut overlaps: Vec<Range<u64>>,
+        may_be_discarded: &dyn Fn(u64) -> bool,
+    ) -> Result<Self> {
+        let (mut addresses, mut sequences) = (Vec::new(), Vec::new());
         let mut headers = dwarf.units();
         while let Some(header) = headers.next()? {
             let unit = dwarf.unit(header)?;
-            survey_scopes(dwarf, &unit, &mut addresses, &mut overlaps)?;
+            survey_scopes(dwarf, &unit, may_be_discarded, &mut addresses, &mut overlaps)?;
             let Some(program) =
                 unit.line_program.filter(|_| unit.header.type_() != gimli::UnitType::Partial)
             else {
@@ -179,15 +220,16 @@ impl Survey {
         }
         addresses.sort_unstable();
         addresses.dedup();
-        find_overlaps(&mut sequences, &mut overlaps);
+        find_overlaps(&mut sequences, may_be_discarded, &mut overlaps);
         Ok(Self { addresses, overlaps: SpanMap::new(overlaps.into_iter().map(|range| (range, 0))) })
     }
 }
 
 /// Notes where functions, or inlines of one depth, start and where they overlap.
 fn survey_scopes(
-    dwarf: &Dwarf<Reader<'_>>,
-    unit: &gimli::Unit<Reader<'_>>,
+    dwarf: &Dwarf<DwarfSlice<'_>>,
+    unit: &gimli::Unit<DwarfSlice<'_>>,
+    may_be_discarded: &dyn Fn(u64) -> bool,
     addresses: &mut Vec<u64>,
     overlaps: &mut Vec<Range<u64>>,
 ) -> Result<()> {
@@ -208,15 +250,22 @@ fn survey_scopes(
             levels[level].push(range.begin..range.end);
         }
     }
-    levels.iter_mut().for_each(|ranges| find_overlaps(ranges, overlaps));
+    levels.iter_mut().for_each(|ranges| find_overlaps(ranges, may_be_discarded, overlaps));
     Ok(())
 }
 
-fn find_overlaps(ranges: &mut [Range<u64>], overlaps: &mut Vec<Range<u64>>) {
+/// A range that may be discarded counts whole, since it can lie over code without debug data.
+fn find_overlaps(
+    ranges: &mut [Range<u64>],
+    may_be_discarded: &dyn Fn(u64) -> bool,
+    overlaps: &mut Vec<Range<u64>>,
+) {
     ranges.sort_unstable_by_key(|range| range.start);
     let mut end = 0;
     for range in ranges {
-        if range.start < end {
+        if may_be_discarded(range.start) {
+            overlaps.push(range.clone());
+        } else if range.start < end {
             overlaps.push(range.start..range.end.min(end));
         }
         end = end.max(range.end);

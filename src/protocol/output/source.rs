@@ -1,22 +1,40 @@
 //! The lines of source around a location, for `--print-source-context-lines`.
 
 use std::fs::{self, File};
-use std::io::{BufReader, Read};
+use std::io::{BufReader, Cursor, Read};
 
 use bstr::ByteSlice;
 use bstr::io::BufReadExt;
 
 use super::Printer;
-use crate::model::facts::Location;
+use crate::model::facts::{Location, SourceFile};
 use crate::runtime::limits;
 
-/// Appends nothing if the file cannot be read, or for line 0, where LLVM shows the top of the file.
+/// Gives the contents of a source file that the debug data holds.
+pub(crate) type EmbeddedSource<'a> = &'a dyn Fn(SourceFile<'_>) -> Option<Vec<u8>>;
+
+#[allow(dead_code)]
 pub(super) fn write_context(printer: &Printer, location: &Location<'_>, out: &mut Vec<u8>) {
+    write_lines(printer, location, &|_| None, out);
+}
+
+/// Appends nothing if the file cannot be read, or for line 0, where LLVM shows the top of the file.
+pub(super) fn write_lines(
+    printer: &Printer,
+    location: &Location<'_>,
+    embedded: EmbeddedSource<'_>,
+    out: &mut Vec<u8>,
+) {
     if printer.source_lines == 0 || location.line == 0 {
         return;
     }
-    let Some(file) = open(&location.file.to_vec(printer.paths)) else {
-        return;
+    // What was compiled beats what is on the disk now.
+    let file: Box<dyn Read> = match embedded(location.file) {
+        Some(text) => Box::new(Cursor::new(text)),
+        None => match open(&location.file.to_vec(printer.paths)) {
+            Some(file) => Box::new(file),
+            None => return,
+        },
     };
     let (wanted, count) = (u64::from(location.line), u64::from(printer.source_lines));
     let first = wanted.saturating_sub(count / 2).max(1);

@@ -11,7 +11,7 @@ use self::compiler::Compiler;
 use self::frame_pointers::Census;
 use super::module::Module;
 use crate::binary::{Binary, SectionKind};
-use crate::loader::Step;
+use crate::loader::SearchStep;
 use crate::model::error::Cause;
 
 /// Enough to reach most kinds of code, and few enough to take seconds on the largest binaries.
@@ -134,8 +134,8 @@ impl Coverage {
     }
 }
 
-impl From<Step> for Searched {
-    fn from(step: Step) -> Self {
+impl From<SearchStep> for Searched {
+    fn from(step: SearchStep) -> Self {
         Self {
             role: step.role,
             place: step.place.to_string_lossy().into_owned(),

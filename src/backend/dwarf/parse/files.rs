@@ -10,7 +10,7 @@ use super::sections::{Id, Reader};
 use super::strings::{Strings, Text};
 use super::unit::Unit;
 use crate::model::error::{Cause, Result};
-use crate::model::facts::SourceFile;
+use crate::model::facts::{PathStyle, SourceFile};
 
 pub(crate) struct Files {
     strings: Strings,
@@ -19,6 +19,8 @@ pub(crate) struct Files {
     directories: Vec<Text>,
     /// By file number: the name, and the number of its directory.
     files: Vec<(Text, u32)>,
+    /// Likewise, the contents that `-gembed-source` stored. Empty without that flag.
+    sources: Vec<Text>,
 }
 
 /// The files and the program of `unit`'s line table; both are empty if it has none, or a damaged one.
@@ -29,6 +31,7 @@ pub(crate) fn read_line_table(unit: &Unit) -> (Files, LineProgram) {
         compilation_directory: Text::default(),
         directories: Vec::new(),
         files: Vec::new(),
+        sources: Vec::new(),
     };
     let program = unit.root.line_program.and_then(|offset| {
         let program = sections.read(Id::Line, offset).and_then(|bytes| {
@@ -74,6 +77,7 @@ impl Files {
                 .iter()
                 .map(|file| (add(file.path_name()), file.directory_index() as u32)),
         );
+        self.sources.extend(header.file_names().iter().map_while(|file| Some(add(file.source()?))));
     }
 
     pub fn get(&self, number: u32) -> SourceFile<'_> {
@@ -95,12 +99,22 @@ impl Files {
         }
     }
 
+    /// The contents of `file`, if the line table has them.
+    pub fn find_source(&self, file: SourceFile<'_>) -> Option<&[u8]> {
+        // A GSYM file cuts the path in other places.
+        let path = file.to_vec(PathStyle::Full);
+        let is_it = |number| self.get(number).to_vec(PathStyle::Full) == path;
+        let stored = self.sources.iter().zip(0..).filter(|&(_, number)| is_it(number));
+        stored.map(|(&text, _)| self.strings.get(text)).find(|text| !text.is_empty())
+    }
+
     pub fn len(&self) -> usize {
         self.files.len()
     }
 
     pub fn memory(&self) -> usize {
-        self.strings.memory() + size_of_val(&*self.directories) + size_of_val(&*self.files)
+        let texts = size_of_val(&*self.directories) + size_of_val(&*self.sources);
+        self.strings.memory() + texts + size_of_val(&*self.files)
     }
 }
 

@@ -165,6 +165,35 @@ impl<'a> Builder<'a> {
         rows
     }
 
+    /// Records without a name, for the rows that lie in no function.
+    pub fn loose_lines(&mut self) -> Vec<Record> {
+        let (digest, mut records) = (self.digest, Vec::new());
+        for sequence in &digest.lines.sequences {
+            let mut start = sequence.range.start;
+            while start < sequence.range.end {
+                let (span, function) = digest.functions.spans.find_stretch(start);
+                let gap = start..span.end.min(sequence.range.end);
+                start = gap.end;
+                let (None, Ok(size)) = (function, u32::try_from(gap.end - gap.start)) else {
+                    continue;
+                };
+                // The padding after a function has only that function's last row.
+                let mut rows = Vec::new();
+                digest.lines.for_each_row(sequence, gap.clone(), |row| {
+                    let file = if row.address < gap.start { 0 } else { self.file(row.file) };
+                    if file != 0 {
+                        let row = Row { address: row.address, file, line: row.line };
+                        self.detail.add_row(&mut rows, row);
+                    }
+                });
+                if !rows.is_empty() {
+                    records.push(Record { start: gap.start, size, rows, ..Record::default() });
+                }
+            }
+        }
+        records
+    }
+
     /// The ranges of `code`, ascending, with those that touch joined.
     pub fn ranges(&self, code: Code) -> InlineRanges {
         let mut ranges = SmallVec::<[Range<u64>; 16]>::new();

@@ -27,6 +27,7 @@ struct Position {
 
 impl Dwarf {
     /// Calls `consume` with the records of each unit. Their order does not depend on `threads`.
+    /// Lines that lie in no function come in records without a name.
     pub fn describe_units(
         &self,
         detail: Detail,
@@ -34,7 +35,7 @@ impl Dwarf {
         threads: usize,
         consume: impl FnMut(Batch) + Send,
     ) {
-        let units = &*self.units;
+        let (units, detail) = (&*self.units, Detail { loose_lines: true, ..detail });
         let aliases = (detail.merged_functions && self.folds.may_exist(units)).then_some(aliases);
         let position = Mutex::new(Position::default());
         let finished = Mutex::new(BTreeMap::new());
@@ -63,6 +64,17 @@ impl Dwarf {
         };
         workers::run(threads, threads, || (), work);
         hand_on();
+    }
+
+    /// Looks for the supplement and for the file of every split unit.
+    pub fn open_companions(&self) {
+        let units = &*self.units;
+        units.sections.supplement();
+        for offset in units.referenced.offsets() {
+            if let Ok((_, Ok(root))) = Unit::read_root(&units.sections, offset) {
+                units.split.find(&root);
+            }
+        }
     }
 }
 
@@ -97,11 +109,22 @@ impl Units {
         let Some(unit) = unit.flatten().filter(Unit::is_compilation) else {
             return Batch::default();
         };
+        let mut discarded_end = 0;
+        let _reported_by_look_ups = unit.context.for_each_range(unit.root.code, |range| {
+            if range.start == 0 && !self.code.has_sequence(offset, &range) {
+                discarded_end = discarded_end.max(range.end);
+            }
+        });
         let split = self.split.find(&unit);
         let digest = Digest::new(&unit, split.as_ref(), &self.referenced, &self.code, is_wanted);
         let holder = Arc::new(Referenced::new(split.unwrap_or(unit), None));
         let units = digest.functions.declarations.units().clone();
         let root = Entry { units, offset: holder.unit.root.offset, holder };
-        super::describe(&root, &digest, &self.code, detail, aliases, is_wanted)
+        // gold leaves a discarded function its offset in its section, whose range starts at 0.
+        let is_live = |range: &Range<u64>| {
+            self.code.has_piece(offset, range)
+                && (range.end > discarded_end || digest.lines.find_first_sequence(range).is_some())
+        };
+        super::describe(&root, &digest, &self.code, &is_live, detail, aliases, is_wanted)
     }
 }

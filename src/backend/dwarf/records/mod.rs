@@ -19,11 +19,12 @@ use crate::backend::aliases::Aliases;
 use crate::format::gsym::{Batch, CallSite, Detail, Record};
 
 /// The records of the functions in the ranges that `is_wanted` accepts. `root` is that of the unit
-/// which holds the functions of `digest`.
-pub(super) fn describe(
+/// which holds the functions of `digest`, and `is_live` tells which of their ranges count.
+fn describe(
     root: &Entry,
     digest: &Digest,
     code: &CodeMap,
+    is_live: &dyn Fn(&Range<u64>) -> bool,
     detail: Detail,
     aliases: Option<Aliases<'_>>,
     is_wanted: &dyn Fn(&Range<u64>) -> bool,
@@ -35,7 +36,7 @@ pub(super) fn describe(
     let mut pieces = Vec::new();
     for function in &digest.functions.list {
         let _reported_by_the_walk = digest.context.for_each_range(function.code, |range| {
-            if code.may_be_live(&range) && !code.is_impostor(&range) && is_wanted(&range) {
+            if is_live(&range) && is_wanted(&range) {
                 pieces.push(range);
             }
         });
@@ -74,6 +75,9 @@ pub(super) fn describe(
     }
     if let Some(aliases) = aliases {
         recovery::recover(&mut builder, code, aliases, is_wanted, &mut records);
+    }
+    if detail.loose_lines {
+        records.extend(builder.loose_lines());
     }
     Batch { tables: builder.tables, records }
 }

@@ -37,7 +37,7 @@ pub(super) fn recover(
     }
     let (unit, digest) = (builder.unit, builder.digest);
     let declarations = Declarations::new(unit, builder.root.units.clone());
-    let dead = Functions::read(unit, declarations, &mut |range| !code.may_be_live(range));
+    let dead = Functions::read(unit, declarations, &mut |range| !code.is_live(range));
     let declared =
         |function: &Subprogram| dead.declarations.get(function.declaration, &digest.files);
 

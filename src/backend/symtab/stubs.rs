@@ -1,0 +1,47 @@
+//! Symbols such as `puts@plt`, for the stubs through which a binary calls other libraries.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::binary::{Binary, Stub};
+use crate::model::error::Warnings;
+use crate::model::facts::Symbol;
+
+/// They are read when an address in a section of stubs is first asked for.
+pub(crate) struct StubTable {
+    binary: Arc<Binary>,
+    /// In address order.
+    stubs: OnceLock<Vec<Stub>>,
+    warnings: Warnings,
+}
+
+impl StubTable {
+    pub fn new(binary: Arc<Binary>, warnings: Warnings) -> Self {
+        Self { binary, stubs: OnceLock::new(), warnings }
+    }
+
+    fn stubs(&self) -> &[Stub] {
+        self.stubs.get_or_init(|| {
+            let mut stubs = self.binary.stubs().unwrap_or_else(|cause| {
+                self.warnings.report(cause.within("stubs").at(&self.binary.path));
+                Vec::new()
+            });
+            stubs.sort_by_key(|stub| stub.address);
+            stubs
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Symbol<'_>> {
+        self.stubs().iter().map(symbol)
+    }
+
+    /// The stub that covers `address`.
+    pub fn find(&self, address: u64) -> Option<Symbol<'_>> {
+        let stubs = self.stubs();
+        let stub = stubs[..stubs.partition_point(|stub| stub.address <= address)].last()?;
+        (address - stub.address < stub.size).then(|| symbol(stub))
+    }
+}
+
+fn symbol(stub: &Stub) -> Symbol<'_> {
+    Symbol { name: &stub.name, address: stub.address, size: stub.size, file: None, is_code: true }
+}

@@ -1,0 +1,1 @@
+__attribute__((noinline)) inline int shared(int x) { return x * 5; }
