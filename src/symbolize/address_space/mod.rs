@@ -209,7 +209,14 @@ impl AddressSpace {
         if binary.format == Format::NAME_LIST {
             return Some(0);
         }
-        let is_same_file = |other: &&Mapping| other.path == own.path || other.is_anonymous();
+        // An archive holds several binaries under one path.
+        let is_in_binary = |other: &Mapping| match file_start {
+            None | Some(0) => true,
+            Some(start) => other.file_offset.wrapping_sub(start) < binary.contents.len(),
+        };
+        let is_same_file = |other: &&Mapping| {
+            other.path == own.path && is_in_binary(other) || other.is_anonymous()
+        };
         let earlier = self.mappings.range(..=own.addresses.start).rev().map(|(_, other)| other);
         let earlier = earlier.take_while(is_same_file).filter(|other| !other.is_anonymous());
         let later = self.mappings_from(own.addresses.end).take_while(is_same_file);
