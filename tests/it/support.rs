@@ -218,6 +218,15 @@ impl Run {
         thread::spawn(move || replies.try_for_each(|line| sender.send(line)));
         Conversation { child, lines, _sandbox: self._sandbox }
     }
+
+    /// Has `talk` hold a conversation, then closes stdin and gives what was written to stderr.
+    pub fn stderr_after(mut self, talk: impl FnOnce(&mut Conversation)) -> String {
+        self.command.stderr(Stdio::piped());
+        let mut conversation = self.converse();
+        talk(&mut conversation);
+        drop(conversation.child.stdin.take());
+        std::io::read_to_string(conversation.child.stderr.take().unwrap()).unwrap()
+    }
 }
 
 impl Conversation {
