@@ -85,6 +85,13 @@ pub(super) enum NameNode {
         scope: NodeId,
         name: NodeId,
     },
+    /// The commonest [`NameNode::Nested`], in one node instead of two.
+    NestedIdentifier {
+        scope: NodeId,
+        name: Lexeme,
+    },
+    /// `std::` and an identifier, in one node instead of three.
+    Standard(Lexeme),
     /// `default_argument` counts from 1, and is 0 for an entity in the function's body.
     Local {
         function: NodeId,
@@ -308,7 +315,7 @@ impl NameTree {
         self.nodes.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, node: NameNode) -> NodeId {
         let id = NodeId(NonZeroU32::MIN.saturating_add(self.nodes.len() as u32));
         self.nodes.push(node);

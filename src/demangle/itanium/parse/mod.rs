@@ -174,7 +174,7 @@ impl ItaniumParser<'_> {
     }
 
     /// Digits in `radix`, at least one. Letters are upper case.
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self, radix: u32) -> Option<u32> {
         const LARGEST: u32 = 1 << 24;
         let (start, mut value) = (self.position, 0);
@@ -207,7 +207,7 @@ impl ItaniumParser<'_> {
         self.lexeme_from(start)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, node: NameNode) -> NodeId {
         self.tree.add(node)
     }
@@ -232,7 +232,7 @@ impl ItaniumParser<'_> {
     }
 
     /// Reads members until `is_end`.
-    #[inline]
+    #[inline(always)]
     fn list_until(
         &mut self,
         is_end: impl Fn(&mut Self) -> bool,

@@ -108,6 +108,10 @@ impl ItaniumParser<'_> {
         let name = match self.peek_pair() {
             [b'N', _] => return self.skip(1).nested_name(is_own),
             [b'Z', _] => return self.skip(1).deeper(|parser| parser.local_name(is_own)),
+            [b'S', b't'] if self.peek_at(2).is_ascii_digit() => {
+                self.own_name.has_no_result &= !is_own;
+                self.skip(2).standard_name()?
+            }
             [b'S', b't'] => {
                 let std = self.skip(2).add(NameNode::FixedName("std"));
                 let module = if self.peek() == b'S' { Some(self.substitution()?) } else { None };
@@ -142,7 +146,8 @@ impl ItaniumParser<'_> {
         Some(template)
     }
 
-    fn nested_name(&mut self, is_own: bool) -> Option<NodeId> {
+    #[inline(never)]
+    pub(super) fn nested_name(&mut self, is_own: bool) -> Option<NodeId> {
         let mut qualifiers = self.qualifiers();
         qualifiers.0 |= match self.peek() {
             b'R' => Qualifiers::LVALUE,
@@ -161,6 +166,9 @@ impl ItaniumParser<'_> {
                 ([b'I', _], Some(name)) => self.own_arguments(name, is_own)?,
                 ([b'T', _], None) => self.template_parameter()?,
                 ([b'D', b't' | b'T'], None) => self.decltype()?,
+                ([b'S', b't'], None) if self.peek_at(2).is_ascii_digit() => {
+                    self.skip(2).standard_name()?
+                }
                 ([b'S', b't'], None) => {
                     prefix = Some(self.skip(2).add(NameNode::FixedName("std")));
                     continue;
@@ -185,6 +193,7 @@ impl ItaniumParser<'_> {
         }
     }
 
+    #[inline(never)]
     fn local_name(&mut self, is_own: bool) -> Option<NodeId> {
         let function = self.encoding()?;
         self.local_entity(function, is_own)
@@ -224,7 +233,7 @@ impl ItaniumParser<'_> {
     }
 
     /// The next part of a name, joined to its `scope`. `module` is one that a substitution gave.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unqualified_name(
         &mut self,
         scope: Option<NodeId>,
@@ -235,11 +244,51 @@ impl ItaniumParser<'_> {
         if !self.peek().is_ascii_digit() || module.is_some() {
             return self.unusual_name(scope, module, is_own);
         }
-        let name = self.source_name()?;
+        let name = self.identifier()?;
+        let node = match scope {
+            _ if !self.is_plain(name) => return self.decorated_name(scope, name),
+            Some(scope) => NameNode::NestedIdentifier { scope, name },
+            None => NameNode::Identifier(name),
+        };
+        Some(self.add_identifier(node))
+    }
+
+    #[inline(always)]
+    fn standard_name(&mut self) -> Option<NodeId> {
+        let name = self.identifier()?;
+        if self.is_plain(name) {
+            return Some(self.add_identifier(NameNode::Standard(name)));
+        }
+        let std = self.add(NameNode::FixedName("std"));
+        self.decorated_name(Some(std), name)
+    }
+
+    /// Whether the identifier that has just been read is printed as it is, and has no ABI tags.
+    #[inline(always)]
+    fn is_plain(&self, name: Lexeme) -> bool {
+        self.peek() != b'B' && !self.is_anonymous(name)
+    }
+
+    #[inline(always)]
+    fn is_anonymous(&self, name: Lexeme) -> bool {
+        matches!(self.input[name.range()].strip_prefix(b"_GLOBAL_"), Some([b'_' | b'.' | b'$', b'N', ..]))
+    }
+
+    #[inline(never)]
+    fn decorated_name(&mut self, scope: Option<NodeId>, name: Lexeme) -> Option<NodeId> {
+        let name = self.add_source_name(name);
         let name = self.abi_tags(name)?;
         Some(self.within(scope, name))
     }
 
+    #[inline(always)]
+    fn add_identifier(&mut self, node: NameNode) -> NodeId {
+        let name = self.add(node);
+        self.last_identifier = Some(name);
+        name
+    }
+
+    #[inline(never)]
     fn unusual_name(
         &mut self,
         mut scope: Option<NodeId>,
@@ -303,7 +352,7 @@ impl ItaniumParser<'_> {
         Some(parent)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn identifier(&mut self) -> Option<Lexeme> {
         let length = self.digits(10)? as usize;
         let start = self.position;
@@ -311,17 +360,15 @@ impl ItaniumParser<'_> {
             .then(|| self.skip(length).lexeme_from(start))
     }
 
-    #[inline]
     pub(super) fn source_name(&mut self) -> Option<NodeId> {
-        let identifier = self.identifier()?;
-        let name = match &self.input[identifier.range()] {
-            [b'_', b'G', b'L', b'O', b'B', b'A', b'L', b'_', b'_' | b'.' | b'$', b'N', ..] => {
-                self.add(NameNode::FixedName("(anonymous namespace)"))
-            }
-            _ => self.add(NameNode::Identifier(identifier)),
-        };
-        self.last_identifier = Some(name);
-        Some(name)
+        self.identifier().map(|name| self.add_source_name(name))
+    }
+
+    fn add_source_name(&mut self, name: Lexeme) -> NodeId {
+        self.add_identifier(match self.is_anonymous(name) {
+            true => NameNode::FixedName("(anonymous namespace)"),
+            false => NameNode::Identifier(name),
+        })
     }
 
     #[inline]
@@ -347,7 +394,6 @@ impl ItaniumParser<'_> {
         let is_inheriting = self.skip(1).eat(b'I');
         matches!(self.peek(), b'0'..=b'5').then(|| self.skip(1))?;
         if is_inheriting {
-            // LLVM reads the base class as a name, and so counts one substitution fewer.
             self.type_()?;
         }
         let class = if self.is_gnu() { self.last_identifier } else { Some(class) };
@@ -375,15 +421,20 @@ impl ItaniumParser<'_> {
     }
 
     /// Any but `St`, which is not a whole name.
-    #[inline]
+    #[inline(always)]
     pub(super) fn substitution(&mut self) -> Option<NodeId> {
         self.expect(b'S')?;
-        let letter @ (b'a' | b'b' | b's' | b'i' | b'o' | b'd') = self.peek() else {
-            let index = self.ordinal(36)?;
-            return self.buffers.substitutions.get(index as usize).copied();
-        };
-        let name = self.skip(1).add(NameNode::Abbreviation { letter, is_full: false });
-        self.last_identifier = Some(name);
+        if self.peek().is_ascii_lowercase() {
+            return self.abbreviation();
+        }
+        let index = self.ordinal(36)?;
+        self.buffers.substitutions.get(index as usize).copied()
+    }
+
+    #[inline(never)]
+    fn abbreviation(&mut self) -> Option<NodeId> {
+        let letter @ (b'a' | b'b' | b's' | b'i' | b'o' | b'd') = self.peek() else { return None };
+        let name = self.skip(1).add_identifier(NameNode::Abbreviation { letter, is_full: false });
         let tagged = self.abi_tags(name)?;
         Some(if tagged == name { name } else { self.remember(tagged) })
     }

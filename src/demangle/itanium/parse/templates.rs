@@ -104,7 +104,7 @@ impl ItaniumParser<'_> {
         Some(self.add(NameNode::Template { name, arguments, constraint }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn template_argument(&mut self) -> Option<NodeId> {
         match self.peek() {
             b'X' | b'L' | b'J' | b'I' => self.deeper(Self::value_or_pack),
@@ -113,6 +113,7 @@ impl ItaniumParser<'_> {
         }
     }
 
+    #[inline(never)]
     fn value_or_pack(&mut self) -> Option<NodeId> {
         match self.peek() {
             b'X' => {
@@ -126,6 +127,7 @@ impl ItaniumParser<'_> {
     }
 
     /// The declaration tells overloads apart. No tool prints it.
+    #[inline(never)]
     fn declared_argument(&mut self) -> Option<NodeId> {
         self.declaration(false)?;
         self.template_argument()

@@ -3,33 +3,35 @@
 use super::ItaniumParser;
 use crate::demangle::itanium::tree::{NameNode, NodeId, NodeList, Qualifiers};
 
-#[inline]
-fn find_builtin(code: u8) -> Option<&'static str> {
-    Some(match code {
-        b'v' => "void",
-        b'w' => "wchar_t",
-        b'b' => "bool",
-        b'c' => "char",
-        b'a' => "signed char",
-        b'h' => "unsigned char",
-        b's' => "short",
-        b't' => "unsigned short",
-        b'i' => "int",
-        b'j' => "unsigned int",
-        b'l' => "long",
-        b'm' => "unsigned long",
-        b'x' => "long long",
-        b'y' => "unsigned long long",
-        b'n' => "__int128",
-        b'o' => "unsigned __int128",
-        b'f' => "float",
-        b'd' => "double",
-        b'e' => "long double",
-        b'g' => "__float128",
-        b'z' => "...",
-        _ => return None,
-    })
-}
+/// The types whose code is one letter, from `a` to `z`.
+static BUILTINS: [&str; 26] = [
+    "signed char",
+    "bool",
+    "char",
+    "double",
+    "long double",
+    "float",
+    "__float128",
+    "unsigned char",
+    "int",
+    "unsigned int",
+    "",
+    "long",
+    "unsigned long",
+    "__int128",
+    "unsigned __int128",
+    "",
+    "",
+    "",
+    "short",
+    "unsigned short",
+    "",
+    "void",
+    "wchar_t",
+    "long long",
+    "unsigned long long",
+    "...",
+];
 
 /// The built-in types whose code is `D` and one letter.
 fn find_later_builtin(code: u8) -> Option<NameNode> {
@@ -49,10 +51,10 @@ fn find_later_builtin(code: u8) -> Option<NameNode> {
 }
 
 impl ItaniumParser<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn type_(&mut self) -> Option<NodeId> {
         let code = self.peek();
-        match find_builtin(code) {
+        match BUILTINS.get(usize::from(code.wrapping_sub(b'a'))).filter(|name| !name.is_empty()) {
             Some(name) => Some(self.skip(1).add(NameNode::Builtin(code, name))),
             None => self.deeper(Self::compound_type),
         }
@@ -60,7 +62,8 @@ impl ItaniumParser<'_> {
 
     fn compound_type(&mut self) -> Option<NodeId> {
         let node = match self.peek_pair() {
-            [b'N' | b'Z' | b'0'..=b'9', _] | [b'S', b't'] => self.name(false)?,
+            [b'N', _] => self.skip(1).nested_name(false)?,
+            [b'Z' | b'0'..=b'9', _] | [b'S', b't'] => self.name(false)?,
             [b'S', _] => {
                 let known = self.substitution()?;
                 if self.is_module(known) {

@@ -47,6 +47,7 @@ pub(super) struct DeclaredName {
 }
 
 impl ItaniumPrinter<'_> {
+    #[inline(never)]
     pub(super) fn declaration(&mut self, id: NodeId, name: Option<DeclaredName>) -> Printed {
         let (first, scope) = (self.buffers.declarators.len(), self.scope);
         let base = self.gather(id, name)?;
@@ -99,7 +100,7 @@ impl ItaniumPrinter<'_> {
                 NameNode::Pointer(inner) => (Kind::Pointer, Some(inner)),
                 NameNode::Reference { inner, is_rvalue } => {
                     if matches!(self.tree[inner], NameNode::Parameter { .. }) {
-                        self.recall_scope(inner);
+                        self.recall_scope(inner)?;
                     }
                     (if is_rvalue { Kind::RvalueReference } else { Kind::Reference }, Some(inner))
                 }
@@ -136,10 +137,10 @@ impl ItaniumPrinter<'_> {
     }
 
     fn may_be_declarator(&self, id: NodeId) -> bool {
-        use NameNode::{Builtin, Identifier, Local, Nested, Template};
+        use NameNode::{Builtin, Identifier, Local, NestedIdentifier, Template};
         !matches!(
             self.tree[id],
-            Builtin(..) | Identifier(_) | Nested { .. } | Template { .. } | Local { .. }
+            Builtin(..) | Identifier(_) | NestedIdentifier { .. } | Template { .. } | Local { .. }
         )
     }
 
@@ -279,6 +280,9 @@ impl ItaniumPrinter<'_> {
     }
 
     pub(super) fn qualifiers(&mut self, qualifiers: Qualifiers) {
+        if qualifiers == Qualifiers::default() {
+ return;
+}
         for (qualifier, text) in [
             (Qualifiers::CONST, " const"),
             (Qualifiers::VOLATILE, " volatile"),

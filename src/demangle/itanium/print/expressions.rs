@@ -6,6 +6,10 @@ use crate::demangle::itanium::Refusal;
 use crate::demangle::itanium::operators::{Operands, Operator, Precedence};
 use crate::demangle::itanium::tree::{NameNode, NodeId, NodeList, Qualifiers};
 
+fn is_qualified_name(node: NameNode) -> bool {
+    matches!(node, NameNode::Nested { .. } | NameNode::NestedIdentifier { .. } | NameNode::Standard(_))
+}
+
 impl ItaniumPrinter<'_> {
     #[inline(never)]
     pub(super) fn expression(&mut self, id: NodeId) -> Printed {
@@ -131,11 +135,8 @@ impl ItaniumPrinter<'_> {
 
     /// Whether GNU leaves it without parentheses.
     pub(super) fn is_simple_operand(&self, id: NodeId) -> bool {
-        use NameNode::{Braced, FixedName, FunctionParameter, Identifier, Nested};
-        matches!(
-            self.tree[id],
-            Identifier(_) | FixedName(_) | Nested { .. } | Braced { .. } | FunctionParameter { .. }
-        )
+        let node = self.tree[id];
+        is_qualified_name(node) || matches!(node, NameNode::Identifier(_) | NameNode::FixedName(_) | NameNode::Braced { .. } | NameNode::FunctionParameter { .. })
     }
 
     /// `loosest` is the loosest operand that needs no parentheses.
@@ -169,7 +170,7 @@ impl ItaniumPrinter<'_> {
                 if let NameNode::Encoding { name, function, .. } = self.tree[operand]
                     && self.is_gnu()
                     && operator.symbol == "&"
-                    && matches!(self.tree[name], NameNode::Nested { .. })
+                    && is_qualified_name(self.tree[name])
                     && self.qualifiers_of(function) == Qualifiers::default()
                 {
                     operand = name;

@@ -7,6 +7,8 @@ mod literals;
 mod names;
 mod templates;
 
+use std::mem;
+
 use self::declarators::Declarator;
 use self::templates::{ArgumentScope, PackCursor};
 use super::Refusal;
@@ -24,8 +26,6 @@ type Printed = Result<(), Refusal>;
 pub(super) struct PrintBuffers {
     /// By node.
     marks: Vec<NodeMark>,
-    /// The nodes whose text is marked, in the order in which they ended.
-    copyable: Vec<NodeId>,
     scopes: Vec<ArgumentScope>,
     /// The declarators of the types that are being printed, outermost first.
     declarators: Vec<Declarator>,
@@ -47,7 +47,8 @@ struct ItaniumPrinter<'a> {
     input: &'a [u8],
     tree: &'a NameTree,
     buffers: &'a mut PrintBuffers,
-    out: &'a mut Vec<u8>,
+    /// The caller's, moved here because each write then follows one pointer fewer.
+    out: Vec<u8>,
     /// Where the name begins in `out`.
     origin: usize,
     spelling: Spelling,
@@ -80,7 +81,6 @@ pub(super) fn write(
 ) -> Printed {
     buffers.marks.clear();
     buffers.marks.resize(tree.node_count(), NodeMark::default());
-    buffers.copyable.clear();
     buffers.scopes.clear();
     buffers.declarators.clear();
     let mut printer = ItaniumPrinter {
@@ -88,7 +88,7 @@ pub(super) fn write(
         tree,
         buffers,
         origin: out.len(),
-        out,
+        out: mem::take(out),
         spelling,
         steps: 0,
         depth: 0,
@@ -101,8 +101,9 @@ pub(super) fn write(
         brackets: None,
         trimmed_at: 0,
     };
-    printer.node(root)?;
-    printer.step()
+    let printed = printer.node(root).and_then(|()| printer.step());
+    *out = printer.out;
+    printed
 }
 
 impl ItaniumPrinter<'_> {
@@ -116,7 +117,7 @@ impl ItaniumPrinter<'_> {
         self.spelling == Spelling::Short
     }
 
-    #[inline]
+    #[inline(always)]
     fn text(&mut self, text: &str) -> &mut Self {
         self.out.extend_from_slice(text.as_bytes());
         self
@@ -128,9 +129,16 @@ impl ItaniumPrinter<'_> {
         self.text(if self.is_gnu() { gnu } else { llvm })
     }
 
-    #[inline]
+    #[inline(always)]
     fn lexeme(&mut self, lexeme: Lexeme) -> &mut Self {
-        self.out.extend_from_slice(&self.input[lexeme.range()]);
+        // A copy of fixed size needs no call and no branch on the length.
+        let range = lexeme.range();
+        let end = self.out.len() + range.len();
+        match self.input[range.start..].first_chunk::<32>().filter(|_| range.len() <= 32) {
+            Some(chunk) => self.out.extend_from_slice(chunk),
+            None => self.out.extend_from_slice(&self.input[range]),
+        }
+        self.out.truncate(end);
         self
     }
 
@@ -182,44 +190,36 @@ impl ItaniumPrinter<'_> {
 
     /// Takes back all that was written after `out` had this length.
     fn take_back(&mut self, length: usize) {
-        // Writing it was work, though it no longer counts as text.
-        self.steps += ((self.out.len() - length) / 16) as u32;
+        // What was written, and the search for marks in it, count as steps.
+        self.steps += ((self.out.len() - length + self.buffers.marks.len()) / 16) as u32;
         self.out.truncate(length);
         let end = self.length() as u32;
-        let PrintBuffers { marks, copyable, .. } = &mut *self.buffers;
-        while let Some(node) = copyable.pop_if(|node| marks[node.index()].end > end) {
-            marks[node.index()].end = 0;
+        for mark in &mut self.buffers.marks {
+            mark.end = if mark.end > end { 0 } else { mark.end };
         }
     }
 
-    /// Most nodes are leaves, and are written here without a call.
-    #[inline]
+    /// Copies the text of a node that has been printed before, or else prints it.
+    #[inline(never)]
     fn node(&mut self, id: NodeId) -> Printed {
         self.step()?;
-        match self.tree[id] {
-            NameNode::Identifier(name) => self.lexeme(name),
-            NameNode::FixedName(text) | NameNode::Builtin(_, text) => self.text(text),
-            _ => return self.inner_node(id),
-        };
-        Ok(())
-    }
-
-    fn inner_node(&mut self, id: NodeId) -> Printed {
-        let mark = self.buffers.marks[id.index()];
+        let (mark, origin) = (self.buffers.marks[id.index()], self.origin);
         if mark.end != 0 {
-            let origin = self.origin;
             self.out.extend_from_within(origin + mark.start as usize..origin + mark.end as usize);
             return Ok(());
         }
+        let (start, context_uses) = (self.out.len(), self.context_uses);
         self.depth += 1;
         if self.depth > DEEPEST {
             return Err(Refusal::PastLimit);
         }
-        let (start, context_uses) = (self.length() as u32, self.context_uses);
         match self.tree[id] {
-            NameNode::Nested { scope, name } => {
+            NameNode::Identifier(name) => _ = self.lexeme(name),
+            NameNode::Standard(name) => _ = self.text("std::").lexeme(name),
+            NameNode::FixedName(text) | NameNode::Builtin(_, text) => _ = self.text(text),
+            NameNode::NestedIdentifier { scope, name } => {
                 self.node(scope)?;
-                self.text("::").node(name)?;
+                self.text("::").lexeme(name);
             }
             NameNode::Template { name, arguments, .. } => self.template(name, arguments)?,
             NameNode::Qualified(..)
@@ -229,26 +229,19 @@ impl ItaniumPrinter<'_> {
             | NameNode::MemberPointer { .. }
             | NameNode::Array { .. }
             | NameNode::Function { .. } => self.declaration(id, None)?,
-            NameNode::Parameter { .. } => self.parameter(id)?,
-            NameNode::Pack(members) => {
-                // Whether its last separator was taken back shows in what follows.
-                self.context_uses += u32::from(self.is_gnu());
-                self.list(members)?;
-            }
             _ => self.other_node(id)?,
         }
         self.depth -= 1;
-        if self.context_uses == context_uses && self.length() as u32 > start {
-            let end = self.length() as u32;
+        if self.context_uses == context_uses && self.out.len() > start {
             let mark = &mut self.buffers.marks[id.index()];
-            (mark.start, mark.end) = (start, end);
-            self.buffers.copyable.push(id);
+            (mark.start, mark.end) = ((start - origin) as u32, (self.out.len() - origin) as u32);
         }
         Ok(())
     }
 
     /// Members with commas between them. An empty pack has no text: LLVM drops the comma before
     /// it, and GNU only the commas at the end.
+    #[inline]
     fn list(&mut self, list: NodeList) -> Printed {
         let (tree, is_gnu) = (self.tree, self.is_gnu());
         let start = self.out.len();

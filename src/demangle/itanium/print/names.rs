@@ -16,11 +16,21 @@ fn abbreviated(letter: u8) -> (&'static str, Option<&'static str>) {
 }
 
 impl ItaniumPrinter<'_> {
-    /// Kept out of `inner_node`, whose stack frame is repeated for each level of nesting.
+    /// Kept out of [`Self::node`], whose stack frame is repeated for each level of nesting.
     #[inline(never)]
     pub(super) fn other_node(&mut self, id: NodeId) -> Printed {
         match self.tree[id] {
             NameNode::Word(text) => self.end(text),
+            NameNode::Nested { scope, name } => {
+                self.node(scope)?;
+                self.text("::").node(name)
+            }
+            NameNode::Parameter { .. } => self.parameter(id),
+            NameNode::Pack(members) => {
+                // Whether its last separator was taken back shows in what follows.
+                self.context_uses += u32::from(self.is_gnu());
+                self.list(members)
+            }
             NameNode::Abbreviation { letter, is_full } => self.abbreviation(letter, is_full),
             NameNode::Encoding { .. } => self.encoding(id, true),
             NameNode::Local { function, entity, default_argument } => {
@@ -140,6 +150,9 @@ impl ItaniumPrinter<'_> {
                 | NameNode::Template { name, .. }
                 | NameNode::Tagged { name, .. }
                 | NameNode::Attached { name, .. } => Some(name),
+                NameNode::NestedIdentifier { name, .. } | NameNode::Standard(name) => {
+                    return self.lexeme(name).end("");
+                }
                 NameNode::Identifier(_) | NameNode::FixedName(_) => return self.node(id),
                 NameNode::Abbreviation { letter, .. } => return self.end(abbreviated(letter).0),
                 _ if self.spelling.is_imitation() => None,

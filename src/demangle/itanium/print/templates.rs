@@ -40,7 +40,7 @@ pub(super) enum Meaning {
 }
 
 impl ItaniumPrinter<'_> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn template(&mut self, name: NodeId, arguments: NodeList) -> Printed {
         let outer = self.current_arguments.replace(arguments);
         self.node(name)?;
@@ -138,9 +138,13 @@ impl ItaniumPrinter<'_> {
     }
 
     /// GNU gives a parameter under a reference the meaning that it had when it was first printed so.
-    pub(super) fn recall_scope(&mut self, id: NodeId) {
+    pub(super) fn recall_scope(&mut self, id: NodeId) -> Printed {
         if !self.is_gnu() || self.lambda.is_some() {
-            return;
+            return Ok(());
+        }
+        // It never prints the pattern of an empty pack, and takes a pack's length from here.
+        if matches!(self.meaning(id), Ok(Meaning::Nothing)) {
+            return Ok(());
         }
         let mark = &mut self.buffers.marks[id.index()];
         match mark.first_scope.checked_sub(1) {
@@ -148,6 +152,7 @@ impl ItaniumPrinter<'_> {
             Some(scope) if !mark.is_open => self.scope = scope,
             Some(_) => {}
         }
+        Ok(())
     }
 
     fn lambda_parameter(&mut self, id: NodeId) -> Printed {
