@@ -1,6 +1,5 @@
 //! Turns mangled C++ and Rust names into text, spelled as an imitated tool spells them or for people.
 
-mod cache;
 mod itanium;
 mod limits;
 mod msvc;
@@ -13,10 +12,9 @@ mod tests;
 
 use bstr::ByteSlice;
 
-use self::cache::Cache;
 use self::itanium::Refusal;
 use self::limits::NAME_LENGTH;
-pub(crate) use self::shorten::shorten;
+pub(crate) use self::shorten::{after_requires_clause, shorten};
 pub use self::spelling::Spelling;
 
 pub(crate) type Dialect = Spelling;
@@ -31,26 +29,28 @@ pub(crate) enum Languages {
     Rust,
 }
 
-/// Demangles names and remembers the results. One serves all threads.
+/// How to demangle names. It keeps no results: a look-up in a shared table saved too little time
+/// for the memory that the table took.
+#[derive(Clone, Copy)]
 pub(crate) struct Demangler {
     spelling: Spelling,
     languages: Languages,
     /// The longest C++ name that GNU's spelling demangles.
     longest: usize,
-    cache: Cache,
 }
 
 impl Demangler {
-    const DEFAULT_CACHE_SIZE: usize = 96 << 20;
     const GNU_LONGEST: usize = 1024;
 
     pub fn new(spelling: Spelling) -> Self {
-        Self {
-            spelling,
-            languages: Languages::All,
-            longest: Self::GNU_LONGEST,
-            cache: Cache::new(Self::DEFAULT_CACHE_SIZE),
-        }
+        Self { spelling, languages: Languages::All, longest: Self::GNU_LONGEST }
+    }
+
+    /// For the frames of crashes, whose signatures are made from the text. Unlike LLVM's, it calls a
+    /// lambda's destructor and an inherited constructor by name, and has no `requires` clauses.
+    /// Rust names keep their hashes, as in a sanitizer's own report.
+    pub fn for_crashes() -> Self {
+        Self::new(Spelling::Readable).with_languages(Languages::Cpp)
     }
 
     pub fn with_languages(self, languages: Languages) -> Self {
@@ -63,26 +63,17 @@ impl Demangler {
         Self { longest, ..self }
     }
 
-    /// Takes an eighth of the process's memory budget, if that is less than the usual size.
-    pub fn within_budget(self, budget: u64) -> Self {
-        let size = (budget / 8).min(Self::DEFAULT_CACHE_SIZE as u64);
-        let cache = Cache::new(size as usize);
-        Self { cache, ..self }
+    pub fn within_budget(self, _: u64) -> Self {
+        self
+    }
+
+    pub fn write_uncached(&self, name: &[u8], out: &mut Vec<u8>) {
+        self.write(name, out);
     }
 
     /// Appends the demangled name, or `name` itself if it is not mangled or cannot be read.
     #[inline]
     pub fn write(&self, name: &[u8], out: &mut Vec<u8>) {
-        if self.may_be_mangled(name) {
-            self.cache.write(name, out, |out| self.write_mangled(name, out));
-        } else {
-            out.extend_from_slice(name);
-        }
-    }
-
-    /// As [`Self::write`], for a caller that remembers the results itself.
-    #[inline]
-    pub fn write_uncached(&self, name: &[u8], out: &mut Vec<u8>) {
         if self.may_be_mangled(name) {
             self.write_mangled(name, out);
         } else {
@@ -96,7 +87,7 @@ impl Demangler {
         let written = match self.spelling {
             _ if name[0] == b'?' => msvc::write(self.spelling, name, out),
             Spelling::Gnu => write_as_gnu(name, self.languages, self.longest, out),
-            spelling => write_as_llvm(spelling, name, out),
+            spelling => write_as_llvm(spelling, self.languages, name, out),
         };
         if written.is_none() {
             out.truncate(start);
@@ -123,12 +114,18 @@ pub(crate) fn microsoft_text(name: &[u8]) -> Vec<u8> {
 }
 
 /// LLVM's spelling, and those for people.
-fn write_as_llvm(spelling: Spelling, name: &[u8], out: &mut Vec<u8>) -> Option<()> {
+fn write_as_llvm(
+    spelling: Spelling,
+    languages: Languages,
+    name: &[u8],
+    out: &mut Vec<u8>,
+) -> Option<()> {
     // On PowerPC a function's code has its name with a dot in front.
     let name = copy_prefix(name, usize::from(name.starts_with(b".")), out);
+    let hides_hashes = !spelling.is_imitation() && languages != Languages::Cpp;
     let rust_name = match name {
         [b'_', b'R', ..] => rust::find_name(name),
-        _ if spelling == Spelling::Llvm => None,
+        _ if !hides_hashes => None,
         _ => {
             rust::find_name(name.strip_prefix(b"_").filter(|n| n.starts_with(b"_")).unwrap_or(name))
         }
@@ -147,7 +144,7 @@ fn write_as_llvm(spelling: Spelling, name: &[u8], out: &mut Vec<u8>) -> Option<(
         _ => return None,
     };
     // Link-time optimization adds a hash to a name that it moves between files.
-    if spelling == Spelling::Readable {
+    if hides_hashes {
         suffix = suffix.split_str(".llvm.").next().unwrap_or(suffix);
     }
     if !suffix.is_empty() && spelling != Spelling::Short {

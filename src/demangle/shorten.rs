@@ -56,15 +56,8 @@ fn shorten_cpp(name: &str) -> Option<String> {
         let starts_part = short.is_empty() || short.ends_with("::");
         let length = match first {
             'o' if starts_part && rest.starts_with("operator") => {
-                let after = &rest["operator".len()..];
-                in_conversion = after.starts_with([' ', '"']);
-                let symbol = OPERATORS.iter().find(|symbol| after.starts_with(**symbol));
-                // LLVM sets no space between `operator<` and its template arguments.
-                let is_less =
-                    after.starts_with("<<") && !after[2..].starts_with(['(', ' ', '=', '<']);
-                let length =
-                    if is_less && after.len() > 2 { 1 } else { symbol.map_or(0, |s| s.len()) };
-                "operator".len() + length
+                in_conversion = rest["operator".len()..].starts_with([' ', '"']);
+                operator_length(rest.as_bytes())
             }
             '(' if rest.starts_with(ANONYMOUS) && starts_part => ANONYMOUS.len(),
             '(' if short == "decltype" => {
@@ -76,20 +69,44 @@ fn shorten_cpp(name: &str) -> Option<String> {
                 rest = rest[1..].trim_start_matches(['*', '&']);
                 continue;
             }
+            '(' if in_conversion && after_group(rest)?.starts_with('(') => {
+                rest.len() - after_group(rest)?.len()
+            }
             '(' => {
+                // LLVM gives no name to the constructor and destructor of a class that has none.
+                if let Some(scopes) = short.strip_suffix("::").or_else(|| short.strip_suffix("::~"))
+                {
+                    let class = scopes.rsplit("::").next().unwrap_or_default().to_owned();
+                    short += &class;
+                }
                 rest = after_group(rest)?;
                 while let Some(after) = QUALIFIERS.iter().find_map(|word| rest.strip_prefix(word)) {
                     rest = after;
                 }
-                if !rest.starts_with("::") {
-                    let is_end = rest.is_empty() || rest.starts_with([' ', ')']);
-                    return is_end.then(|| [&name[..kept], &short].concat());
+                rest = after_requires_clause(rest);
+                let is_end = [")", " (", " ["].iter().any(|end| rest.starts_with(end));
+                if is_end || rest.is_empty() {
+                    break;
                 }
+                // It was the function around a local name, or a part of the return type.
+                rest.starts_with([':', ' ', '*', '&']).then_some(())?;
                 in_conversion = false;
                 continue;
             }
-            '<' | '[' if first == '<' || rest.starts_with("[abi:") => {
+            '<' | '['
+                if first == '<' || rest.starts_with("[abi:") || rest.starts_with("[friend]") =>
+            {
                 rest = after_group(rest)?;
+                continue;
+            }
+            // The module that the name is attached to.
+            '@' if !starts_part => {
+                rest = rest[1..]
+                    .trim_start_matches(|c: char| c.is_alphanumeric() || c == '_' || c == '.');
+                continue;
+            }
+            'f' if starts_part && rest.starts_with("friend ") => {
+                rest = &rest["friend ".len()..];
                 continue;
             }
             '{' => {
@@ -121,6 +138,32 @@ fn shorten_cpp(name: &str) -> Option<String> {
     Some([&name[..kept], &short].concat())
 }
 
+/// Of the word `operator` that `text` starts with, and of the symbol after it.
+fn operator_length(text: &[u8]) -> usize {
+    let after = &text["operator".len()..];
+    let symbol = match after {
+        // LLVM sets no space between `operator<` and its template arguments.
+        [b'<', b'<', next, ..] if !b"( =<[".contains(next) => Some(&"<"),
+        _ => OPERATORS.iter().find(|symbol| after.starts_with(symbol.as_bytes())),
+    };
+    "operator".len() + symbol.map_or(0, |symbol| symbol.len())
+}
+
+/// Passes over a `requires` clause at the start of `text`. It reaches to the end of the name, or to
+/// a lambda within the constrained function.
+pub(crate) fn after_requires_clause(text: &str) -> &str {
+    let Some(mut rest) = text.strip_prefix(" requires ") else { return text };
+    while let Some(at) = rest.find([':', '(', '<', '{']) {
+        rest = &rest[at..];
+        if ["::'lambda", "::{lambda", "::$_"].iter().any(|lambda| rest.starts_with(lambda)) {
+            return rest;
+        }
+        let is_group = !rest.starts_with(':') && !rest[1..].starts_with([' ', '=', '<']);
+        rest = if is_group { after_group(rest).unwrap_or_default() } else { &rest[1..] };
+    }
+    ""
+}
+
 /// GNU's `{lambda(int)#2}` is LLVM's `'lambda0'`.
 fn respell_braces(group: &str) -> Cow<'_, str> {
     let word = ["lambda", "unnamed"].into_iter().find(|word| group[1..].starts_with(word));
@@ -137,9 +180,13 @@ fn respell_braces(group: &str) -> Cow<'_, str> {
 fn after_group(text: &str) -> Option<&str> {
     let bytes = text.as_bytes();
     let (mut angles, mut others) = (0_usize, 0_usize);
-    for (at, &byte) in bytes.iter().enumerate() {
+    let mut at = 0;
+    while let Some(&byte) = bytes.get(at) {
         let (before, after) = (&bytes[..at], &bytes[at + 1..]);
         match byte {
+            b'o' if after.starts_with(b"perator") && before.ends_with(b":") => {
+                at += operator_length(&bytes[at..]) - 1
+            }
             b'(' | b'[' | b'{' => others += 1,
             b')' | b']' | b'}' => others = others.checked_sub(1)?,
             _ if others > 0 => {}
@@ -151,8 +198,9 @@ fn after_group(text: &str) -> Option<&str> {
             b'>' => angles = angles.checked_sub(1)?,
             _ => {}
         }
+        at += 1;
         if angles + others == 0 {
-            return Some(&text[at + 1..]);
+            return text.get(at..);
         }
     }
     None

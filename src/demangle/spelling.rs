@@ -16,7 +16,7 @@ pub enum Spelling {
     Llvm,
     /// As GNU's `addr2line -C` writes them.
     Gnu,
-    /// C++ names in LLVM's punctuation, and Rust names without hashes or `$LT$` escapes.
+    /// C++ names in LLVM's punctuation, without `requires` clauses, and Rust names without hashes or `$LT$` escapes.
     Readable,
     /// Only the name and its scopes: no parameters, return type, template arguments or clone suffix.
     Short,

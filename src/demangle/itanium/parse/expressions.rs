@@ -207,8 +207,8 @@ impl ItaniumParser<'_> {
     fn scoped_name(&mut self) -> Option<NodeId> {
         self.depends_on_mangler = true;
         let scope = match (self.peek(), self.mangler) {
-            (b'0'..=b'9', Mangler::Clang | Mangler::Either) => self.qualifier_levels(None)?,
-            (_, Mangler::Gcc | Mangler::Either) => self.type_()?,
+            (b'0'..=b'9', Mangler::Clang | Mangler::AsGnuAssumes) => self.qualifier_levels(None)?,
+            (_, Mangler::Gcc | Mangler::AsGnuAssumes) => self.type_()?,
             (b'N', Mangler::Clang) => {
                 let first = self.skip(1).unresolved_type()?;
                 self.qualifier_levels(Some(first))?

@@ -13,22 +13,22 @@ use super::tree::{Lexeme, NameNode, NameTree, NodeId, NodeList};
 use crate::demangle::Spelling;
 use crate::demangle::limits::NAME_NESTING;
 
-/// The compilers mangle the scope of a dependent name (`sr`) differently, and a name does not say
-/// which of them wrote it. To the ABI and to clang the scope is a list of names that ends in `E`.
-/// To gcc it is a type, whose parts can be substituted later.
+/// The compilers disagree on a few productions, and a name does not say which of them wrote it.
+/// Above all, the scope of a dependent name (`sr`) is a list of names that ends in `E` to the ABI and
+/// to clang. To gcc it is a type, whose parts can be substituted later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mangler {
     Clang,
     Gcc,
-    /// As clang if the scope starts with an identifier, and else as gcc.
-    Either,
+    /// As gcc, unless the scope starts with an identifier.
+    AsGnuAssumes,
 }
 
 impl Mangler {
     /// The readings to try. The first is that of the imitated tool.
     pub fn in_order(spelling: Spelling) -> &'static [Self] {
         match spelling {
-            Spelling::Gnu => &[Self::Either, Self::Gcc, Self::Clang],
+            Spelling::Gnu => &[Self::AsGnuAssumes, Self::Gcc, Self::Clang],
             _ => &[Self::Clang, Self::Gcc],
         }
     }

@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use super::ItaniumParser;
+use super::{ItaniumParser, Mangler};
+use crate::demangle::Spelling;
 use crate::demangle::itanium::operators::find_operator;
 use crate::demangle::itanium::tree::{Lexeme, NameNode, NodeId, NodeList, Qualifiers};
 
@@ -213,6 +214,8 @@ impl ItaniumParser<'_> {
                 false => self.with_own_parameters(|parser| parser.name(false))?,
             }
         };
+        // GNU takes the return type of a template in a default argument for a parameter.
+        self.own_name.has_no_result |= is_own && default_argument > 0 && self.is_gnu();
         self.discriminator();
         Some(self.add(NameNode::Local { function, entity, default_argument }))
     }
@@ -271,7 +274,10 @@ impl ItaniumParser<'_> {
 
     #[inline(always)]
     fn is_anonymous(&self, name: Lexeme) -> bool {
-        matches!(self.input[name.range()].strip_prefix(b"_GLOBAL_"), Some([b'_' | b'.' | b'$', b'N', ..]))
+        matches!(
+            self.input[name.range()].strip_prefix(b"_GLOBAL_"),
+            Some([b'_' | b'.' | b'$', b'N', ..])
+        )
     }
 
     #[inline(never)]
@@ -303,7 +309,7 @@ impl ItaniumParser<'_> {
         let is_internal = self.eat(b'L');
         let mut name = match self.peek_pair() {
             [b'0'..=b'9', _] => self.source_name()?,
-            [b'U', b't'] => NameNode::Unnamed { number: self.skip(2).ordinal(10)? }.add_to(self),
+            [b'U', b't'] => self.unnamed_type()?,
             [b'U', b'l'] => self.closure(is_own)?,
             [b'U', b'b'] => {
                 self.skip(2).ordinal(10)?;
@@ -316,7 +322,7 @@ impl ItaniumParser<'_> {
                 let class = self.spelled_in_full(scope?);
                 scope = Some(class);
                 self.own_name.has_no_result |= is_own;
-                self.structor(class)?
+                self.structor(class, is_own)?
             }
             _ => self.operator_name(is_own)?,
         };
@@ -380,6 +386,15 @@ impl ItaniumParser<'_> {
         Some(name)
     }
 
+    fn unnamed_type(&mut self) -> Option<NodeId> {
+        let unnamed = NameNode::Unnamed { number: self.skip(2).ordinal(10)? }.add_to(self);
+        // GNU counts it as a substitution of its own, though no compiler does.
+        if self.mangler == Mangler::AsGnuAssumes {
+            self.remember(unnamed);
+        }
+        Some(unnamed)
+    }
+
     fn spelled_in_full(&mut self, class: NodeId) -> NodeId {
         match self.tree[class] {
             NameNode::Abbreviation { letter, .. } => {
@@ -389,14 +404,23 @@ impl ItaniumParser<'_> {
         }
     }
 
-    fn structor(&mut self, class: NodeId) -> Option<NodeId> {
+    fn structor(&mut self, class: NodeId, is_own: bool) -> Option<NodeId> {
         let is_destructor = self.peek() == b'D';
         let is_inheriting = self.skip(1).eat(b'I');
         matches!(self.peek(), b'0'..=b'5').then(|| self.skip(1))?;
         if is_inheriting {
-            self.type_()?;
+            // The base class. To gcc it is a type, and so one more substitution.
+            self.depends_on_mangler = true;
+            let own_name = self.own_name;
+            match self.mangler {
+                Mangler::Clang => self.deeper(|parser| parser.name(is_own))?,
+                Mangler::Gcc | Mangler::AsGnuAssumes => self.type_()?,
+            };
+            self.own_name = own_name;
         }
-        let class = if self.is_gnu() { self.last_identifier } else { Some(class) };
+        // People are told which class a constructor is inherited from, as they are by GNU.
+        let is_last = self.is_gnu() || is_inheriting && self.spelling == Spelling::Readable;
+        let class = if is_last { self.last_identifier } else { Some(class) };
         Some(self.add(NameNode::Structor { class, is_destructor }))
     }
 

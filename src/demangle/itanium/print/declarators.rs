@@ -10,7 +10,7 @@ use std::mem;
 use super::templates::Meaning;
 use super::{ItaniumPrinter, Printed};
 use crate::demangle::itanium::Refusal;
-use crate::demangle::itanium::tree::{NameNode, NodeId, NodeList, Qualifiers};
+use crate::demangle::itanium::tree::{Lexeme, NameNode, NodeId, NodeList, Qualifiers};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum DeclaratorKind {
@@ -97,6 +97,8 @@ impl ItaniumPrinter<'_> {
             self.step()?;
             let scope = self.scope;
             let (kind, inner) = match self.tree[id] {
+                // Objective-C's `id` is a pointer already.
+                NameNode::Pointer(inner) if self.is_objc_id(inner) => return Ok(Some(inner)),
                 NameNode::Pointer(inner) => (Kind::Pointer, Some(inner)),
                 NameNode::Reference { inner, is_rvalue } => {
                     if matches!(self.tree[inner], NameNode::Parameter { .. }) {
@@ -107,7 +109,9 @@ impl ItaniumPrinter<'_> {
                 NameNode::Qualified(inner, qualifiers) => {
                     (Kind::Qualifiers(qualifiers), Some(inner))
                 }
-                NameNode::VendorQualified { inner, .. } => (Kind::VendorQualifier, Some(inner)),
+                NameNode::VendorQualified { inner, .. } if self.is_gnu() => {
+                    (Kind::VendorQualifier, Some(inner))
+                }
                 NameNode::MemberPointer { member, .. } => (Kind::MemberPointer, Some(member)),
                 NameNode::Array { element, .. } => (Kind::Array, Some(element)),
                 NameNode::Function { result, .. } => match name.take() {
@@ -134,6 +138,40 @@ impl ItaniumPrinter<'_> {
             let Some(inner) = inner else { return Ok(None) };
             id = inner;
         }
+    }
+
+    /// LLVM writes a vendor's qualifier after the whole type.
+    pub(super) fn vendor_qualified(
+        &mut self,
+        id: NodeId,
+        inner: NodeId,
+        qualifier: NodeId,
+    ) -> Printed {
+        let Some(protocol) = self.find_objc_protocol(qualifier) else {
+            self.node(inner)?;
+            return self.text(" ").node(qualifier);
+        };
+        if self.is_objc_id(id) {
+            self.end("id")?
+        } else {
+            self.node(inner)?
+        }
+        self.text("<").lexeme(protocol).end(">")
+    }
+
+    /// The qualifier is `objcproto`, the length of the protocol's name, and that name.
+    fn find_objc_protocol(&self, qualifier: NodeId) -> Option<Lexeme> {
+        let NameNode::Identifier(name) = self.tree[qualifier] else { return None };
+        let rest = self.input[name.range()].strip_prefix(b"objcproto")?;
+        let digits = rest.iter().take(5).take_while(|byte| byte.is_ascii_digit()).count();
+        Some(Lexeme { start: name.end - (rest.len() - digits) as u32, ..name })
+    }
+
+    fn is_objc_id(&self, id: NodeId) -> bool {
+        let NameNode::VendorQualified { inner, qualifier } = self.tree[id] else { return false };
+        matches!(self.tree[inner], NameNode::Identifier(name) if &self.input[name.range()] == b"objc_object")
+            && self.find_objc_protocol(qualifier).is_some()
+            && !self.is_gnu()
     }
 
     fn may_be_declarator(&self, id: NodeId) -> bool {
@@ -206,7 +244,7 @@ impl ItaniumPrinter<'_> {
             self.qualifiers(qualifiers);
             return Ok(());
         }
-        let inner = adjacent.take().filter(|_| !self.is_gnu() && kind != Kind::VendorQualifier);
+        let inner = adjacent.take().filter(|_| !self.is_gnu());
         if let Some(inner) = inner {
             self.text(if inner == Kind::Array && kind != Kind::MemberPointer { " (" } else { "(" });
             self.buffers.declarators[at].is_parenthesized = true;
@@ -281,8 +319,8 @@ impl ItaniumPrinter<'_> {
 
     pub(super) fn qualifiers(&mut self, qualifiers: Qualifiers) {
         if qualifiers == Qualifiers::default() {
- return;
-}
+            return;
+        }
         for (qualifier, text) in [
             (Qualifiers::CONST, " const"),
             (Qualifiers::VOLATILE, " volatile"),

@@ -2,12 +2,16 @@
 //! that is not a plain name.
 
 use super::{ItaniumPrinter, Printed};
+use crate::demangle::Spelling;
 use crate::demangle::itanium::Refusal;
 use crate::demangle::itanium::operators::{Operands, Operator, Precedence};
 use crate::demangle::itanium::tree::{NameNode, NodeId, NodeList, Qualifiers};
 
 fn is_qualified_name(node: NameNode) -> bool {
-    matches!(node, NameNode::Nested { .. } | NameNode::NestedIdentifier { .. } | NameNode::Standard(_))
+    matches!(
+        node,
+        NameNode::Nested { .. } | NameNode::NestedIdentifier { .. } | NameNode::Standard(_)
+    )
 }
 
 impl ItaniumPrinter<'_> {
@@ -114,15 +118,12 @@ impl ItaniumPrinter<'_> {
 
     fn precedence(&self, id: NodeId) -> Precedence {
         match self.tree[id] {
-            NameNode::Prefix(operator, _) if operator.operands == Operands::Step => {
-                Precedence::Unary
-            }
             NameNode::Prefix(operator, _)
             | NameNode::Postfix(operator, _)
             | NameNode::Binary(operator, ..)
-            | NameNode::NamedCast(operator, ..) => operator.precedence,
+            | NameNode::NamedCast(operator, ..) => self.operator_precedence(operator),
             NameNode::Conditional(..) => Precedence::Conditional,
-            NameNode::Call { .. } => Precedence::Postfix,
+            NameNode::Call { .. } | NameNode::Intrinsic { .. } => Precedence::Postfix,
             NameNode::Cast { .. } => Precedence::Cast,
             NameNode::New { .. } => Precedence::Unary,
             NameNode::Global(inner) => match self.tree[inner] {
@@ -133,10 +134,23 @@ impl ItaniumPrinter<'_> {
         }
     }
 
+    /// LLVM sets parentheses as if `/` were `/=`.
+    fn operator_precedence(&self, operator: &Operator) -> Precedence {
+        let is_misplaced = operator.symbol == "/" && self.spelling == Spelling::Llvm;
+        if is_misplaced { Precedence::Assignment } else { operator.precedence }
+    }
+
     /// Whether GNU leaves it without parentheses.
     pub(super) fn is_simple_operand(&self, id: NodeId) -> bool {
         let node = self.tree[id];
-        is_qualified_name(node) || matches!(node, NameNode::Identifier(_) | NameNode::FixedName(_) | NameNode::Braced { .. } | NameNode::FunctionParameter { .. })
+        is_qualified_name(node)
+            || matches!(
+                node,
+                NameNode::Identifier(_)
+                    | NameNode::FixedName(_)
+                    | NameNode::Braced { .. }
+                    | NameNode::FunctionParameter { .. }
+            )
     }
 
     /// `loosest` is the loosest operand that needs no parentheses.
@@ -161,7 +175,8 @@ impl ItaniumPrinter<'_> {
             Operands::OfExpression if self.is_gnu() && operator.symbol == "noexcept" => {
                 self.enclosed(operand)
             }
-            Operands::OfExpression if self.is_gnu() => {
+            Operands::OfType if operator.symbol == "sizeof" => self.text(" ").enclosed(operand),
+            Operands::OfExpression | Operands::OfType if self.is_gnu() => {
                 self.text(" ").operand(operand, Precedence::Primary)
             }
             Operands::OfExpression | Operands::OfType => self.text(" ").enclosed(operand),
@@ -175,7 +190,7 @@ impl ItaniumPrinter<'_> {
                 {
                     operand = name;
                 }
-                self.tighter_operand(operand, Precedence::Unary)
+                self.tighter_operand(operand, operator.precedence)
             }
         }
     }
@@ -217,7 +232,8 @@ impl ItaniumPrinter<'_> {
     }
 
     fn bare_binary(&mut self, operator: &Operator, left: NodeId, right: NodeId) -> Printed {
-        let Operator { symbol, operands, precedence } = *operator;
+        let Operator { symbol, operands, .. } = *operator;
+        let precedence = self.operator_precedence(operator);
         if operands == Operands::Subscript {
             self.tighter_operand(left, precedence)?;
             return self.between(b"[]", |printer| printer.node(right));

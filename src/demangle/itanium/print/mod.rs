@@ -223,7 +223,6 @@ impl ItaniumPrinter<'_> {
             }
             NameNode::Template { name, arguments, .. } => self.template(name, arguments)?,
             NameNode::Qualified(..)
-            | NameNode::VendorQualified { .. }
             | NameNode::Pointer(_)
             | NameNode::Reference { .. }
             | NameNode::MemberPointer { .. }
@@ -252,12 +251,10 @@ impl ItaniumPrinter<'_> {
             }
             let before = self.out.len();
             match tree[member] {
-                NameNode::Binary(operator, ..) if operator.precedence == Precedence::Comma => {
-                    if is_gnu {
-                        self.node(member)?
-                    } else {
-                        self.enclosed(member)?
-                    }
+                NameNode::Binary(operator, ..)
+                    if !is_gnu && operator.precedence == Precedence::Comma =>
+                {
+                    self.enclosed(member)?;
                 }
                 _ => self.node(member)?,
             }

@@ -1,5 +1,6 @@
 //! Names, and the types that are written like names.
 
+use super::declarators::DeclaredName;
 use super::{ItaniumPrinter, Printed};
 use crate::demangle::itanium::tree::{NameNode, NodeId, NodeList};
 
@@ -100,6 +101,10 @@ impl ItaniumPrinter<'_> {
                 self.end(text)
             }
             NameNode::Applied(word, inner) => self.text(word).enclosed(inner),
+            NameNode::VendorQualified { .. } if self.is_gnu() => self.declaration(id, None),
+            NameNode::VendorQualified { inner, qualifier } => {
+                self.vendor_qualified(id, inner, qualifier)
+            }
             NameNode::NullPointerType => self.either("std::nullptr_t", "decltype(nullptr)").end(""),
             NameNode::SizedFloat(size) => self.text("_Float").lexeme(size).end(""),
             NameNode::Vector { element, size } => {
@@ -188,10 +193,18 @@ impl ItaniumPrinter<'_> {
         }
         let template = self.find_own_template(name);
         let outer = self.scope;
-        let declared = super::declarators::DeclaredName { name, scope: outer, shows_result };
         if let Some((arguments, _)) = template {
             self.enter_scope(arguments);
         }
+        // For people the return type stands whole in front, even if C++ wraps it around the name.
+        let wraps = self.spelling.is_imitation();
+        if let NameNode::Function { result: Some(result), .. } = self.tree[function]
+            && !wraps
+        {
+            self.node(result)?;
+            self.text(" ");
+        }
+        let declared = DeclaredName { name, scope: outer, shows_result: shows_result && wraps };
         self.declaration(function, Some(declared))?;
         if !enable_if.is_empty() {
             self.text(" [enable_if:").list(enable_if)?;

@@ -219,8 +219,11 @@ impl ItaniumPrinter<'_> {
         })
     }
 
+    /// People are spared it: it is long, and its template parameters are only numbered.
     pub(super) fn requires_clause(&mut self, constraint: Option<NodeId>) -> Printed {
-        let Some(constraint) = constraint else { return Ok(()) };
+        let Some(constraint) = constraint.filter(|_| self.spelling.is_imitation()) else {
+            return Ok(());
+        };
         let outer = mem::replace(&mut self.in_constraint, true);
         self.text(" requires ").node(constraint)?;
         self.in_constraint = outer;
@@ -240,7 +243,7 @@ impl ItaniumPrinter<'_> {
             self.lambda = Some(declarations);
             self.declarations(declarations, true)?;
             self.requires_clause(constraint)?;
-            self.text(if constraint.is_some() { " " } else { "" });
+            self.text(if constraint.is_some() && self.spelling.is_imitation() { " " } else { "" });
         }
         self.enclosed_list(parameters)?;
         self.requires_clause(constraint)?;
