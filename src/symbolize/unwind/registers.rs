@@ -65,7 +65,7 @@ impl Machine {
     }
 
     /// How far above the stack pointer a signal trampoline has the interrupted registers.
-    pub fn signal_registers_offset(self) -> u64 {
+    fn signal_registers_offset(self) -> u64 {
         match self {
             Self::X86_64 => 40,             // `uc_mcontext`
             Self::Aarch64 => 128 + 176 + 8, // `siginfo_t`, `uc_mcontext`, `regs`

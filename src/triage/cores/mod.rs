@@ -56,6 +56,7 @@ pub(super) fn read(contents: &Contents, resolver: &mut Resolver) -> Result<Crash
     let (handler, crashed) = frames.split_at(signal.handler_frames);
     let own = placer.place_all(crashed);
     let is_cut_off = placer.check_end(&frames, end, &core.name);
+    let may_skip_frames = may_skip_frames(crashed);
     let mut related = Vec::new();
     if !handler.is_empty() {
         related.push(("signal handler", placer.place_all(handler)));
@@ -78,9 +79,17 @@ pub(super) fn read(contents: &Contents, resolver: &mut Resolver) -> Result<Crash
             .map(|(label, frames)| look_up(label, frames, resolver))
             .collect(),
         is_cut_off,
+        may_skip_frames,
         is_complete: true,
         ..Crash::default()
     })
+}
+
+/// A missing C library between `main` and `_start` costs none of the user's frames.
+fn may_skip_frames(frames: &[Activation]) -> bool {
+    let callees = &frames[..frames.len() - 1];
+    let last_certain = callees.iter().rposition(|frame| !frame.lacks_tables);
+    callees[..last_certain.unwrap_or(callees.len())].iter().any(|frame| frame.lacks_tables)
 }
 
 struct PlacedFrame {

@@ -28,9 +28,21 @@ const SI_KERNEL: i32 = 0x80;
 /// How far below and above the stack pointer a fault counts as the stack's, as in the sanitizers.
 const STACK_REACH: (u64, u64) = (4096, 0xffff);
 
-/// Positions in x86-64's `struct sigcontext`, in words.
-const TRAP_NUMBER: u64 = 20;
-const FAULT_ADDRESS: u64 = 22;
+const PAGE_FAULT: u64 = 14;
+
+/// How far above a trampoline's stack pointer the parts of `struct rt_sigframe` lie.
+struct SignalFrameLayout {
+    info: u64,
+    blocked: u64,
+    fault_address: u64,
+    /// The processor's number for the thread's last exception.
+    trap: Option<u64>,
+}
+
+const X86_64_FRAME: SignalFrameLayout =
+    SignalFrameLayout { info: 304, blocked: 296, fault_address: 216, trap: Some(200) };
+const AARCH64_FRAME: SignalFrameLayout =
+    SignalFrameLayout { info: 0, blocked: 168, fault_address: 304, trap: None };
 
 impl SignalInfo {
     fn is_sent(&self) -> bool {
@@ -56,11 +68,15 @@ pub(super) struct FirstSignal {
 impl FirstSignal {
     /// `frames` are those of the thread that died.
     pub fn find(core: &Core, frames: &[Activation]) -> Self {
-        let mut handlers = frames.windows(2).enumerate().rev();
-        let handled = handlers.find_map(|(index, pair)| {
-            let (number, address) = pair[0].is_trampoline.then(|| read_frame(core, &pair[0]))??;
-            CRASH_SIGNALS.contains(&number).then_some((number, address, index + 1))
-        });
+        let (mut handled, mut blocked) = (None, core.threads[0].blocked);
+        let trampolines = frames.windows(2).enumerate().filter(|(_, pair)| pair[0].is_trampoline);
+        for (index, pair) in trampolines {
+            if let Some((number, address)) = read_frame(core, &pair[0], &mut blocked)
+                && CRASH_SIGNALS.contains(&number)
+            {
+                handled = Some((number, address, index + 1));
+            }
+        }
         let (number, fault_address, handler_frames) = handled.unwrap_or_else(|| {
             let number = u32::from(core.threads[0].signal);
             let info = core.signal.filter(|info| info.number == number);
@@ -94,35 +110,44 @@ impl fmt::Display for FirstSignal {
     }
 }
 
-/// The signal that a handler was called for, and the address if that is a fault's.
-fn read_frame(core: &Core, trampoline: &Activation) -> Option<(u32, Option<u64>)> {
+/// The signal that a handler was called for, and the address if that is a fault's. `blocked` goes
+/// from the signals that were blocked within the handler to those that were before it.
+fn read_frame(
+    core: &Core,
+    trampoline: &Activation,
+    blocked: &mut u64,
+) -> Option<(u32, Option<u64>)> {
     let read = |offset: u64| core.memory.read_word(trampoline.stack_pointer.wrapping_add(offset));
-    let context = core.machine.signal_registers_offset();
-    let (info, blocked_before, fault_address, trap) = match core.machine {
-        Machine::X86_64 => {
-            (304, read(296)?, read(context + 8 * FAULT_ADDRESS)?, read(context + 8 * TRAP_NUMBER)?)
-        }
-        Machine::Aarch64 => (0, read(128 + 40)?, read(context - 8)?, 0),
-    };
+    let layout = if core.machine == Machine::X86_64 { X86_64_FRAME } else { AARCH64_FRAME };
+    let (blocked_before, fault_address) = (read(layout.blocked)?, read(layout.fault_address)?);
+    let trap = layout.trap.and_then(read).unwrap_or(0);
+    // A signal is blocked while its handler runs, along with any that the program chose.
+    let blocked = std::mem::replace(blocked, blocked_before) & !blocked_before;
+
     // Only a handler that asked for them gets the details. For the others, their place holds
     // whatever the stack did, so they must agree with the rest.
     let is_credible = |info: &SignalInfo| match info.fault_address() {
         // qemu does not fill in AArch64's copy.
         Some(address) => address == fault_address || fault_address == 0 && trap == 0,
-        None if info.is_sent() => (-7..=0).contains(&info.code) && info.detail as u32 != 0,
-        None => CRASH_SIGNALS.contains(&info.number) && (info.code < 16 || info.code == SI_KERNEL),
+        None if info.is_sent() => {
+            info.detail as u32 == core.process || trap == 0 && blocked & bit(info.number) != 0
+        }
+        None if info.code == SI_KERNEL => true,
+        None => {
+            [SIGILL, SIGTRAP, SIGFPE, SIGSYS].contains(&info.number)
+                && info.code < 16
+                && trap != PAGE_FAULT
+        }
     };
-    if let Some(info) = SignalInfo::parse(|offset| read(info + offset)).filter(is_credible) {
+    if let Some(info) = SignalInfo::parse(|offset| read(layout.info + offset)).filter(is_credible) {
         return Some((info.number, info.fault_address()));
     }
 
-    // A signal is blocked while its handler runs, along with any that the program chose.
-    let thread = &core.threads[0];
-    let blocked = thread.blocked & !blocked_before;
+    // Debug and breakpoint; invalid opcode; general protection; x87 and SIMD.
     let by_trap = match trap {
         1 | 3 => Some(SIGTRAP),
         6 => Some(SIGILL),
-        13 | 14 if blocked != bit(SIGBUS) => Some(SIGSEGV),
+        13 | PAGE_FAULT if blocked != bit(SIGBUS) => Some(SIGSEGV),
         16 | 19 => Some(SIGFPE),
         _ => None,
     };
@@ -133,10 +158,11 @@ fn read_frame(core: &Core, trampoline: &Activation) -> Option<(u32, Option<u64>)
             return None;
         }
         // A handler that raises a signal most likely raises its own. One that faults has the bug.
-        None if core.signal.is_none_or(|info| info.is_sent()) => thread.signal.into(),
+        None if core.signal.is_none_or(|info| info.is_sent()) => core.threads[0].signal.into(),
         None => return None,
     };
-    let has_address = matches!(number, SIGSEGV | SIGBUS) && (trap == 14 || fault_address != 0);
+    let has_address =
+        matches!(number, SIGSEGV | SIGBUS) && (trap == PAGE_FAULT || fault_address != 0);
     Some((number, has_address.then_some(fault_address)))
 }
 
