@@ -172,6 +172,9 @@ impl Flags {
                 .run(io::stdin().lock(), io::stdout().lock())?;
             return Ok(ExitCode::SUCCESS);
         }
+        if let Some(path) = &self.obj {
+            crate::loader::read_if_piped(path.as_ref())?;
+        }
         let origin = self.lookup.origin().or(self.relative_address.then_some(Place::FromBase(0)));
         let settings = Settings {
             syntax,

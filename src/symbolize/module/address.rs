@@ -148,7 +148,7 @@ impl Module {
     /// the first other code section that does.
     pub(crate) fn locate(&self, address: u64) -> Option<Address> {
         if !self.binary().is_relocatable {
-            return Some(Address(address));
+            return self.sources.sections.place(address).map(Address);
         }
         let mut code =
             self.sources.sections.iter().filter(|section| section.kind == SectionKind::Code);
@@ -193,10 +193,12 @@ impl Module {
         self.binary().sections.iter().any(has_bytes)
     }
 
-    /// Goes by the segments. A kernel module has none, so there it goes by the sections.
+    /// Goes by the segments. A kernel module has none, and those of overlays share an address, so
+    /// there it goes by the sections.
     pub(crate) fn locate_file_offset(&self, offset: u64) -> Option<Address> {
         let segments = &self.binary().segments;
-        if segments.is_empty() || self.binary().is_relocatable {
+        if segments.is_empty() || self.binary().is_relocatable || self.sources.sections.has_moved()
+        {
             let section = self
                 .sources
                 .sections
@@ -228,10 +230,6 @@ impl Module {
 
     /// A backend's address as users see it.
     pub(crate) fn stated(&self, address: u64) -> u64 {
-        let section =
-            self.binary().is_relocatable.then(|| self.sources.sections.find(address)).flatten();
-        section.map_or(address, |section| {
-            (address - section.address).wrapping_add(section.stated_address)
-        })
+        self.sources.sections.stated(address)
     }
 }
