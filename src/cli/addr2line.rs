@@ -115,7 +115,7 @@ impl Run for Addr2line {
 
     fn run(self, program: &str) -> Result<ExitCode> {
         let symbolizer = lookup::symbolizer(self.lookup.options());
-        let printer = self.printer(symbolizer.cache_size());
+        let printer = self.printer();
         let process = self.lookup.process(self.exe.as_ref())?;
         let exe = self.exe.or_else(|| process.is_none().then(|| "a.out".into()));
         let settings = Settings {
@@ -143,7 +143,7 @@ impl Run for Addr2line {
 }
 
 impl Addr2line {
-    fn printer(&self, budget: u64) -> Printer {
+    fn printer(&self) -> Printer {
         let languages = self.demangle.and_then(|mangling| match mangling {
             Mangling::None => None,
             Mangling::Auto => Some(Languages::All),
@@ -154,7 +154,6 @@ impl Addr2line {
             Demangler::new(Spelling::Gnu)
                 .with_languages(languages)
                 .with_long_names(self.no_recurse_limit)
-                .within_budget(budget)
         };
         Printer {
             style: Style::Binutils,

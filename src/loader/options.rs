@@ -1,7 +1,6 @@
 //! The settings of a symbolizer. Clients fix our command line, so each has a variable too.
 
 use std::env;
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -188,25 +187,6 @@ impl Options {
     pub fn on_warning(mut self, handler: impl Fn(&str) + Send + Sync + 'static) -> Self {
         self.warn = Arc::new(handler);
         self
-    }
-
-    /// The variables that make another process find the same debug data.
-    pub(crate) fn search_variables(&self) -> [(&'static str, OsString); 6] {
-        let list = |paths: &[PathBuf]| env::join_paths(paths).unwrap_or_default();
-        [
-            ("QUICKSYM_DEBUG_FILE_DIRECTORY", list(&self.debug_file_directories)),
-            (
-                "QUICKSYM_FALLBACK_DEBUG_PATH",
-                self.fallback_debug_path.clone().unwrap_or_default().into(),
-            ),
-            ("QUICKSYM_DSYM_HINT", list(&self.dsym_hints)),
-            ("QUICKSYM_DWP", self.dwp.clone().unwrap_or_default().into()),
-            ("QUICKSYM_DEFAULT_ARCH", self.default_architecture.clone().unwrap_or_default().into()),
-            (
-                "QUICKSYM_DEBUGINFOD",
-                self.debuginfod.map(|is_on| is_on.to_string()).unwrap_or_default().into(),
-            ),
-        ]
     }
 
     pub(crate) fn budget(&self) -> u64 {

@@ -94,7 +94,7 @@ impl Display for Cause {
             Self::Directory => "Is a directory",
             Self::NotRegularFile => "not a regular file",
             Self::NotAnObject => "The file was not recognized as a valid object file",
-            Self::Archive => "an archive has no addresses: extract a member, and name that",
+            Self::Archive => "an archive has no addresses: name a member, as in lib.a(member.o)",
             Self::BuildIdNotFound => "could not find build ID",
         })
     }

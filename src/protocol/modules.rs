@@ -43,7 +43,7 @@ impl Opened {
         // Demangling a whole table takes seconds, and a mangled name spells out its first word.
         let is_abbreviated = text.starts_with(b"std::") || text.starts_with(b"operator");
         let first_word = bstr::Finder::new(&text[..if is_abbreviated { 0 } else { end }]);
-        let demangler = Demangler::new(Spelling::Gnu).within_budget(0);
+        let demangler = Demangler::new(Spelling::Gnu);
         let (mut demangled, mut found) = (Vec::new(), None);
         self.module.sources.debug().symbols.for_each_function(|symbol| {
             if found.is_none() && first_word.find(symbol.name).is_some() {

@@ -27,7 +27,7 @@ pub struct Symbolizer {
     pub(crate) search_path: SearchPath,
     pub(super) findings: Mutex<HashMap<Image, Arc<Finding>>>,
     budget: Arc<Budget>,
-    demangler: Arc<Demangler>,
+    demangler: Demangler,
     modules: Mutex<HashMap<ModuleKey, Arc<Slot<Sources>>>>,
     /// Called for each binary that has just been read.
     pub(crate) on_open: Option<fn(&Module)>,
@@ -57,9 +57,9 @@ impl Symbolizer {
     /// Reads nothing and starts no thread.
     pub fn new(options: Options) -> Self {
         Self {
-            // The rest is for demangled names and for replies that wait their turn.
+            // The rest is for replies that wait their turn.
             budget: Budget::new(usize::try_from(options.budget() / 8 * 5).unwrap_or(usize::MAX)),
-            demangler: Arc::new(Demangler::new(options.spelling).within_budget(options.budget())),
+            demangler: Demangler::new(options.spelling),
             search_path: SearchPath::new(options.search_path.clone()),
             findings: Mutex::default(),
             options: Arc::new(options),
@@ -110,7 +110,7 @@ impl Symbolizer {
 
     pub(crate) fn open_contents(&self, name: &Path, contents: Contents) -> Result<Module, Error> {
         let sources = Sources::parse(name, contents, &self.options, &self.budget)?;
-        Ok(Module { sources: sources.into(), demangler: self.demangler.clone() })
+        Ok(Module { sources: sources.into(), demangler: self.demangler })
     }
 
     pub(super) fn fetch_executable(&self, build_id: &[u8]) -> Result<Module, Error> {
@@ -172,7 +172,7 @@ impl Symbolizer {
             }
             outcome => outcome,
         })?;
-        let module = Module { sources, demangler: self.demangler.clone() };
+        let module = Module { sources, demangler: self.demangler };
         if let Some(on_open) = self.on_open.filter(|_| is_new) {
             on_open(&module);
         }

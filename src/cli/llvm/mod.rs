@@ -159,7 +159,7 @@ impl Flags {
         );
         let symbolizer =
             lookup::symbolizer(self.search.options(self.lookup.options()).spelling(spelling));
-        let printer = self.output.printer(defaults, spelling, symbolizer.cache_size());
+        let printer = self.output.printer(defaults, spelling);
         if self.filter_markup {
             // LLVM shows inline frames here whatever the flags say.
             let printer = Printer { inlines: true, ..printer };
@@ -205,7 +205,7 @@ impl Flags {
 
 impl OutputFlags {
     /// As in LLVM, an unknown style means `LLVM` and an unknown kind of name `linkage`.
-    fn printer(&self, defaults: Defaults, spelling: Spelling, budget: u64) -> Printer {
+    fn printer(&self, defaults: Defaults, spelling: Spelling) -> Printer {
         let is_symbolizer = defaults == Defaults::Symbolizer;
         let demangles = choice(self.demangle, self.no_demangle).unwrap_or(is_symbolizer);
         Printer {
@@ -222,7 +222,7 @@ impl OutputFlags {
                 None if !is_symbolizer => Names::None,
                 _ => Names::Linkage,
             },
-            demangler: demangles.then(|| Demangler::new(spelling).within_budget(budget)),
+            demangler: demangles.then(|| Demangler::new(spelling)),
             paths: match choice(self.basenames, self.relativenames) {
                 Some(true) => PathStyle::BaseName,
                 Some(false) => PathStyle::Relative,

@@ -28,7 +28,7 @@ use crate::model::frame::{Frame, InlineChain};
 #[derive(Clone)]
 pub struct Module {
     pub(crate) sources: Arc<Sources>,
-    pub(crate) demangler: Arc<Demangler>,
+    pub(crate) demangler: Demangler,
 }
 
 impl fmt::Debug for Module {
