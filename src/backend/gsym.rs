@@ -1,6 +1,6 @@
 //! Answers from a GSYM file, which has names, files, lines and inlined calls, but no columns.
 
-use super::{Aliases, Backend, Enumerate, Folding, Rank};
+use super::{Aliases, Backend, Enumerate, FoldedFunction, Folding, Rank};
 use crate::binary::SectionMap;
 use crate::format::gsym::{Reader, RecordView, SourceFrame, SourceFrames};
 use crate::model::error::Result;
@@ -26,8 +26,24 @@ impl Gsym {
     }
 }
 
-/// The frames of `record` at `address`, as llvm-symbolizer reports them: the one stored name
-/// serves as both kinds, and every frame has the record's start.
+/// A frame as llvm-symbolizer reports it from GSYM: the one stored name serves as both kinds, and
+/// every frame has the record's start.
+pub(super) fn recorded_frame<'a>(
+    name: &'a [u8],
+    record_start: u64,
+    [directory, file_name]: [&'a [u8]; 2],
+    line: u32,
+) -> Frame<'a> {
+    let file = SourceFile { directory, ..SourceFile::from_path(file_name) };
+    Frame {
+        function: Some(Function { linkage_name: name, name, ..Function::default() }),
+        start: Some(record_start),
+        location: Location { file, line, ..Location::default() },
+        approximate: false,
+    }
+}
+
+/// The frames of `record` at `address`.
 pub(crate) fn frames_of<'a>(
     reader: &'a Reader,
     record: &RecordView<'a>,
@@ -35,22 +51,9 @@ pub(crate) fn frames_of<'a>(
 ) -> Option<Frames<'a>> {
     let mut found = SourceFrames::new();
     reader.find_frames(record, address, &mut found).ok()?;
-    let convert = |frame: &SourceFrame<'a>| Frame {
-        function: Some(Function {
-            linkage_name: frame.name,
-            name: frame.name,
-            ..Function::default()
-        }),
-        start: Some(record.start),
-        location: Location {
-            file: SourceFile {
-                directory: frame.file.directory,
-                ..SourceFile::from_path(frame.file.name)
-            },
-            line: frame.line,
-            ..Location::default()
-        },
-        approximate: false,
+    let convert = |frame: &SourceFrame<'a>| {
+        let file = [frame.file.directory, frame.file.name];
+        recorded_frame(frame.name, record.start, file, frame.line)
     };
     Some(found.iter().map(convert).collect())
 }
@@ -145,7 +148,26 @@ impl Folding for Gsym {
         self.find_record(address).is_some_and(|record| record.has_merged())
     }
 
-    fn find_records(&self, address: u64, _: Aliases<'_>) -> Option<Reader> {
-        self.find_record(address).map(|_| self.reader.clone())
+    fn find_candidates(
+        &self,
+        address: u64,
+        reach: u64,
+        _: Aliases<'_>,
+        visit: &mut dyn FnMut(FoldedFunction<'_>),
+    ) -> bool {
+        let (reader, Some(record)) = (&self.reader, self.find_record(address)) else {
+            return false;
+        };
+        for member in record.candidates().unwrap_or_default() {
+            let call = (1..=reach).find_map(|distance| {
+                let site = member.find_call_site(address.wrapping_add(distance)).ok()??;
+                Some((distance, site.patterns.iter().map(|&it| reader.string(it)).collect()))
+            });
+            if let Some(frames) = frames_of(reader, &member, address) {
+                let name = reader.string(member.name);
+                visit(FoldedFunction { name, start: member.start, frames, call });
+            }
+        }
+        true
     }
 }

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::aliases::Aliases;
 use super::gsym::Gsym;
-use super::{Backend, Folding, Rank};
+use super::{Backend, FoldedFunction, Folding, Rank};
 use crate::binary::SectionMap;
-use crate::format::gsym::Reader;
+
 use crate::format::index::Index;
 use crate::model::error::{Result, Warnings};
 use crate::model::facts::{Frame, Query, Symbol};
@@ -111,7 +111,13 @@ impl Folding for Indexed {
         self.gsym().is_some_and(|gsym| gsym.is_folded(address, aliases))
     }
 
-    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {
-        self.gsym()?.find_records(address, aliases)
+    fn find_candidates(
+        &self,
+        address: u64,
+        reach: u64,
+        aliases: Aliases<'_>,
+        visit: &mut dyn FnMut(FoldedFunction<'_>),
+    ) -> bool {
+        self.gsym().is_some_and(|gsym| gsym.find_candidates(address, reach, aliases, visit))
     }
 }

@@ -12,10 +12,10 @@ pub(crate) mod spans;
 pub(crate) mod symtab;
 
 use self::aliases::Aliases;
-use crate::format::gsym::Reader;
+
 use crate::format::index::Rank;
 use crate::model::error::Result;
-use crate::model::facts::{Frame, Global, Local, Query};
+use crate::model::facts::{Frame, Frames, Global, Local, Query};
 
 /// Addresses are link-time ones; in an object file each section has been given its own.
 pub(crate) trait Backend: Send + Sync {
@@ -87,10 +87,19 @@ pub(crate) trait Grouping {
     /// Gives the key, and an address up to which it stays the same.
     fn group_of(&self, address: u64) -> (u64, u64);
 
-    /// Announces the groups of a batch, in ascending order.
-    fn expect_groups(&self, _groups: &[u64]) {}
+    /// Like [`Backend::find_each`], for all the addresses that will ever be asked of one group, so
+    /// that nothing need be kept. It may pass over some that are cheaper to answer after the rest.
+    /// Returns false, having done nothing, if it has no better way than the usual one.
+    fn find_last(
+        &self,
+        _addresses: &[u64],
+        _query: Query,
+        _visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+    ) -> bool {
+        false
+    }
 
-    /// Announces that the client sends one request at a time, so more may follow.
+    /// Announces a request that came alone. Many of them mark a client that will ask about all.
     fn expect_more(&self) {}
 }
 
@@ -104,8 +113,24 @@ pub(crate) trait Folding {
     /// Whether the linker folded several functions into the code at `address`.
     fn is_folded(&self, address: u64, aliases: Aliases<'_>) -> bool;
 
-    /// A GSYM file whose record at `address` has every function there, with its call sites.
-    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader>;
+    /// Visits every function at `address`, with the call that returns up to `reach` bytes after it.
+    /// Returns false if the backend knows nothing there.
+    fn find_candidates(
+        &self,
+        address: u64,
+        reach: u64,
+        aliases: Aliases<'_>,
+        visit: &mut dyn FnMut(FoldedFunction<'_>),
+    ) -> bool;
+}
+
+/// One of the functions that share some code, as GSYM would record it: with one name and no columns.
+pub(crate) struct FoldedFunction<'a> {
+    pub name: &'a [u8],
+    pub start: u64,
+    pub frames: Frames<'a>,
+    /// How far after the address the call returns, and patterns for the function that it calls.
+    pub call: Option<(u64, Vec<&'a [u8]>)>,
 }
 
 /// For a backend that knows variables as well as code.

@@ -14,7 +14,6 @@ use super::compression::allocate;
 use super::inflater::Inflater;
 use crate::model::error::{Cause, Result};
 use crate::runtime::counters::{self, Counter};
-use crate::runtime::memory::Charge;
 
 /// A stream up to this size has one block, so its checksum is tested before any of it is used.
 pub(super) const FIRST_SIZE: usize = 256 << 10;
@@ -25,13 +24,12 @@ pub(super) struct Blocks {
     /// At the start of the first block that is missing.
     inflater: Mutex<Inflater>,
     blocks: Vec<OnceLock<Result<Bytes>>>,
-    charge: Charge,
 }
 
 impl Blocks {
-    pub fn new(compressed: Contents, size: usize, charge: Charge) -> Result<Self> {
+    pub fn new(compressed: Contents, size: usize) -> Result<Self> {
         let blocks = vec![OnceLock::new(); block_of(size.saturating_sub(1)) + 1];
-        Ok(Self { compressed, size, inflater: Mutex::new(Inflater::new()?), blocks, charge })
+        Ok(Self { compressed, size, inflater: Mutex::new(Inflater::new()?), blocks })
     }
 
     /// The range must lie within the stream. It is copied only if it spans blocks.
@@ -59,10 +57,10 @@ impl Blocks {
         if let Some(previous) = index.checked_sub(1) {
             self.block(previous)?;
         }
-        let mut block = allocate(start_of(index + 1).min(self.size) - start_of(index))?;
+        let mut block = allocate(start_of(index + 1).min(self.size) - start_of(index));
         self.inflater.lock().fill(&self.compressed, &mut block)?;
         counters::add(Counter::BytesInflated, block.len());
-        self.charge.add(block.len());
+
         Ok(Bytes::from_owner(block))
     }
 }
@@ -80,7 +78,6 @@ mod tests {
     use std::io::Read;
 
     use super::*;
-    use crate::runtime::memory::Budget;
 
     const SIZE: usize = 5 * FIRST_SIZE + 7;
 
@@ -91,8 +88,8 @@ mod tests {
         let mut encoder = flate2::read::ZlibEncoder::new(&plain[..], Default::default());
         encoder.read_to_end(&mut compressed).unwrap();
         damage(&mut compressed);
-        let charge = Budget::new(usize::MAX).charge(0);
-        (plain, Blocks::new(Bytes::from(compressed).into(), SIZE, charge).unwrap())
+
+        (plain, Blocks::new(Bytes::from(compressed).into(), SIZE).unwrap())
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Decompresses whole sections and whole files, within limits on their size.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use memmap2::MmapMut;
@@ -13,6 +14,8 @@ use crate::runtime::counters::{self, Counter};
 use crate::runtime::limits::{
     DECOMPRESSED_BASE, DECOMPRESSED_RATIO, DECOMPRESSED_SIZE, XZ_MEMORY_KB,
 };
+use crate::runtime::spill::{MappedSpill, SpillFile};
+use crate::runtime::system::out_of_memory;
 
 impl Compression {
     /// Refuses a stated size that `compressed` cannot produce, before anything is allocated for it.
@@ -35,11 +38,12 @@ impl Compression {
 
     pub(super) fn decompress(self, compressed: &Contents, size: u64) -> Result<MmapMut> {
         self.check_size(compressed, size)?;
-        let mut output = allocate(usize::try_from(size).map_err(|_| too_big(compressed))?)?;
+        let mut output = allocate(usize::try_from(size).map_err(|_| too_big(compressed))?);
         match self {
             Self::Zlib => Inflater::new()?.fill(compressed, &mut output)?,
             Self::Zstd => {
                 let written = zstd::bulk::decompress_to_buffer(compressed.bytes(), &mut output);
+                compressed.release_pages();
                 if written.map_err(Cause::damaged)? != output.len() {
                     return Err(Cause::damaged("the zstd stream ends early"));
                 }
@@ -48,15 +52,56 @@ impl Compression {
         counters::add(Counter::BytesInflated, output.len());
         Ok(output)
     }
+
+    /// Decompresses into the temporary file. `None` if that cannot be written.
+    pub(super) fn spill(
+        self,
+        compressed: &Contents,
+        size: u64,
+        file: &Arc<SpillFile>,
+    ) -> Result<Option<MappedSpill>> {
+        const STEP: u64 = 256 << 10;
+        let Some(mut part) = file.reserve(size) else {
+            return Ok(None);
+        };
+        let mut copy = |fill: &mut dyn FnMut(&mut [u8]) -> Result<()>| {
+            let mut buffer = vec![0; STEP as usize];
+            for offset in (0..size).step_by(STEP as usize) {
+                let buffer = &mut buffer[..STEP.min(size - offset) as usize];
+                fill(buffer)?;
+                counters::add(Counter::BytesInflated, buffer.len());
+                if part.write(offset, buffer).is_err() {
+                    return Ok(false);
+                }
+            }
+            Ok::<_, Cause>(true)
+        };
+        let is_written = match self {
+            Self::Zlib => {
+                let mut inflater = Inflater::new()?;
+                copy(&mut |buffer| inflater.fill(compressed, buffer))?
+            }
+            // A stream with a long window is refused here, and read in one piece by the caller.
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(&compressed.bytes()[..])?;
+                let is_written = copy(&mut |buffer| {
+                    compressed.release_pages();
+                    decoder.read_exact(buffer).map_err(Cause::damaged)
+                });
+                is_written == Ok(true) && decoder.read(&mut [0]).is_ok_and(|count| count == 0)
+            }
+        };
+        Ok(is_written.then(|| part.map().ok()).flatten())
+    }
 }
 
 /// A buffer to decompress into.
-pub(super) fn allocate(size: usize) -> Result<MmapMut> {
-    let output = MmapMut::map_anon(size)?;
+pub(super) fn allocate(size: usize) -> MmapMut {
+    let output = MmapMut::map_anon(size).unwrap_or_else(|_| out_of_memory(size));
     // Page faults would take a third as long as inflating does. It is only a hint.
     #[cfg(target_os = "linux")]
     let _ = output.advise(memmap2::Advice::HugePage);
-    Ok(output)
+    output
 }
 
 /// The file inside an xz, zstd or gzip file, as kernel modules are shipped; any other file as it is.

@@ -12,6 +12,7 @@ use libz_rs_sys as zlib;
 
 use super::Contents;
 use crate::model::error::{Cause, Result};
+use crate::runtime::system::out_of_memory;
 
 /// What a saved state holds: the 32 kB window and the code tables.
 pub(super) const STATE_SIZE: usize = 48 << 10;
@@ -19,12 +20,12 @@ pub(super) const STATE_SIZE: usize = 48 << 10;
 const INPUT_SIZE: u64 = 64 << 10;
 
 /// An initialised stream. Its buffer pointers are set afresh before every call that reads them.
-struct Stream(Box<zlib::z_stream>);
+struct ZlibStream(Box<zlib::z_stream>);
 
 // SAFETY: the stream owns its state, and nothing in it is tied to a thread.
-unsafe impl Send for Stream {}
+unsafe impl Send for ZlibStream {}
 
-impl Drop for Stream {
+impl Drop for ZlibStream {
     fn drop(&mut self) {
         // SAFETY: the stream was initialised, and is not used again.
         unsafe { zlib::inflateEnd(&mut *self.0) };
@@ -32,7 +33,7 @@ impl Drop for Stream {
 }
 
 pub(super) struct Inflater {
-    stream: Stream,
+    stream: ZlibStream,
     input: Vec<u8>,
     /// Where `input` starts in the compressed bytes.
     input_offset: u64,
@@ -47,7 +48,7 @@ impl Inflater {
         // SAFETY: a default stream is what this call expects, with the library's own version.
         check(unsafe { zlib::inflateInit_(&mut *stream, zlib::zlibVersion(), size) })?;
         Ok(Self {
-            stream: Stream(stream),
+            stream: ZlibStream(stream),
             input: Vec::new(),
             input_offset: 0,
             input_used: 0,
@@ -73,7 +74,7 @@ impl Inflater {
         check(unsafe { zlib::inflateCopy(&mut *stream, &*self.stream.0) })?;
         let input_offset = self.input_offset + self.input_used as u64;
         Ok(Self {
-            stream: Stream(stream),
+            stream: ZlibStream(stream),
             input: Vec::new(),
             input_offset,
             input_used: 0,
@@ -117,7 +118,7 @@ impl Inflater {
 fn check(status: c_int) -> Result<()> {
     match status {
         zlib::Z_OK => Ok(()),
-        zlib::Z_MEM_ERROR => Err(std::io::Error::from(std::io::ErrorKind::OutOfMemory).into()),
+        zlib::Z_MEM_ERROR => out_of_memory(STATE_SIZE),
         zlib::Z_STREAM_END | zlib::Z_BUF_ERROR => Err(Cause::damaged("the zlib stream ends early")),
         _ => Err(Cause::damaged("the zlib stream is damaged")),
     }

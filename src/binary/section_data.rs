@@ -1,16 +1,23 @@
-//! A section's bytes as DWARF sees them: decompressed and relocated, whole or a piece at a time.
+//! A section's bytes as DWARF sees them: decompressed and relocated, whole or a unit at a time.
+//!
+//! A section that the budget has no room for is read from a file: the binary itself, or the
+//! temporary file that it is decompressed into.
 
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
 use super::blocks::{self, Blocks};
-use super::window::Window;
+use super::window::{Measure, SeekableZlib};
 use super::{Compression, Contents};
 use crate::model::error::{Cause, Result};
 use crate::runtime::memory::{Budget, Charge};
+use crate::runtime::spill::MappedSpill;
 
-/// A zlib section that inflates to more than this is read through a [`Window`].
+/// A section up to this size is in memory whatever the budget.
+const ALWAYS_RESIDENT_UP_TO: u64 = 64 << 10;
+
+/// A zlib section that is read once is not kept if it inflates to more than this.
 const KEEP_WHOLE_UP_TO: u64 = 16 << 20;
 
 /// An uncompressed section up to this size is read from the mapping, which saves a system call for
@@ -23,10 +30,13 @@ pub(crate) trait Relocations: Send + Sync {
     fn apply(&self, offset: u64, piece: &mut [u8]) -> Result<()>;
 }
 
-/// A zlib section that is inflated only as far as its pieces are read.
-enum Stream {
-    Kept(Blocks),
-    Passing(Window),
+/// Where the pieces of a section come from.
+enum PieceSource {
+    Whole,
+    /// Copied from the binary or the temporary file.
+    File,
+    Blocks(Blocks),
+    Stream(SeekableZlib),
 }
 
 pub(crate) struct SectionData {
@@ -34,9 +44,13 @@ pub(crate) struct SectionData {
     compression: Option<Compression>,
     size: u64,
     relocations: Option<Box<dyn Relocations>>,
-    stream: Option<Stream>,
+    is_read_once: bool,
+    budget: Arc<Budget>,
+    /// `None` if the budget has no room for the whole.
+    room: OnceLock<Option<Charge>>,
+    pieces: OnceLock<Result<Box<PieceSource>>>,
     whole: OnceLock<Result<Bytes>>,
-    charge: Charge,
+    spilled: OnceLock<MappedSpill>,
 }
 
 impl SectionData {
@@ -47,25 +61,26 @@ impl SectionData {
         relocations: Option<Box<dyn Relocations>>,
         budget: &Arc<Budget>,
     ) -> Result<Self> {
-        let mut stream = None;
         if let Some((format, size)) = compression {
             format.check_size(&stored, size)?;
-            let (is_zlib, charge) = (format == Compression::Zlib, budget.charge(0));
-            if is_zlib && size > KEEP_WHOLE_UP_TO {
-                stream = Some(Stream::Passing(Window::new(stored.clone(), charge)?));
-            } else if is_zlib && size > blocks::FIRST_SIZE as u64 && relocations.is_none() {
-                stream = Some(Stream::Kept(Blocks::new(stored.clone(), size as usize, charge)?));
-            }
         }
         Ok(Self {
             size: compression.map_or(stored.len(), |(_, size)| size),
             compression: compression.map(|(format, _)| format),
             stored,
             relocations,
-            stream,
+            is_read_once: false,
+            budget: budget.clone(),
+            room: OnceLock::new(),
+            pieces: OnceLock::new(),
             whole: OnceLock::new(),
-            charge: budget.charge(0),
+            spilled: OnceLock::new(),
         })
+    }
+
+    /// Says that the section is a series of units, none of which is needed after it has been read.
+    pub fn read_once(self) -> Self {
+        Self { is_read_once: true, ..self }
     }
 
     pub fn size(&self) -> u64 {
@@ -76,16 +91,49 @@ impl SectionData {
         self.compression.is_some()
     }
 
+    /// Whether the whole may stay in memory. Asking reserves the room.
+    pub fn is_resident(&self) -> bool {
+        let reserve = || {
+            let size = usize::try_from(self.size).ok()?;
+            if self.relocations.is_none() && !self.is_compressed() && self.stored.heap_size() > 0 {
+                // The file was read whole, and has been charged.
+                Some(self.budget.charge(0))
+            } else if self.size <= ALWAYS_RESIDENT_UP_TO || self.relocations.is_some() {
+                Some(self.budget.charge(size))
+            } else {
+                self.budget.try_reserve(size)
+            }
+        };
+        self.room.get_or_init(reserve).is_some()
+    }
+
+    /// Undoes what reading [`Self::whole`] has added to resident memory, if there is no room for it.
+    pub fn release_pages(&self) {
+        if matches!(self.room.get(), Some(None)) && self.whole.get().is_some() {
+            self.spilled.get().map_or_else(|| self.stored.release_pages(), |it| it.release_pages());
+        }
+    }
+
     /// Whether pieces are best read in order, because the section is inflated on the way.
     pub fn is_sequential(&self) -> bool {
-        matches!(self.stream, Some(Stream::Passing(_)))
+        matches!(self.pieces(), Ok(PieceSource::Stream(_)))
+    }
+
+    /// The start of the bytes that a read at `offset` would have to pass over.
+    pub fn resumes_at(&self, offset: u64) -> u64 {
+        match self.pieces() {
+            Ok(PieceSource::Stream(stream)) => stream.resumes_at(offset),
+            _ => offset,
+        }
     }
 
     /// Decompresses all that [`Self::read`] would keep.
     pub fn prepare_pieces(&self) -> Result<()> {
-        match &self.stream {
-            Some(Stream::Kept(blocks)) => blocks.read(self.size as usize - 1, 1).map(drop),
-            None if self.is_compressed() => self.whole().map(drop),
+        match self.pieces()? {
+            PieceSource::Blocks(blocks) => blocks.read(self.size as usize - 1, 1).map(drop),
+            PieceSource::Whole | PieceSource::File if self.is_compressed() => {
+                self.whole().map(drop)
+            }
             _ => Ok(()),
         }
     }
@@ -96,53 +144,126 @@ impl SectionData {
     }
 
     fn load_whole(&self) -> Result<Bytes> {
-        let bytes = match self.compression {
-            Some(compression) => {
-                let mut bytes = compression.decompress(&self.stored, self.size)?;
-                self.relocate(0, &mut bytes)?;
-                Bytes::from_owner(bytes)
-            }
-            None if self.relocations.is_some() => self.read(0, 0, &|_| Ok(self.size))?,
-            None => self.stored.bytes().clone(),
+        let is_resident = self.is_resident();
+        let Some(compression) = self.compression else {
+            return match self.relocations {
+                Some(_) => self.read(0, 0, &|_| Ok(self.size)),
+                None => Ok(self.stored.bytes().clone()),
+            };
         };
-        self.charge.add(bytes.len());
-        Ok(bytes)
+        if !is_resident
+            && let Some(spilled) = compression.spill(&self.stored, self.size, &self.budget.spill)?
+        {
+            return Ok(Bytes::from_owner(self.spilled.get_or_init(|| spilled).clone()));
+        }
+        let mut bytes = compression.decompress(&self.stored, self.size)?;
+        self.relocate(0, &mut bytes)?;
+        Ok(Bytes::from_owner(bytes))
+    }
+
+    fn pieces(&self) -> Result<&PieceSource> {
+        let choose = || {
+            let is_zlib = self.compression == Some(Compression::Zlib);
+            let is_final = self.relocations.is_none();
+            Ok(Box::new(if !self.is_compressed() {
+                let is_small = self.size <= MAP_UP_TO || self.stored.heap_size() > 0;
+                let is_kept = is_final && is_small && self.is_resident();
+                if is_kept { PieceSource::Whole } else { PieceSource::File }
+            } else if is_zlib
+                && self.is_read_once
+                && (self.size > KEEP_WHOLE_UP_TO || !self.is_resident())
+            {
+                PieceSource::Stream(SeekableZlib::new(self.stored.clone(), self.budget.clone()))
+            } else if !self.is_resident() {
+                PieceSource::File
+            } else if is_zlib && is_final && self.size > blocks::FIRST_SIZE as u64 {
+                PieceSource::Blocks(Blocks::new(self.stored.clone(), self.size as usize)?)
+            } else {
+                PieceSource::Whole
+            }))
+        };
+        self.pieces.get_or_init(choose).as_deref().map_err(Cause::clone)
     }
 
     /// The piece at `offset` whose size `measure` works out from its first `header_size` bytes.
     /// Those are relocated too, and are fewer if the section ends sooner.
-    pub fn read(
+    pub fn read(&self, offset: u64, header_size: usize, measure: Measure<'_>) -> Result<Bytes> {
+        self.read_start(offset, header_size, measure, u64::MAX)
+    }
+
+    /// Likewise, but no more than `limit` bytes of it.
+    pub fn read_start(
         &self,
         offset: u64,
         header_size: usize,
-        measure: &dyn Fn(&[u8]) -> Result<u64>,
+        measure: Measure<'_>,
+        limit: u64,
     ) -> Result<Bytes> {
         let available = self.size.checked_sub(offset).ok_or_else(past_the_end)?;
         let header_size = available.min(header_size as u64) as usize;
-        let framing = Framing { section: self, offset, available, header_size, measure };
-        let is_kept =
-            self.is_compressed() || (self.relocations.is_none() && self.is_cheap_to_keep());
-        let mut piece = match &self.stream {
-            Some(Stream::Passing(window)) => {
-                window.read(offset, &|fill| framing.read(|_, buffer| fill(buffer)))?
-            }
-            Some(Stream::Kept(blocks)) => {
-                let size = framing.size(&blocks.read(offset as usize, header_size)?)?;
-                return blocks.read(offset as usize, size);
-            }
-            None if is_kept => {
+        let request =
+            PieceRequest { section: self, offset, available, header_size, measure, limit };
+        let mut piece = match self.pieces()? {
+            PieceSource::Whole => {
                 let (whole, start) = (self.whole()?, offset as usize);
-                let size = framing.size(&whole[start..start + header_size])?;
+                let size = request.size(&whole[start..start + header_size])?;
                 return Ok(whole.slice(start..start + size));
             }
-            None => framing.read(|done, buffer| self.stored.copy_to(offset + done, buffer))?,
+            PieceSource::Blocks(blocks) => {
+                let size = request.size(&blocks.read(offset as usize, header_size)?)?;
+                return blocks.read(offset as usize, size);
+            }
+            PieceSource::File => {
+                request.read(|done, buffer| self.copy_to(offset + done, buffer))?
+            }
+            PieceSource::Stream(stream) => {
+                stream.read(offset, measure, &|fill| request.read(|_, buffer| fill(buffer)))?
+            }
         };
         self.relocate(offset, &mut piece)?;
         Ok(piece.into())
     }
 
-    fn is_cheap_to_keep(&self) -> bool {
-        self.size <= MAP_UP_TO || !self.stored.has_file()
+    /// Appends the string at `offset` without making its page resident; nothing if there is none.
+    pub fn copy_string(&self, offset: u64, out: &mut Vec<u8>) -> Result<()> {
+        /// Few names are longer.
+        const STEP: u64 = 512;
+        if self.is_resident() {
+            let offset = usize::try_from(offset).unwrap_or(usize::MAX);
+            out.extend_from_slice(super::string_at(self.whole()?, offset));
+            return Ok(());
+        }
+        let (start, mut outcome) = (out.len(), Ok(()));
+        for at in (offset..self.size).step_by(STEP as usize) {
+            let known = out.len();
+            out.resize(known + STEP.min(self.size - at) as usize, 0);
+            outcome = self.copy_to(at, &mut out[known..]);
+            if outcome.is_err() {
+                break;
+            } else if let Some(length) = memchr::memchr(0, &out[known..]) {
+                out.truncate(known + length);
+                return Ok(());
+            }
+        }
+        out.truncate(start);
+        outcome
+    }
+
+    /// The range must lie within the section. No relocation is applied.
+    fn copy_to(&self, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        if !self.is_compressed() {
+            self.stored.copy_to(offset, buffer)?;
+            if !self.stored.has_file() {
+                self.stored.release_pages();
+            }
+            return Ok(());
+        }
+        let whole = self.whole()?;
+        match self.spilled.get() {
+            Some(spilled) => spilled.read(offset, buffer)?,
+            None => buffer.copy_from_slice(&whole[offset as usize..][..buffer.len()]),
+        }
+        Ok(())
     }
 
     fn relocate(&self, offset: u64, piece: &mut [u8]) -> Result<()> {
@@ -151,32 +272,34 @@ impl SectionData {
 }
 
 /// How to read one piece in a single pass: its header, then the rest.
-struct Framing<'a> {
+struct PieceRequest<'a> {
     section: &'a SectionData,
     offset: u64,
     available: u64,
     header_size: usize,
-    measure: &'a dyn Fn(&[u8]) -> Result<u64>,
+    measure: Measure<'a>,
+    limit: u64,
 }
 
-impl Framing<'_> {
+impl PieceRequest<'_> {
     fn size(&self, header: &[u8]) -> Result<usize> {
         let size = (self.measure)(header)?;
-        usize::try_from(size).ok().filter(|_| size <= self.available).ok_or_else(past_the_end)
+        let size = Some(size).filter(|&size| size <= self.available).ok_or_else(past_the_end)?;
+        usize::try_from(size.min(self.limit)).map_err(|_| past_the_end())
     }
 
     /// `fill` gets the number of bytes read so far, and a buffer for the ones that follow.
-    pub fn read(&self, mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Vec<u8>> {
-        let mut piece = vec![0; self.header_size];
-        fill(0, &mut piece)?;
+    fn read(&self, mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Vec<u8>> {
+        let mut start = vec![0; self.header_size];
+        fill(0, &mut start)?;
         // RISC-V objects leave even a unit's length to a pair of relocations.
-        let mut header = piece.clone();
+        let mut header = start.clone();
         self.section.relocate(self.offset, &mut header)?;
-        let size = self.size(&header)?;
-        piece.try_reserve_exact(size.saturating_sub(piece.len())).map_err(std::io::Error::from)?;
-        piece.resize(size, 0);
-        if let Some(rest) = piece.get_mut(self.header_size..) {
-            fill(self.header_size as u64, rest)?;
+        let mut piece = vec![0; self.size(&header)?];
+        let (known, rest) = piece.split_at_mut(self.size(&header)?.min(start.len()));
+        known.copy_from_slice(&start[..known.len()]);
+        if !rest.is_empty() {
+            fill(known.len() as u64, rest)?;
         }
         Ok(piece)
     }

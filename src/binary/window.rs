@@ -1,98 +1,171 @@
-//! Reads pieces of a large zlib stream without keeping it.
+//! Reads the units of a large zlib stream without keeping it.
 //!
-//! One decoder, the frontier, only moves forward, and leaves a saved state at regular intervals. A
-//! piece behind it is decoded from the nearest saved state, without holding up the frontier.
+//! Decoders leave saved states behind them, at the starts of units, and a read resumes from the
+//! nearest state before it. A read waits for one that will leave its decoder nearer than that, so
+//! threads that take units in order inflate each byte once.
 
-use parking_lot::Mutex;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::{Condvar, Mutex};
 
 use super::Contents;
 use super::inflater::{Inflater, STATE_SIZE};
-use crate::model::error::{Cause, Result};
+use crate::model::error::Result;
 use crate::runtime::counters::{self, Counter};
-use crate::runtime::memory::Charge;
+use crate::runtime::memory::{Budget, Charge};
 
-/// Going back costs half of this on average, about a millisecond.
-const RESTART_INTERVAL: u64 = 1 << 20;
+/// The least distance between saved states. Inflating that much takes about three milliseconds.
+const NEAR: u64 = 1 << 20;
 
-const SKIP_SIZE: u64 = 256 << 10;
+/// Their distance within a huge unit, and once the budget has no room for more.
+const FAR: u64 = 16 * NEAR;
 
-/// Reads one piece through a function that fills a buffer with the next bytes.
-type Take<'a> = &'a dyn Fn(&mut dyn FnMut(&mut [u8]) -> Result<()>) -> Result<Vec<u8>>;
+/// Of those that have finished a read. The next read often starts where one of them stopped.
+const IDLE_DECODERS: usize = 4;
 
-pub(super) struct Window {
+const SKIP_SIZE: u64 = 128 << 10;
+
+/// Fills a buffer with the next bytes.
+type Fill<'a> = &'a mut dyn FnMut(&mut [u8]) -> Result<()>;
+
+/// The size of a unit, given its start.
+pub(super) type Measure<'a> = &'a dyn Fn(&[u8]) -> Result<u64>;
+
+pub(super) struct SeekableZlib {
     compressed: Contents,
-    frontier: Mutex<Inflater>,
-    /// Entry `n` is at `n * RESTART_INTERVAL`.
-    restarts: Mutex<Vec<Inflater>>,
-    /// The last decoder used behind the frontier, since the next piece often follows its last.
-    trailing: Mutex<Option<Inflater>>,
-    charge: Charge,
+    decoders: Mutex<Decoders>,
+    progress: Condvar,
+    budget: Arc<Budget>,
 }
 
-impl Window {
-    pub fn new(compressed: Contents, charge: Charge) -> Result<Self> {
-        Ok(Self {
-            compressed,
-            frontier: Mutex::new(Inflater::new()?.without_checksum()),
-            restarts: Mutex::new(vec![Inflater::new()?]),
-            trailing: Mutex::default(),
-            charge,
-        })
+#[derive(Default)]
+struct Decoders {
+    /// By position.
+    saved: BTreeMap<u64, (UnitDecoder, Charge)>,
+    idle: Vec<UnitDecoder>,
+    /// The offsets of the reads that are running or waiting.
+    reads: Vec<u64>,
+}
+
+struct UnitDecoder {
+    inflater: Inflater,
+    /// Where the next unit starts, as far as is known.
+    next_unit: u64,
+}
+
+impl Decoders {
+    fn nearest_saved(&self, offset: u64) -> u64 {
+        self.saved.range(..=offset).next_back().map_or(0, |(&position, _)| position)
     }
 
-    /// Whether the bytes at `offset` can be had without moving the frontier far.
-    fn has_reached(&self, offset: u64) -> bool {
-        offset / RESTART_INTERVAL < self.restarts.lock().len() as u64
+    fn nearest(&self, offset: u64) -> u64 {
+        let idle = self.idle.iter().map(|decoder| decoder.inflater.position());
+        idle.filter(|&position| position <= offset).fold(self.nearest_saved(offset), u64::max)
     }
 
-    pub fn read(&self, offset: u64, take: Take<'_>) -> Result<Vec<u8>> {
-        if !self.has_reached(offset + RESTART_INTERVAL) {
-            let mut frontier = self.frontier.lock();
-            if frontier.position() <= offset {
-                return self.read_with(&mut frontier, offset, take);
-            }
+    fn take_nearest(&mut self, offset: u64) -> Result<UnitDecoder> {
+        let position = self.nearest(offset);
+        let idle = self.idle.iter().position(|idle| idle.inflater.position() == position);
+        match (idle, self.saved.get(&position)) {
+            (Some(index), _) => Ok(self.idle.remove(index)),
+            (_, Some((saved, _))) => saved.fork(),
+            _ => Ok(UnitDecoder { inflater: Inflater::new()?.without_checksum(), next_unit: 0 }),
         }
-        let restart = offset / RESTART_INTERVAL;
-        let is_near = |inflater: &mut Inflater| {
-            (restart * RESTART_INTERVAL..=offset).contains(&inflater.position())
-        };
-        let near = self.trailing.lock().take_if(is_near);
-        let mut inflater = match near {
-            Some(inflater) => inflater,
-            None => self
-                .restarts
-                .lock()
-                .get(restart as usize)
-                .ok_or(Cause::damaged("the zlib stream is damaged"))?
-                .fork()?,
-        };
-        let piece = self.read_with(&mut inflater, offset, take)?;
-        *self.trailing.lock() = Some(inflater);
+    }
+}
+
+impl UnitDecoder {
+    fn fork(&self) -> Result<Self> {
+        Ok(Self { inflater: self.inflater.fork()?, next_unit: self.next_unit })
+    }
+}
+
+impl SeekableZlib {
+    pub fn new(compressed: Contents, budget: Arc<Budget>) -> Self {
+        Self { compressed, decoders: Mutex::default(), progress: Condvar::new(), budget }
+    }
+
+    /// Where a read at `offset` would have to start inflating.
+    pub fn resumes_at(&self, offset: u64) -> u64 {
+        self.decoders.lock().nearest(offset)
+    }
+
+    /// Has `take` read the unit at `offset`, or its start.
+    pub fn read(
+        &self,
+        offset: u64,
+        measure: Measure<'_>,
+        take: &dyn Fn(Fill<'_>) -> Result<Vec<u8>>,
+    ) -> Result<Vec<u8>> {
+        let mut decoders = self.decoders.lock();
+        decoders.reads.push(offset);
+        self.progress.wait_while(&mut decoders, |decoders| {
+            let way = decoders.nearest(offset)..offset;
+            decoders.reads.iter().any(|other| way.contains(other))
+        });
+        let decoder = decoders.take_nearest(offset);
+        drop(decoders);
+
+        let outcome = decoder.and_then(|mut decoder| {
+            self.skip_to(&mut decoder, offset, measure)?;
+            let piece = take(&mut |buffer| self.fill(&mut decoder, buffer))?;
+            decoder.next_unit = offset.saturating_add(measure(&piece).unwrap_or(u64::MAX));
+            Ok((decoder, piece))
+        });
+
+        let mut decoders = self.decoders.lock();
+        if let Some(index) = decoders.reads.iter().position(|&read| read == offset) {
+            decoders.reads.swap_remove(index);
+        }
+        self.progress.notify_all();
+        let (decoder, piece) = outcome?;
+        if decoders.idle.len() == IDLE_DECODERS {
+            decoders.idle.remove(0);
+        }
+        decoders.idle.push(decoder);
         Ok(piece)
     }
 
-    fn read_with(&self, inflater: &mut Inflater, offset: u64, take: Take<'_>) -> Result<Vec<u8>> {
-        let mut skipped = vec![0; SKIP_SIZE.min(offset - inflater.position()) as usize];
-        while inflater.position() < offset {
-            let size = SKIP_SIZE.min(offset - inflater.position());
-            self.fill(inflater, &mut skipped[..size as usize])?;
-        }
-        take(&mut |buffer| self.fill(inflater, buffer))
-    }
-
-    fn fill(&self, inflater: &mut Inflater, mut output: &mut [u8]) -> Result<()> {
-        counters::add(Counter::BytesInflated, output.len());
-        while !output.is_empty() {
-            let to_restart = RESTART_INTERVAL - inflater.position() % RESTART_INTERVAL;
-            let (now, later) = output.split_at_mut(output.len().min(to_restart as usize));
-            inflater.fill(&self.compressed, now)?;
-            output = later;
-            let mut restarts = self.restarts.lock();
-            if inflater.position() == restarts.len() as u64 * RESTART_INTERVAL {
-                restarts.push(inflater.fork()?);
-                self.charge.add(STATE_SIZE);
+    fn skip_to(&self, decoder: &mut UnitDecoder, offset: u64, measure: Measure<'_>) -> Result<()> {
+        /// Enough for the length of a unit.
+        const HEADER_SIZE: u64 = 12;
+        let mut skipped = vec![0; SKIP_SIZE.min(offset - decoder.inflater.position()) as usize];
+        loop {
+            let position = decoder.inflater.position();
+            let is_unit_start = position == decoder.next_unit || position == offset;
+            self.save(decoder, is_unit_start)?;
+            if position == offset {
+                return Ok(());
+            }
+            let size = if is_unit_start { HEADER_SIZE } else { SKIP_SIZE };
+            let stop = Some(decoder.next_unit).filter(|&next| next > position).unwrap_or(offset);
+            let buffer = &mut skipped[..size.min(stop.min(offset) - position) as usize];
+            self.fill(decoder, buffer)?;
+            if is_unit_start {
+                decoder.next_unit = position.saturating_add(measure(buffer).unwrap_or(u64::MAX));
             }
         }
+    }
+
+    /// Keeps a copy of `decoder`, unless there is one shortly before it.
+    fn save(&self, decoder: &UnitDecoder, is_unit_start: bool) -> Result<()> {
+        let position = decoder.inflater.position();
+        let mut decoders = self.decoders.lock();
+        let charge = match position - decoders.nearest_saved(position) {
+            NEAR..FAR if is_unit_start => self.budget.try_reserve(STATE_SIZE),
+            FAR.. => Some(self.budget.charge(STATE_SIZE)),
+            _ => None,
+        };
+        if let Some(charge) = charge {
+            decoders.saved.insert(position, (decoder.fork()?, charge));
+            self.progress.notify_all();
+        }
         Ok(())
+    }
+
+    fn fill(&self, decoder: &mut UnitDecoder, output: &mut [u8]) -> Result<()> {
+        counters::add(Counter::BytesInflated, output.len());
+        decoder.inflater.fill(&self.compressed, output)
     }
 }

@@ -1,37 +1,43 @@
 //! Requests whose replies are owed.
 //!
 //! Look-ups are far cheaper in the order of the debug data, and on all cores, than in the order
-//! of the requests. So they are collected per module, rendered in any order into chunks, and only
+//! of the requests. So they are collected per module, rendered in any order, and only
 //! then copied out in turn. A request costs about 60 bytes here, besides its reply.
 
 use std::io::{self, Write};
 use std::ops::Range;
 
-use super::group::{Group, SMALL_WINDOW};
+use super::group::{LookupGroup, PassLimits};
 use super::modules::Modules;
 use super::output::Printer;
 use super::stream::Output;
+use crate::runtime::system::within_address_space;
 use crate::symbolize::module::Address;
 
 const MOST_REQUESTS: usize = 128 << 10;
 
-/// The size of a reply, until some have been measured. Those for C++ are five times that.
-const GUESSED_REPLY_SIZE: usize = 256;
+/// Bytes of replies that needed no look-up.
+const MOST_READY: usize = 6 << 20;
+
+/// What a reply takes while it waits, until some have been measured. It is enough for C++.
+const GUESSED_REPLY_SIZE: usize = 1024;
 
 pub(super) struct Batch {
-    order: Vec<Run>,
+    order: Vec<ReplyRun>,
     /// Messages, and replies that needed no look-up.
     ready: Vec<u8>,
     /// By the position of the module.
-    groups: Vec<Group>,
+    groups: Vec<LookupGroup>,
     requests: usize,
-    /// The bytes that rendered replies should take. Notes come on top.
+    /// The bytes that rendered replies should take.
     allowance: usize,
     reply_size: usize,
+    /// No request will follow those that it holds.
+    pub is_last: bool,
 }
 
 /// Consecutive requests whose replies come from the same place.
-enum Run {
+enum ReplyRun {
     Ready(Range<usize>),
     /// For stderr, where it keeps its turn in case that is stdout too.
     Message(Range<usize>),
@@ -43,6 +49,7 @@ enum Run {
 
 impl Batch {
     pub fn new(allowance: usize) -> Self {
+        let allowance = within_address_space(allowance.clamp(1 << 20, 1 << 30), 16);
         Self {
             order: Vec::new(),
             ready: Vec::new(),
@@ -50,11 +57,12 @@ impl Batch {
             requests: 0,
             allowance,
             reply_size: GUESSED_REPLY_SIZE,
+            is_last: false,
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.requests >= MOST_REQUESTS || self.ready.len() > self.allowance.min(SMALL_WINDOW)
+        self.requests >= MOST_REQUESTS || self.ready.len() > self.allowance.min(MOST_READY)
     }
 
     /// Adds what `write` appends.
@@ -62,27 +70,27 @@ impl Batch {
         let start = self.ready.len();
         write(&mut self.ready);
         match self.order.last_mut() {
-            Some(Run::Ready(range)) => range.end = self.ready.len(),
-            _ => self.order.push(Run::Ready(start..self.ready.len())),
+            Some(ReplyRun::Ready(range)) => range.end = self.ready.len(),
+            _ => self.order.push(ReplyRun::Ready(start..self.ready.len())),
         }
     }
 
     pub fn push_message(&mut self, message: &str) {
         let start = self.ready.len();
         self.ready.extend_from_slice(message.as_bytes());
-        self.order.push(Run::Message(start..self.ready.len()));
+        self.order.push(ReplyRun::Message(start..self.ready.len()));
     }
 
     /// Adds the reply to the code address that a request gave as `number`.
     pub fn push_lookup(&mut self, module: usize, address: Address, number: u64) {
         if self.groups.len() <= module {
-            self.groups.resize_with(module + 1, Group::default);
+            self.groups.resize_with(module + 1, LookupGroup::default);
         }
         self.groups[module].push(address, number);
         self.requests += 1;
         match self.order.last_mut() {
-            Some(Run::Lookups { module: last, count }) if *last == module => *count += 1,
-            _ => self.order.push(Run::Lookups { module, count: 1 }),
+            Some(ReplyRun::Lookups { module: last, count }) if *last == module => *count += 1,
+            _ => self.order.push(ReplyRun::Lookups { module, count: 1 }),
         }
     }
 
@@ -95,13 +103,13 @@ impl Batch {
     ) -> io::Result<()> {
         for run in self.order.drain(..) {
             let (module, count) = match run {
-                Run::Lookups { module, count } => (module, count),
-                Run::Ready(range) => {
+                ReplyRun::Lookups { module, count } => (module, count),
+                ReplyRun::Ready(range) => {
                     output.buffer.extend_from_slice(&self.ready[range]);
                     output.flush_if_full()?;
                     continue;
                 }
-                Run::Message(range) => {
+                ReplyRun::Message(range) => {
                     output.flush()?;
                     // A client may have closed stderr, which must not cost it a reply.
                     let _ = io::stderr().write_all(&self.ready[range]);
@@ -110,13 +118,17 @@ impl Batch {
             };
             let opened = modules.opened(module);
             let group = &mut self.groups[module];
-            let share = self.allowance / self.requests * group.len();
-            for _ in 0..count {
-                group.write_next(opened, printer, share, &mut self.reply_size, &mut output.buffer);
-                output.flush_if_full()?;
-            }
+            let limits = &mut PassLimits {
+                bytes: self.allowance / self.requests * group.len(),
+                reply_size: &mut self.reply_size,
+                is_last: self.is_last,
+            };
             if self.requests == 1 {
                 opened.module.expect_more();
+            }
+            for _ in 0..count {
+                group.write_next(opened, printer, limits, &mut output.buffer);
+                output.flush_if_full()?;
             }
         }
         self.ready.clear();

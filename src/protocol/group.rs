@@ -1,36 +1,67 @@
-//! The look-ups of a batch in one module, rendered a window at a time.
+//! The look-ups of a batch in one module. Threads render their replies in the order of the debug
+//! data, in one pass if they fit in memory, and they are written out in the order of the requests.
 
-use std::mem::take;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::modules::Opened;
-use super::notes::{Notes, Page};
-use super::output::Printer;
-use super::window::{Filling, Window, Worker};
-use crate::binary::SectionKind;
+use super::output::{Draft, Phrases, Printer};
 use crate::model::facts::Answer;
-use crate::symbolize::module::{Address, Module};
+use crate::symbolize::module::Address;
 
-/// Enough replies to be worth starting threads for.
-pub(super) const SMALL_WINDOW: usize = 6 << 20;
+/// Fewer replies than this repeat too little to share their names, and use the demangler's cache.
+const SHARING_FROM: usize = 1000;
 
-/// From this size on, a reply costs more to render than to note.
-const LONG_REPLY: usize = 512;
+/// A thread reports its bytes in lots of this size, so that threads do not fight over the count.
+const LOT_SIZE: usize = 16 << 10;
 
 /// Look-ups are numbered in the order of the requests.
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct LookupGroup {
     addresses: Vec<Address>,
     /// As the requests gave them.
     stated: Vec<u64>,
     written: usize,
-    /// The last pass over the debug data left each answer in one of these two.
-    window: Window,
-    notes: Notes,
-    from_notes: Window,
+    rendered: RenderedReplies,
 }
 
-impl Group {
+/// How much a pass may render.
+pub(super) struct PassLimits<'a> {
+    pub bytes: usize,
+    /// What a reply is expected to take. A pass that shows otherwise corrects it.
+    pub reply_size: &'a mut usize,
+    /// No request follows this batch.
+    pub is_last: bool,
+}
+
+/// The replies to consecutive look-ups, with gaps if they did not all fit.
+#[derive(Default)]
+struct RenderedReplies {
+    first: usize,
+    extents: Vec<ReplyExtent>,
+    threads: Vec<ThreadReplies>,
+    shares_phrases: bool,
+}
+
+/// Where a reply is; all 0 until it is rendered.
+#[derive(Clone, Copy, Default)]
+struct ReplyExtent {
+    thread: u32,
+    start: u32,
+    end: u32,
+}
+
+#[derive(Default)]
+struct ThreadReplies {
+    bytes: Vec<u8>,
+    phrases: Phrases,
+    /// Each look-up, and the end of its reply. Threads that filled in one table would fight over it.
+    ends: Vec<(u32, u32)>,
+    /// The bytes that have been added to the count of all threads.
+    reported: usize,
+}
+
+impl LookupGroup {
     pub fn push(&mut self, address: Address, stated: u64) {
         self.addresses.push(address);
         self.stated.push(stated);
@@ -40,122 +71,124 @@ impl Group {
         self.addresses.len()
     }
 
-    /// `share` is the bytes that its replies may take, and `reply_size` their average so far.
     #[inline]
     pub fn write_next(
         &mut self,
         opened: &Opened,
         printer: &Printer,
-        share: usize,
-        reply_size: &mut usize,
+        limits: &mut PassLimits<'_>,
         out: &mut Vec<u8>,
     ) {
-        let next = self.written;
-        if self.len() > 1 && self.rendered(next).is_none() {
-            self.render_more(opened, printer, share, reply_size);
-        }
-        match self.rendered(next) {
-            Some(reply) => out.extend_from_slice(reply),
-            None => opened.module.answer(self.addresses[next], printer.query(), |answer| {
-                printer.write_code(opened.subject(Some(self.stated[next])), answer, out);
-            }),
+        if !self.rendered.write(self.written, out) {
+            self.write_unrendered(opened, printer, limits, out);
         }
         self.written += 1;
         if self.written == self.len() {
-            self.clear();
+            // The two lists keep their room, so that a lone request allocates nothing.
+            self.addresses.clear();
+            self.stated.clear();
+            (self.written, self.rendered) = Default::default();
         }
-    }
-
-    /// It keeps its two lists, so that a lone request allocates nothing.
-    fn clear(&mut self) {
-        self.addresses.clear();
-        self.stated.clear();
-        let (addresses, stated) = (take(&mut self.addresses), take(&mut self.stated));
-        *self = Self { addresses, stated, ..Self::default() };
-    }
-
-    #[inline]
-    fn rendered(&self, number: usize) -> Option<&[u8]> {
-        self.window.get(number).or_else(|| self.from_notes.get(number))
     }
 
     #[inline(never)]
-    fn render_more(
+    fn write_unrendered(
         &mut self,
         opened: &Opened,
         printer: &Printer,
-        share: usize,
-        reply_size: &mut usize,
+        limits: &mut PassLimits<'_>,
+        out: &mut Vec<u8>,
     ) {
-        let next = self.written;
-        if next >= self.notes.end() {
-            let module = &opened.module;
-            let useful = useful_window(module);
-            let size = share.min(useful);
-            let is_short_of_memory = size < useful || !module.sources.search.budget.has_room();
-            let is_pass_dear = is_short_of_memory || *reply_size >= LONG_REPLY;
-            let numbers = if is_pass_dear && has_units(module) {
-                next..self.len()
-            } else {
-                first_part(next..self.len(), size / *reply_size)
-            };
-            self.look_up(numbers, size, opened, printer);
-            *reply_size = self.window.reply_size().unwrap_or(*reply_size).max(1);
+        let (next, left) = (self.written, self.len() - self.written);
+        let passes = left.div_ceil((limits.bytes / *limits.reply_size).max(1));
+        let numbers = next..next + left.div_ceil(passes);
+        if numbers.len() > 1 {
+            self.rendered = RenderedReplies::default();
+            self.rendered = self.render(numbers, opened, printer, limits);
         }
-        if self.rendered(next).is_none() && next < self.notes.end() {
-            let size = share.min(SMALL_WINDOW);
-            let numbers = first_part(next..self.notes.end(), size / *reply_size);
-            let filling = Filling::new(numbers.clone(), size * 2, take(&mut self.from_notes));
-            let workers = self.notes.for_each(numbers, |worker, number, answer| {
-                filling.write(worker, number, self.renderer(number, answer, opened, printer));
+        if !self.rendered.write(next, out) {
+            opened.module.answer(self.addresses[next], printer.query(), |answer| {
+                printer.write_code(opened.subject(Some(self.stated[next])), answer, out);
             });
-            self.from_notes = filling.finish(workers);
-            *reply_size = self.from_notes.reply_size().unwrap_or(*reply_size).max(1);
         }
     }
 
     /// One pass over the debug data.
-    fn look_up(&mut self, numbers: Range<usize>, size: usize, opened: &Opened, printer: &Printer) {
-        (self.notes, self.from_notes) = Default::default();
-        let filling = Filling::new(numbers.clone(), size / 4 * 5, take(&mut self.window));
-        let keep = |(worker, page): &mut (Worker, Page), position, answer: Answer<'_>| {
-            let number = numbers.start + position;
-            if !filling.write(worker, number, self.renderer(number, answer, opened, printer)) {
-                page.add(number, answer);
-            }
-        };
-        let addresses = &self.addresses[numbers.clone()];
-        let threads = opened.module.answer_all(addresses, printer.query(), Default::default, keep);
-        let (workers, pages) = threads.into_iter().unzip();
-        (self.window, self.notes) = (filling.finish(workers), Notes::new(pages));
-    }
-
-    fn renderer(
+    fn render(
         &self,
-        number: usize,
-        answer: Answer<'_>,
+        numbers: Range<usize>,
         opened: &Opened,
         printer: &Printer,
-    ) -> impl FnOnce(&mut Vec<u8>) {
-        move |out| printer.write_code(opened.subject(Some(self.stated[number])), answer, out)
+        limits: &mut PassLimits<'_>,
+    ) -> RenderedReplies {
+        let (most, size) = (limits.bytes, AtomicUsize::new(0));
+        let shares_phrases = numbers.len() >= SHARING_FROM;
+        let start_thread = || {
+            let mut thread = ThreadReplies::default();
+            if shares_phrases {
+                let _ = thread.bytes.try_reserve_exact(most / 4);
+                thread.phrases.reserve(most / 2);
+            }
+            thread
+        };
+        let stated = &self.stated[numbers.clone()];
+        let keep = |thread: &mut ThreadReplies, position: usize, answer: Answer<'_>| {
+            if size.load(Relaxed) > most {
+                return;
+            }
+            let subject = opened.subject(Some(stated[position]));
+            if shares_phrases {
+                Draft::with_phrases(&mut thread.bytes, &mut thread.phrases, |draft| {
+                    printer.draft_code(subject, answer, draft)
+                });
+            } else {
+                printer.write_code(subject, answer, &mut thread.bytes);
+            }
+            let memory = thread.bytes.len() + thread.phrases.memory();
+            // Beyond that, the offsets in the reply have wrapped.
+            if u32::try_from(memory).is_ok() {
+                thread.ends.push((position as u32, thread.bytes.len() as u32));
+            }
+            if memory >= thread.reported + LOT_SIZE {
+                size.fetch_add(memory - std::mem::replace(&mut thread.reported, memory), Relaxed);
+            }
+        };
+        let is_last = limits.is_last && numbers == (0..self.len());
+        let (addresses, query) = (&self.addresses[numbers.clone()], printer.query());
+        let mut threads = opened.module.answer_batch(addresses, query, is_last, start_thread, keep);
+
+        let (mut extents, mut count) = (vec![ReplyExtent::default(); numbers.len()], 0);
+        for (replies, thread) in threads.iter_mut().zip(0..) {
+            let mut start = 0;
+            for (position, end) in std::mem::take(&mut replies.ends) {
+                extents[position as usize] = ReplyExtent { thread, start, end };
+                (start, count) = (end, count + 1);
+            }
+        }
+        let has_gaps = count < numbers.len();
+        if has_gaps || numbers.end < self.len() {
+            // A shorter pass shares less, hence the margin.
+            let measured = (size.into_inner() / count.max(1) * 3 / 2).max(64);
+            *limits.reply_size = measured.max(usize::from(has_gaps) * 2 * most / numbers.len());
+        }
+        RenderedReplies { first: numbers.start, extents, threads, shares_phrases }
     }
 }
 
-/// The first of the fewest equal parts that have at most `most` numbers each.
-fn first_part(numbers: Range<usize>, most: usize) -> Range<usize> {
-    numbers.start..numbers.start + numbers.len().div_ceil(numbers.len().div_ceil(most.max(1)))
-}
-
-/// Whether its debug data has to be parsed, and is not read in place.
-fn has_units(module: &Module) -> bool {
-    module.sources.backends().next().is_some_and(|backend| backend.grouping().is_some())
-}
-
-/// The bytes of replies beyond which rendering more at once only costs memory. A large window saves
-/// passes over the units, whose size goes with that of the code.
-fn useful_window(module: &Module) -> usize {
-    let code = module.sources.sections.iter().filter(|section| section.kind == SectionKind::Code);
-    let size = code.fold(0, |size: u64, section| size.saturating_add(section.size));
-    let size = if has_units(module) { size.saturating_mul(2) } else { 0 };
-    usize::try_from(size).unwrap_or(usize::MAX).max(SMALL_WINDOW)
+impl RenderedReplies {
+    /// Returns false if that reply is not here.
+    #[inline]
+    fn write(&self, number: usize, out: &mut Vec<u8>) -> bool {
+        let Some(extent) = self.extents.get(number - self.first).filter(|it| it.end != 0) else {
+            return false;
+        };
+        let thread = &self.threads[extent.thread as usize];
+        let reply = &thread.bytes[extent.start as usize..extent.end as usize];
+        if self.shares_phrases {
+            thread.phrases.expand(reply, out);
+        } else {
+            out.extend_from_slice(reply);
+        }
+        true
+    }
 }

@@ -2,13 +2,12 @@
 //!
 //! `stream` cuts stdin into lines and says when replies are due, `request` reads a line, `session`
 //! finds its place in one of the `modules`, `replies` picks the kind of reply, and `batch` holds
-//! those that are owed. There, a `group` renders the look-ups of one module into a `window`, and
-//! takes `notes` of the answers that do not fit.
+//! those that are owed. There, a `group` renders the look-ups of one module.
 
 mod batch;
 mod group;
 mod modules;
-mod notes;
+
 pub(crate) mod output;
 mod process;
 mod replies;
@@ -16,7 +15,6 @@ mod request;
 mod session;
 mod stream;
 mod waiting;
-mod window;
 
 pub(crate) use process::Process;
 pub(crate) use request::{ModuleName, Syntax, parse_number};

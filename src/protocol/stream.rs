@@ -6,7 +6,7 @@
 use std::io::{self, ErrorKind, Read};
 use std::thread;
 
-use super::waiting::{PAUSE, Vigil, is_more_waiting};
+use super::waiting::{PAUSE, Spinner, is_at_end, is_more_waiting};
 use crate::runtime::limits;
 
 const READ_SIZE: usize = 64 << 10;
@@ -32,31 +32,42 @@ pub(crate) trait Responder {
     /// Writes every reply that is owed.
     fn catch_up(&mut self, output: &mut Output) -> io::Result<()>;
 
+    /// Announces that the next [`Responder::catch_up`] is the last.
+    fn expect_end(&mut self) {}
+
     /// Tells the user about a fault in the input.
     fn warn(&mut self, message: &str);
 }
 
 /// Answers stdin to its end.
 pub(crate) fn serve(responder: &mut impl Responder, output: &mut Output) -> io::Result<()> {
-    let (mut lines, mut vigil) = (Lines::new(), Vigil::default());
+    let (mut lines, mut spinner) = (LineBuffer::new(), Spinner::default());
+    let mut is_owing = false;
     loop {
         let count =
             lines.fill(&mut io::stdin()).map_err(|error| described("read stdin", &error))?;
+        // In lock step, looking for the end would cost a system call for each request.
+        let may_end = lines.is_first || count >= BULK_READ || is_owing;
         lines.deliver(count == 0, responder, output)?;
-        if count < BULK_READ || !is_more_waiting() {
+        if count == 0 {
+            responder.expect_end();
+        }
+        is_owing =
+            count != 0 && (count >= BULK_READ && is_more_waiting() || may_end && is_at_end());
+        if !is_owing {
             responder.catch_up(output)?;
             output.flush()?;
         }
         match count {
             0 => return Ok(()),
-            1..BULK_READ => vigil.keep(),
+            1..BULK_READ if !is_owing => spinner.spin(),
             _ => {}
         }
     }
 }
 
 /// Splits input into lines within a bounded buffer.
-struct Lines {
+struct LineBuffer {
     buffer: Vec<u8>,
     filled: usize,
     /// The front of the buffer that is known to hold no line ending.
@@ -66,7 +77,7 @@ struct Lines {
     is_first: bool,
 }
 
-impl Lines {
+impl LineBuffer {
     fn new() -> Self {
         Self {
             buffer: vec![0; READ_SIZE],

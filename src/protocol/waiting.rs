@@ -7,7 +7,7 @@ use std::{io, thread};
 pub(super) const PAUSE: Duration = Duration::from_millis(1);
 
 /// Long enough for a client to wake up, read a reply and send the next request.
-const VIGIL: Duration = Duration::from_micros(100);
+const SPIN_TIME: Duration = Duration::from_micros(100);
 
 /// Keeps what a slow client costs to a microsecond or two for each request.
 const LONGEST_REST: u32 = 63;
@@ -15,20 +15,20 @@ const LONGEST_REST: u32 = 63;
 /// Stays awake for a moment after a reply, while the client keeps answering within it.
 ///
 /// Going to sleep and being woken costs more than a look-up does: in a virtual machine, 50 of the
-/// 60 µs of a round trip. It also takes about as much processor time as the vigil does.
+/// 60 µs of a round trip. It also takes about as much processor time as spinning does.
 #[derive(Default)]
-pub(super) struct Vigil {
-    /// Replies after which there is none. It doubles with each vigil that is in vain.
+pub(super) struct Spinner {
+    /// Replies after which it does not spin. It doubles with each spin that is in vain.
     rest: u32,
     rested: u32,
 }
 
-impl Vigil {
-    pub fn keep(&mut self) {
-        self.keep_with(|| {
+impl Spinner {
+    pub fn spin(&mut self) {
+        self.spin_with(|| {
             let start = Instant::now();
             while !is_readable() {
-                if start.elapsed() > VIGIL {
+                if start.elapsed() > SPIN_TIME {
                     return false;
                 }
                 // The client may be waiting for this very core.
@@ -39,7 +39,7 @@ impl Vigil {
     }
 
     /// `watch` returns whether a request came.
-    fn keep_with(&mut self, watch: impl FnOnce() -> bool) {
+    fn spin_with(&mut self, watch: impl FnOnce() -> bool) {
         if self.rested < self.rest {
             self.rested += 1;
         } else {
@@ -82,15 +82,31 @@ pub(super) fn is_more_waiting() -> bool {
     stdin.and_then(|file| file.metadata()).is_ok_and(|metadata| metadata.is_file())
 }
 
+/// Whether a read of stdin would find its end at once.
+#[cfg(unix)]
+pub(super) fn is_at_end() -> bool {
+    use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+    // Being wrong would hold back replies, so any doubt counts as no.
+    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        && rustix::io::ioctl_fionread(io::stdin()) == Ok(0)
+}
+
+/// Whether stdin is a file, whose end will come without waiting.
+#[cfg(windows)]
+pub(super) fn is_at_end() -> bool {
+    is_more_waiting()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    /// How many of 1,000 replies are followed by a vigil.
-    fn vigils(vigil: &mut Vigil, is_quick: bool) -> usize {
+    /// How many of 1,000 replies are followed by a spin.
+    fn spins(spinner: &mut Spinner, is_quick: bool) -> usize {
         let mut count = 0;
         for _ in 0..1000 {
-            vigil.keep_with(|| {
+            spinner.spin_with(|| {
                 count += 1;
                 is_quick
             });
@@ -100,9 +116,9 @@ mod tests {
 
     #[test]
     fn a_slow_client_is_seldom_waited_for_and_a_quick_one_always() {
-        let vigil = &mut Vigil::default();
-        assert!(vigils(vigil, false) < 25);
-        assert!(vigils(vigil, true) > 930);
-        assert_eq!(vigils(vigil, true), 1000);
+        let spinner = &mut Spinner::default();
+        assert!(spins(spinner, false) < 25);
+        assert!(spins(spinner, true) > 930);
+        assert_eq!(spins(spinner, true), 1000);
     }
 }

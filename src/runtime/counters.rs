@@ -11,15 +11,17 @@ pub(crate) enum Counter {
     SymbolsSorted,
     RelocationsApplied,
     ModulesOpened,
+    BytesSpilled,
 }
 
-const NAMES: [&str; 6] = [
+const NAMES: [&str; 7] = [
     "bytes_inflated",
     "roots_read",
     "units_parsed",
     "symbols_sorted",
     "relocations_applied",
     "modules_opened",
+    "bytes_spilled",
 ];
 
 static COUNTS: [AtomicUsize; NAMES.len()] = [const { AtomicUsize::new(0) }; NAMES.len()];

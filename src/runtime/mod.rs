@@ -4,4 +4,6 @@ pub(crate) mod contained;
 pub(crate) mod counters;
 pub(crate) mod limits;
 pub(crate) mod memory;
+pub(crate) mod spill;
+pub(crate) mod system;
 pub(crate) mod workers;

@@ -5,14 +5,21 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
+use super::system::within_address_space;
+
 /// As much as a main thread has, so that an answer does not depend on who works it out.
 const STACK_SIZE: usize = 8 << 20;
 
-/// `QUICKSYM_THREADS`, else the number of cores.
+/// Under `ulimit -v`, a thread is counted as this much address space: glibc reserves 64 MiB of heap
+/// for each, and most of the space must stay for files.
+const ADDRESS_SPACE_PER_THREAD: u64 = 256 << 20;
+
+/// `QUICKSYM_THREADS`, else the number of cores, as far as there is address space for them.
 pub(crate) fn count() -> usize {
     static COUNT: LazyLock<usize> = LazyLock::new(|| {
         let chosen = std::env::var("QUICKSYM_THREADS").ok().and_then(|text| text.parse().ok());
-        chosen.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get)
+        let count = chosen.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZero::get);
+        within_address_space(count, ADDRESS_SPACE_PER_THREAD).max(1)
     });
     *COUNT
 }

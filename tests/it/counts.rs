@@ -113,12 +113,8 @@ fn a_large_section_can_be_read_in_any_order_under_any_budget() {
 }
 
 #[test]
-fn a_small_budget_costs_one_pass_for_each_batch() {
-    const BATCH: usize = 128 << 10;
+fn several_batches_parse_each_unit_once() {
     let program = Program::new(Shape::SMALL);
-    let addresses = program.everywhere().repeat(20);
-    for (count, passes) in [(BATCH, 1), (addresses.len(), 2)] {
-        let counts = program.count(program.tool().arg("--cache-size=200K"), &addresses[..count]);
-        assert_eq!(counts["units_parsed"].div_ceil(100), passes, "{counts:?}");
-    }
+    let counts = program.count(program.tool(), &program.everywhere().repeat(17));
+    assert_eq!(counts["units_parsed"], 100);
 }

@@ -3,6 +3,7 @@
 //! A look-up goes from the address to its unit (`unit_map`), which is read and boiled down to a
 //! digest on first use. The digest gives the function (`functions`), whose inlines are mapped on
 //! first use, and the row (`lines`). Strings are found only for the frames that are returned.
+//! A digest that the memory budget has no room for is `packed` into a temporary file.
 
 // Each module uses only those above it.
 mod fingerprint;
@@ -10,42 +11,29 @@ mod parse;
 
 mod lookup;
 
+mod units;
+
 mod records;
 
 mod folding;
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::fingerprint::fingerprint;
 use self::folding::groups::Folds;
 pub(crate) use self::lookup::code_map::CodeMap;
-use self::lookup::digest::Digest;
-use self::lookup::finder::Finder;
-use self::lookup::read_ahead::ReadAhead;
-use self::lookup::unit_map::{UnitMap, UnitSlot};
-use self::lookup::variables::Globals;
-use self::parse::entry::Entry;
-use self::parse::referenced::{Referenced, UnitCache};
-use self::parse::sections::{Id, Sections};
+use self::lookup::unit_map::{ParsedUnit, UnitSlot};
+use self::lookup::variables::{self, Globals};
+use self::parse::sections::Sections;
 pub(crate) use self::parse::split::Companions;
 use self::parse::split::SplitUnits;
 use self::parse::unit::Unit;
-use super::{Aliases, Backend, Enumerate, Folding, Grouping, Rank, Variables};
+use self::units::Units;
+use super::{Aliases, Backend, Enumerate, FoldedFunction, Folding, Grouping, Rank, Variables};
 use crate::binary::{Binary, SectionKind};
-use crate::format::gsym::Reader;
-use crate::model::error::Result;
-use crate::model::error::Warnings;
-use crate::model::facts::{Frame, Global, Local, Query};
+use crate::model::error::{Result, Warnings};
+use crate::model::facts::{Frame, Global, Local, PathStyle, Query, SourceFile};
 use crate::runtime::memory::Budget;
-use crate::runtime::workers;
-
-/// A client that has sent this many requests one at a time is a profiler, not a crash report, and
-/// will come to most units.
-const REQUESTS_BEFORE_READING_AHEAD: usize = 100;
-
-/// From this size on, a compressed `.debug_info` takes longer to inflate than a thread to start.
-const INFLATE_IN_PARALLEL_FROM: u64 = 256 << 10;
 
 /// Whether `binary` has DWARF of its own.
 pub(crate) fn is_in(binary: &Binary) -> bool {
@@ -54,20 +42,9 @@ pub(crate) fn is_in(binary: &Binary) -> bool {
 
 pub(crate) struct Dwarf {
     units: Arc<Units>,
-    read_ahead: Arc<ReadAhead>,
-    lone_requests: AtomicUsize,
+
     globals: OnceLock<Globals>,
     folds: Folds,
-}
-
-/// All that loading a unit takes, shared with the threads that read ahead.
-struct Units {
-    sections: Arc<Sections>,
-    code: CodeMap,
-    referenced: Arc<UnitCache>,
-    split: SplitUnits,
-    listed: OnceLock<UnitMap>,
-    scanned: OnceLock<UnitMap>,
 }
 
 impl Dwarf {
@@ -82,18 +59,8 @@ impl Dwarf {
         let split = SplitUnits::new(companions.clone());
         let sections =
             Arc::new(Sections::new(binary, move || companions.find_supplement(), budget, warnings));
-        let units = Units {
-            referenced: UnitCache::new(sections.clone()),
-            sections,
-            code,
-            split,
-            listed: OnceLock::new(),
-            scanned: OnceLock::new(),
-        };
         Self {
-            units: Arc::new(units),
-            read_ahead: Arc::default(),
-            lone_requests: 0.into(),
+            units: Units::new(sections, code, split),
             globals: OnceLock::new(),
             folds: Folds::default(),
         }
@@ -107,136 +74,29 @@ impl Dwarf {
     /// The path of the file that the first unit was compiled from.
     pub fn first_source(&self) -> Option<Vec<u8>> {
         let unit = Unit::read(&self.units.sections, 0).ok()?;
-        let mut file =
-            crate::model::facts::SourceFile::from_path(unit.root_string(&[gimli::DW_AT_name]));
+        let mut file = SourceFile::from_path(unit.root_string(&[gimli::DW_AT_name]));
         file.compilation_directory = unit.root_string(&[gimli::DW_AT_comp_dir]);
-        Some(file.to_vec(crate::model::facts::PathStyle::Full))
+        Some(file.to_vec(PathStyle::Full))
     }
 
-    /// The map from the root entries.
-    fn scanned(&self) -> &UnitMap {
-        let units = &*self.units;
-        units.scanned.get_or_init(|| {
-            if units.sections.is_sequential() {
-                self.read_ahead.wait_for(u64::MAX);
-            }
-            UnitMap::from_roots(&units.sections, &units.code, units.listed())
-        })
-    }
-
-    /// The map that is tried first.
-    fn map(&self) -> &UnitMap {
-        Some(self.units.listed())
-            .filter(|listed| !listed.units.is_empty())
-            .unwrap_or_else(|| self.scanned())
-    }
-
-    /// The units that may describe `address`, best first. The second is only looked for on demand.
-    fn units_at(&self, address: u64) -> impl Iterator<Item = &Arc<UnitSlot>> {
-        let listed = self.units.listed().find(address);
-        let scanned = std::iter::once_with(move || {
-            let scanned =
-                self.units.code.sections.is_code(address).then(|| self.scanned().find(address))?;
-            scanned.filter(|scanned| listed.is_none_or(|listed| listed.offset != scanned.offset))
-        });
-        listed.into_iter().chain(scanned.flatten())
-    }
-
-    fn digest(&self, slot: &UnitSlot) -> Arc<Option<Digest>> {
-        if self
-            .units
-            .sections
-            .data(Id::Info)
-            .is_ok_and(|info| info.is_sequential() && !slot.digest.is_taken())
-        {
-            self.read_ahead.wait_for(slot.offset);
+    /// Answers an address about which `first`, its unit by the first map, has nothing to say.
+    fn find_in_second_unit(
+        &self,
+        address: u64,
+        first: Option<&UnitSlot>,
+        query: Query,
+        mut visit: impl FnMut(&[Frame<'_>]),
+    ) {
+        match self.units.second_choice(address, first) {
+            Some(slot) => self.units.parsed(slot).find_each(&[address], query, |_, it| visit(it)),
+            None => visit(&[]),
         }
-        self.units.digest(slot)
-    }
-
-    fn start_reading_ahead(&self, slots: Vec<Arc<UnitSlot>>, threads: usize) {
-        let units = self.units.clone();
-        self.read_ahead.start(slots, threads, move |slot| {
-            units.sections.budget.has_room() && {
-                units.digest(slot);
-                true
-            }
-        });
     }
 }
 
 impl Drop for Dwarf {
     fn drop(&mut self) {
-        self.read_ahead.stop();
-    }
-}
-
-impl Units {
-    /// The map from `.debug_aranges`.
-    fn listed(&self) -> &UnitMap {
-        self.listed.get_or_init(|| {
-            self.start_inflating();
-            UnitMap::from_aranges(&self.sections, &self.code)
-        })
-    }
-
-    /// Has another thread inflate the other sections, in the order in which they are first needed,
-    /// while this one inflates `.debug_info`.
-    fn start_inflating(&self) {
-        if self
-            .sections
-            .data(Id::Info)
-            .is_ok_and(|info| info.is_compressed() && info.size() >= INFLATE_IN_PARALLEL_FROM)
-        {
-            let sections = self.sections.clone();
-            workers::in_background(move || {
-                for id in [
-                    Id::Abbrev,
-                    Id::Addr,
-                    Id::StrOffsets,
-                    Id::RngLists,
-                    Id::Ranges,
-                    Id::Line,
-                    Id::LineStr,
-                    Id::Str,
-                ] {
-                    // A failure is kept, and reported to whoever needs the section.
-                    let _ = sections.data(id).and_then(|data| match id {
-                        Id::Line => data.prepare_pieces(),
-                        _ => data.whole().map(drop),
-                    });
-                }
-            });
-        }
-    }
-
-    /// The root entry of the unit at `offset`, or of the split unit that it stands for.
-    fn root(&self, offset: u64) -> Option<Entry> {
-        let unit = self.sections.or_warn_at(offset, Unit::read(&self.sections, offset))?;
-        let (units, holder) = match self.split.find(&unit) {
-            Some(split) => (
-                UnitCache::new(split.context.sections.clone()),
-                Referenced::new(split, Some(&unit)),
-            ),
-            None => (self.referenced.clone(), Referenced::new(unit, None)),
-        };
-        Some(Entry { units, offset: holder.unit.root.offset, holder: Arc::new(holder) })
-    }
-
-    fn digest(&self, slot: &UnitSlot) -> Arc<Option<Digest>> {
-        slot.digest.get_or_load(&self.sections.budget, || {
-            let unit =
-                self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
-            slot.note_root(&unit);
-            let is_wanted = |range: &_| !self.listed().gives_to_another(range, slot.offset);
-            Some(Digest::new(
-                &unit,
-                self.split.find(&unit).as_ref(),
-                &self.referenced,
-                &self.code,
-                &is_wanted,
-            ))
-        })
+        self.units.close();
     }
 }
 
@@ -254,13 +114,11 @@ impl Backend for Dwarf {
     }
 
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
-        for slot in self.units_at(address) {
-            let digest = self.digest(slot);
-            let mut finder = digest.as_ref().as_ref().map(|digest| Finder::new(digest, query));
-            if let Some(frames @ [_, ..]) = finder.as_mut().map(|finder| finder.find(address)) {
-                return visit(frames);
+        self.find_each(&[address], query, &mut |_, frames| {
+            if !frames.is_empty() {
+                visit(frames);
             }
-        }
+        });
     }
 
     fn find_each(
@@ -269,26 +127,22 @@ impl Backend for Dwarf {
         query: Query,
         visit: &mut dyn FnMut(usize, &[Frame<'_>]),
     ) {
-        let (map, mut done) = (self.map(), 0);
+        let (map, mut done) = (self.units.map(), 0);
         while let Some(&first) = addresses.get(done) {
             let (span, unit) = map.spans.find_stretch(first);
-            let digest = unit.map(|unit| self.digest(&map.units[unit]));
-            let mut finder = None;
-            if let Some(Some(digest)) = digest.as_deref() {
-                finder = Some(Finder::new(digest, query));
+            let length = addresses[done..].iter().take_while(|&&next| next < span.end).count();
+            let stretch = &addresses[done..][..length.max(1)];
+            let slot = unit.map(|unit| &*map.units[unit]);
+            let mut take = |index: usize, frames: &[Frame<'_>]| match frames {
+                [] => self
+                    .find_in_second_unit(stretch[index], slot, query, |it| visit(done + index, it)),
+                _ => visit(done + index, frames),
+            };
+            match slot.filter(|slot| !slot.is_known_to_lack(stretch)) {
+                Some(slot) => self.units.parsed(slot).find_each(stretch, query, take),
+                None => (0..stretch.len()).for_each(|index| take(index, &[])),
             }
-            for &address in addresses[done..]
-                .iter()
-                .take_while(|&&address| address < span.end || address == first)
-            {
-                match finder.as_mut().map(|finder| finder.find(address)) {
-                    Some(frames @ [_, ..]) => visit(done, frames),
-                    _ => {
-                        super::visit_frames(self, address, query, &mut |frames| visit(done, frames))
-                    }
-                }
-                done += 1;
-            }
+            done += stretch.len();
         }
     }
 
@@ -311,11 +165,11 @@ impl Backend for Dwarf {
 
 impl Enumerate for Dwarf {
     fn parts(&self) -> usize {
-        self.units.listed().units.len() + self.scanned().units.len() + 1
+        self.units.listed().units.len() + self.units.scanned().units.len() + 1
     }
 
     fn boundaries(&self, part: usize) -> Vec<u64> {
-        let (listed, scanned) = (self.units.listed(), self.scanned());
+        let (listed, scanned) = (self.units.listed(), self.units.scanned());
         let slot = match part.checked_sub(listed.units.len()) {
             None => &listed.units[part],
             Some(index) if index == scanned.units.len() => {
@@ -326,32 +180,50 @@ impl Enumerate for Dwarf {
             }
             Some(index) => &scanned.units[index],
         };
-        self.digest(slot).as_ref().as_ref().map(Digest::boundaries).unwrap_or_default()
+        self.units.parsed(slot).boundaries()
     }
 }
 
 impl Grouping for Dwarf {
     fn group_of(&self, address: u64) -> (u64, u64) {
-        let map = self.map();
+        let map = self.units.map();
         let (span, unit) = map.spans.find_stretch(address);
-        (unit.map_or(u64::MAX, |unit| map.units[unit].offset), span.end)
+        // An address without a unit starts a scan. That is best begun early, unless it can use what
+        // the others have inflated.
+        let unlisted = if self.units.sections.is_sequential() { u64::MAX } else { 0 };
+        (unit.map_or(unlisted, |unit| unit as u64 + 1), span.end)
     }
 
-    fn expect_groups(&self, groups: &[u64]) {
-        if self.units.sections.is_sequential() {
-            let slots = groups.iter().filter_map(|&offset| self.map().unit_at(offset).cloned());
-            self.start_reading_ahead(slots.collect(), 2);
+    fn find_last(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+    ) -> bool {
+        let slot = addresses.first().and_then(|&first| self.units.map().find(first));
+        let Some(slot) = slot.filter(|slot| !slot.parsed.is_taken()) else {
+            return false;
+        };
+        let digest = self.units.digest(slot, Some(addresses));
+        let unit = digest.map_or(ParsedUnit::Damaged, |it| ParsedUnit::InMemory(it.into()));
+        let mut put_off = Vec::new();
+        unit.find_each(addresses, query, |index, frames| match frames {
+            // A scan would rush the stream past the units that are still to come.
+            [] if self.units.is_scan_dear() => put_off.push(addresses[index]),
+            [] => {
+                self.find_in_second_unit(addresses[index], Some(slot), query, |it| visit(index, it))
+            }
+            _ => visit(index, frames),
+        });
+        slot.note_misses(put_off);
+        if let ParsedUnit::InMemory(digest) = unit {
+            digest.release_pages();
         }
+        true
     }
 
     fn expect_more(&self) {
-        let requests = self.lone_requests.fetch_add(1, Relaxed);
-        // The first request inflates much of the section anyway, so digest what passes by.
-        if requests == 0 && self.units.sections.is_sequential() {
-            self.start_reading_ahead(self.map().units.clone(), 2);
-        } else if requests == REQUESTS_BEFORE_READING_AHEAD {
-            self.start_reading_ahead(self.map().units.clone(), 1);
-        }
+        self.units.expect_more();
     }
 }
 
@@ -364,8 +236,15 @@ impl Folding for Dwarf {
         self.folds.exist_at(&self.units, address, aliases)
     }
 
-    fn find_records(&self, address: u64, aliases: Aliases<'_>) -> Option<Reader> {
-        self.find_group(address, aliases)
+    fn find_candidates(
+        &self,
+        address: u64,
+        reach: u64,
+        aliases: Aliases<'_>,
+        visit: &mut dyn FnMut(FoldedFunction<'_>),
+    ) -> bool {
+        let group = self.folds.find_group(&self.units, address, aliases);
+        group.inspect(|group| group.functions(address, reach).for_each(visit)).is_some()
     }
 }
 
@@ -384,12 +263,10 @@ impl Variables for Dwarf {
     }
 
     fn find_locals(&self, address: u64) -> Vec<Local> {
-        let function = self.units_at(address).find_map(|slot| {
-            let offset = self.digest(slot).as_ref().as_ref()?.functions.find(address)?.offset;
+        let function = self.units.at(address).find_map(|slot| {
+            let offset = self.units.parsed(slot).find_function(address)?;
             Some(self.units.root(slot.offset)?.at(offset))
         });
-        function
-            .map(|function| lookup::variables::find_locals(&function, address))
-            .unwrap_or_default()
+        function.map(|function| variables::find_locals(&function, address)).unwrap_or_default()
     }
 }

@@ -2,7 +2,7 @@
 
 use super::json_writer::JsonWriter;
 use super::naming::{self, Shown};
-use super::{Places, Printer, Subject, source};
+use super::{Draft, Places, Printer, Subject, source};
 use crate::model::facts::{Answer, Global, Local};
 
 /// `None` gives an empty list, where a miss has one empty frame.
@@ -10,7 +10,7 @@ pub(super) fn write_code(
     printer: &Printer,
     subject: Subject<'_>,
     answer: Option<Answer<'_>>,
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_line(printer, out, |json| {
         write_subject(json, subject, |_| {});
@@ -29,7 +29,7 @@ pub(super) fn write_places(
     printer: &Printer,
     subject: Subject<'_>,
     places: Places<'_>,
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_reply(printer, subject, "Loc", out, |json| {
         json.array(|json| {
@@ -47,11 +47,11 @@ pub(super) fn write_global(
     printer: &Printer,
     subject: Subject<'_>,
     global: &Global,
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_reply(printer, subject, "Data", out, |json| {
         json.object(|json| {
-            json.key("Name").string_from(|out| printer.write_name(&global.name, out));
+            json.key("Name").name(printer, &global.name);
             json.key("Size").hex(Some(global.size));
             json.key("Start").hex(Some(global.start));
         });
@@ -62,7 +62,7 @@ pub(super) fn write_locals(
     printer: &Printer,
     subject: Subject<'_>,
     locals: &[Local],
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_reply(printer, subject, "Frame", out, |json| {
         json.array(|json| locals.iter().for_each(|local| write_local(local, json)));
@@ -73,7 +73,7 @@ pub(super) fn write_error(
     printer: &Printer,
     subject: Subject<'_>,
     message: &str,
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_reply(printer, subject, "Error", out, |json| {
         json.object(|json| json.key("Message").string(message.as_bytes()));
@@ -84,13 +84,17 @@ fn write_reply(
     printer: &Printer,
     subject: Subject<'_>,
     key: &'static str,
-    out: &mut Vec<u8>,
-    value: impl FnOnce(&mut JsonWriter<'_>),
+    out: &mut Draft<'_>,
+    value: impl FnOnce(&mut JsonWriter<'_, '_>),
 ) {
     write_line(printer, out, |json| write_subject(json, subject, |json| value(json.key(key))));
 }
 
-fn write_line(printer: &Printer, out: &mut Vec<u8>, members: impl FnOnce(&mut JsonWriter<'_>)) {
+fn write_line(
+    printer: &Printer,
+    out: &mut Draft<'_>,
+    members: impl FnOnce(&mut JsonWriter<'_, '_>),
+) {
     let depth = printer.pretty.then_some(usize::from(printer.as_list));
     JsonWriter::new(out, depth).object(members);
     if !printer.as_list {
@@ -100,9 +104,9 @@ fn write_line(printer: &Printer, out: &mut Vec<u8>, members: impl FnOnce(&mut Js
 
 /// `between` writes the members whose keys sort after `Address` and before `ModuleName`.
 fn write_subject(
-    json: &mut JsonWriter<'_>,
+    json: &mut JsonWriter<'_, '_>,
     subject: Subject<'_>,
-    between: impl FnOnce(&mut JsonWriter<'_>),
+    between: impl FnOnce(&mut JsonWriter<'_, '_>),
 ) {
     if subject.address.is_some() {
         json.key("Address").hex(subject.address);
@@ -114,7 +118,12 @@ fn write_subject(
     }
 }
 
-fn write_frame(printer: &Printer, frame: &Shown<'_>, context: &[u8], json: &mut JsonWriter<'_>) {
+fn write_frame(
+    printer: &Printer,
+    frame: &Shown<'_>,
+    context: &[u8],
+    json: &mut JsonWriter<'_, '_>,
+) {
     let (function, location) = (frame.function.copied().unwrap_or_default(), &frame.location);
     json.element().object(|json| {
         if frame.approximate {
@@ -122,20 +131,19 @@ fn write_frame(printer: &Printer, frame: &Shown<'_>, context: &[u8], json: &mut 
         }
         json.key("Column").number(location.column);
         json.key("Discriminator").number(location.discriminator);
-        json.key("FileName").string_from(|out| location.file.write(printer.paths, out));
-        json.key("FunctionName").string_from(|out| printer.write_name(frame.name, out));
+        json.key("FileName").path(printer, location.file);
+        json.key("FunctionName").name(printer, frame.name);
         json.key("Line").number(location.line);
         if !context.is_empty() {
             json.key("Source").string(context);
         }
         json.key("StartAddress").hex(frame.start);
-        json.key("StartFileName")
-            .string_from(|out| function.declaration_file.write(printer.paths, out));
+        json.key("StartFileName").path(printer, function.declaration_file);
         json.key("StartLine").number(function.declaration_line);
     });
 }
 
-fn write_local(local: &Local, json: &mut JsonWriter<'_>) {
+fn write_local(local: &Local, json: &mut JsonWriter<'_, '_>) {
     json.element().object(|json| {
         json.key("DeclFile").string(&local.declaration_file);
         json.key("DeclLine").number(local.declaration_line);

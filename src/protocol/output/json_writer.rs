@@ -2,18 +2,19 @@
 //! takes only `str`: here a name is demangled or a path joined straight into the output, and
 //! almost never touched again.
 
-use super::{write_decimal, write_hex};
+use super::{Draft, Printer, write_decimal, write_hex};
+use crate::model::facts::SourceFile;
 
-pub(super) struct JsonWriter<'a> {
-    out: &'a mut Vec<u8>,
+pub(super) struct JsonWriter<'a, 'b> {
+    out: &'a mut Draft<'b>,
     /// The levels of indentation; `None` for one line.
     depth: Option<usize>,
     /// The innermost array or object has nothing in it yet.
     is_empty: bool,
 }
 
-impl<'a> JsonWriter<'a> {
-    pub fn new(out: &'a mut Vec<u8>, depth: Option<usize>) -> Self {
+impl<'a, 'b> JsonWriter<'a, 'b> {
+    pub fn new(out: &'a mut Draft<'b>, depth: Option<usize>) -> Self {
         Self { out, depth, is_empty: true }
     }
 
@@ -66,21 +67,22 @@ impl<'a> JsonWriter<'a> {
     }
 
     pub fn string(&mut self, text: &[u8]) {
-        self.string_from(|out| out.extend_from_slice(text));
+        write_quoted(self.out, |out| out.extend_from_slice(text));
     }
 
-    /// A string of the bytes that `write` appends.
-    pub fn string_from(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
-        self.out.push(b'"');
-        let start = self.out.len();
-        write(self.out);
-        // No early exit, so that the compiler tests many bytes at a time.
-        let is_plain = |all: bool, &byte: &u8| all & byte.is_ascii() & !needs_escape(byte);
-        if !self.out[start..].iter().fold(true, is_plain) {
-            let raw = self.out.split_off(start);
-            write_escaped(&raw, self.out);
+    pub fn name(&mut self, printer: &Printer, name: &[u8]) {
+        self.out.phrase([name, b"", b""], |out, is_remembered| {
+            write_quoted(out, |out| printer.write_name(name, is_remembered, out))
+        });
+    }
+
+    pub fn path(&mut self, printer: &Printer, file: SourceFile<'_>) {
+        if !file.is_known() {
+            return self.string(b"");
         }
-        self.out.push(b'"');
+        self.out.phrase([file.compilation_directory, file.directory, file.name], |out, _| {
+            write_quoted(out, |out| file.write(printer.paths, out))
+        });
     }
 
     fn nest(&mut self, [open, close]: [u8; 2], contents: impl FnOnce(&mut Self)) {
@@ -99,9 +101,23 @@ impl<'a> JsonWriter<'a> {
     fn break_line(&mut self) {
         if let Some(depth) = self.depth {
             self.out.push(b'\n');
-            self.out.resize(self.out.len() + 2 * depth, b' ');
+            self.out.extend(std::iter::repeat_n(b' ', 2 * depth));
         }
     }
+}
+
+/// A string of the bytes that `write` appends.
+fn write_quoted(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    out.push(b'"');
+    let start = out.len();
+    write(out);
+    // No early exit, so that the compiler tests many bytes at a time.
+    let is_plain = |all: bool, &byte: &u8| all & byte.is_ascii() & !needs_escape(byte);
+    if !out[start..].iter().fold(true, is_plain) {
+        let raw = out.split_off(start);
+        write_escaped(&raw, out);
+    }
+    out.push(b'"');
 }
 
 fn needs_escape(byte: u8) -> bool {
@@ -127,7 +143,7 @@ mod tests {
 
     fn quoted(text: &[u8]) -> String {
         let mut out = Vec::new();
-        JsonWriter::new(&mut out, None).string(text);
+        JsonWriter::new(&mut Draft::plain(&mut out), None).string(text);
         String::from_utf8(out).unwrap()
     }
 

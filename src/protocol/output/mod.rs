@@ -4,12 +4,14 @@
 //! threads share one.
 
 mod binutils;
+mod draft;
 mod json;
 mod json_writer;
 mod naming;
 mod source;
 mod text;
 
+pub(super) use self::draft::{Draft, Phrases};
 pub(crate) use self::naming::{Shown, flattened, frames};
 use crate::demangle::Demangler;
 use crate::model::facts::{Answer, Global, Local, PathStyle, Query, SymbolRule};
@@ -97,6 +99,10 @@ impl Printer {
 
     /// The reply to a code address. `Answer::default()` gives a miss.
     pub fn write_code(&self, subject: Subject<'_>, answer: Answer<'_>, out: &mut Vec<u8>) {
+        self.draft_code(subject, answer, &mut Draft::plain(out));
+    }
+
+    pub(super) fn draft_code(&self, subject: Subject<'_>, answer: Answer<'_>, out: &mut Draft<'_>) {
         match self.style {
             Style::Binutils => binutils::write_code(self, subject, answer, out),
             Style::Json => json::write_code(self, subject, Some(answer), out),
@@ -107,7 +113,9 @@ impl Printer {
     /// The reply to a code address in a module whose failure to load has been reported.
     pub fn write_unloaded_code(&self, subject: Subject<'_>, out: &mut Vec<u8>) {
         match self.style {
-            Style::Json if self.inlines => json::write_code(self, subject, None, out),
+            Style::Json if self.inlines => {
+                json::write_code(self, subject, None, &mut Draft::plain(out))
+            }
             _ => self.write_code(subject, Answer::default(), out),
         }
     }
@@ -116,13 +124,16 @@ impl Printer {
     /// it only as binutils prints it, and wait forever for the one that llvm-addr2line 22 gives.
     pub fn write_end_marker(&self, subject: Subject<'_>, out: &mut Vec<u8>) {
         match self.style {
-            Style::LlvmGnu => binutils::write_code(self, subject, Answer::default(), out),
+            Style::LlvmGnu => {
+                binutils::write_code(self, subject, Answer::default(), &mut Draft::plain(out))
+            }
             _ => self.write_code(subject, Answer::default(), out),
         }
     }
 
     /// LLVM's reply to a symbol's name: a location for each symbol of that name.
     pub fn write_places(&self, subject: Subject<'_>, places: Places<'_>, out: &mut Vec<u8>) {
+        let out = &mut Draft::plain(out);
         match self.style {
             Style::Json => json::write_places(self, subject, places, out),
             _ => text::write_places(self, places, out),
@@ -131,6 +142,7 @@ impl Printer {
 
     /// The reply to `DATA`. `Global::default()` gives a miss.
     pub fn write_global(&self, subject: Subject<'_>, global: &Global, out: &mut Vec<u8>) {
+        let out = &mut Draft::plain(out);
         match self.style {
             Style::Json => json::write_global(self, subject, global, out),
             _ => text::write_global(self, subject, global, out),
@@ -139,6 +151,7 @@ impl Printer {
 
     /// The reply to `FRAME`.
     pub fn write_locals(&self, subject: Subject<'_>, locals: &[Local], out: &mut Vec<u8>) {
+        let out = &mut Draft::plain(out);
         match self.style {
             Style::Json => json::write_locals(self, subject, locals, out),
             _ => text::write_locals(self, subject, locals, out),
@@ -147,11 +160,13 @@ impl Printer {
 
     /// A reply that says why a module cannot be used. Only [`Style::Json`] has one.
     pub fn write_json_error(&self, subject: Subject<'_>, message: &str, out: &mut Vec<u8>) {
-        json::write_error(self, subject, message, out);
+        json::write_error(self, subject, message, &mut Draft::plain(out));
     }
 
-    fn write_name(&self, name: &[u8], out: &mut Vec<u8>) {
+    /// `is_remembered` says that the caller will keep the text, so the demangler need not.
+    fn write_name(&self, name: &[u8], is_remembered: bool, out: &mut Vec<u8>) {
         match &self.demangler {
+            Some(demangler) if is_remembered => demangler.write_uncached(name, out),
             Some(demangler) => demangler.write(name, out),
             None => out.extend_from_slice(name),
         }

@@ -1,7 +1,7 @@
 //! llvm-symbolizer's two text layouts, `LLVM` and `GNU`.
 
 use super::naming::{self, Shown};
-use super::{Names, Places, Printer, Style, Subject, source, write_decimal, write_hex};
+use super::{Draft, Names, Places, Printer, Style, Subject, source, write_decimal, write_hex};
 use crate::model::facts::{Answer, Global, Local, SourceFile};
 
 const UNKNOWN: &[u8] = b"??";
@@ -10,7 +10,7 @@ pub(super) fn write_code(
     printer: &Printer,
     subject: Subject<'_>,
     answer: Answer<'_>,
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_header(printer, subject, out);
     for (index, frame) in naming::frames(printer, answer).enumerate() {
@@ -22,7 +22,7 @@ pub(super) fn write_code(
     write_footer(printer, out);
 }
 
-pub(super) fn write_places(printer: &Printer, places: Places<'_>, out: &mut Vec<u8>) {
+pub(super) fn write_places(printer: &Printer, places: Places<'_>, out: &mut Draft<'_>) {
     let start = out.len();
     places(&mut |answer| {
         let frame = naming::flattened(printer, answer);
@@ -40,7 +40,7 @@ pub(super) fn write_global(
     printer: &Printer,
     subject: Subject<'_>,
     global: &Global,
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_header(printer, subject, out);
     write_name(printer, &global.name, out);
@@ -61,7 +61,7 @@ pub(super) fn write_locals(
     printer: &Printer,
     subject: Subject<'_>,
     locals: &[Local],
-    out: &mut Vec<u8>,
+    out: &mut Draft<'_>,
 ) {
     write_header(printer, subject, out);
     if locals.is_empty() {
@@ -80,20 +80,20 @@ pub(super) fn write_locals(
     write_footer(printer, out);
 }
 
-fn write_header(printer: &Printer, subject: Subject<'_>, out: &mut Vec<u8>) {
+fn write_header(printer: &Printer, subject: Subject<'_>, out: &mut Draft<'_>) {
     if let Some(address) = subject.address.filter(|_| printer.addresses) {
         write_hex(address, 0, out);
         out.extend_from_slice(if printer.pretty { b": " } else { b"\n" });
     }
 }
 
-fn write_footer(printer: &Printer, out: &mut Vec<u8>) {
+fn write_footer(printer: &Printer, out: &mut Draft<'_>) {
     if printer.style == Style::Llvm {
         out.push(b'\n');
     }
 }
 
-fn write_frame(printer: &Printer, frame: &Shown<'_>, out: &mut Vec<u8>) {
+fn write_frame(printer: &Printer, frame: &Shown<'_>, out: &mut Draft<'_>) {
     if printer.names != Names::None {
         write_function(printer, frame.name, out);
     }
@@ -118,8 +118,8 @@ fn write_frame(printer: &Printer, frame: &Shown<'_>, out: &mut Vec<u8>) {
     source::write_context(printer, location, out);
 }
 
-fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut Vec<u8>) {
-    let write_number = |label: &[u8], number: u32, out: &mut Vec<u8>| {
+fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut Draft<'_>) {
+    let write_number = |label: &[u8], number: u32, out: &mut Draft<'_>| {
         out.extend_from_slice(label);
         write_decimal(number, out);
     };
@@ -147,24 +147,29 @@ fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut Vec<u8
 }
 
 /// The name, and what separates it from the location.
-pub(super) fn write_function(printer: &Printer, name: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_function(printer: &Printer, name: &[u8], out: &mut Draft<'_>) {
     write_name(printer, name, out);
     out.extend_from_slice(if printer.pretty { b" at " } else { b"\n" });
 }
 
-fn write_name(printer: &Printer, name: &[u8], out: &mut Vec<u8>) {
-    let start = out.len();
-    printer.write_name(or_unknown(name), out);
-    keep_on_one_line(&mut out[start..]);
+fn write_name(printer: &Printer, name: &[u8], out: &mut Draft<'_>) {
+    let name = or_unknown(name);
+    out.phrase([name, b"", b""], |out, is_remembered| {
+        let start = out.len();
+        printer.write_name(name, is_remembered, out);
+        keep_on_one_line(&mut out[start..]);
+    });
 }
 
-pub(super) fn write_path(printer: &Printer, file: SourceFile<'_>, out: &mut Vec<u8>) {
+pub(super) fn write_path(printer: &Printer, file: SourceFile<'_>, out: &mut Draft<'_>) {
     if !file.is_known() {
         return out.extend_from_slice(UNKNOWN);
     }
-    let start = out.len();
-    file.write(printer.paths, out);
-    keep_on_one_line(&mut out[start..]);
+    out.phrase([file.compilation_directory, file.directory, file.name], |out, _| {
+        let start = out.len();
+        file.write(printer.paths, out);
+        keep_on_one_line(&mut out[start..]);
+    });
 }
 
 pub(super) fn write_discriminator(discriminator: u32, out: &mut Vec<u8>) {

@@ -23,21 +23,23 @@ impl Module {
         visit: impl FnOnce(Answer<'_>) -> R,
     ) -> R {
         let (mut visit, mut result) = (Some(visit), None);
-        self.answer_each(&[address.0], query, |_, answer| {
+        self.answer_each(&[address.0], query, false, |_, answer| {
             result = visit.take().map(|visit| visit(answer))
         });
         result.expect("every address has one answer")
     }
 
-    /// Like [`Self::find_answers`], with the addresses in the answers as users see them.
+    /// Like [`Self::find_answers`], with the addresses in the answers as users see them. With
+    /// `is_last`, it goes by [`Grouping::find_last`](crate::backend::Grouping::find_last).
     #[inline]
     pub(super) fn answer_each(
         &self,
         addresses: &[u64],
         query: Query,
+        is_last: bool,
         mut visit: impl FnMut(usize, Answer<'_>),
     ) {
-        self.find_answers(addresses, query, &mut |position, answer| {
+        self.ask_sources(addresses, query, is_last, &mut |position, answer| {
             // `.text` is placed at 0, which is nearly always where it says that it is.
             let is_moved = |address| self.stated(address) != address;
             if !self.binary().is_relocatable || !is_moved(addresses[position]) {
@@ -61,6 +63,16 @@ impl Module {
         query: Query,
         visit: &mut dyn FnMut(usize, Answer<'_>),
     ) {
+        self.ask_sources(addresses, query, false, visit);
+    }
+
+    fn ask_sources(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        is_last: bool,
+        visit: &mut dyn FnMut(usize, Answer<'_>),
+    ) {
         let mut done = 0;
         if let Some(index) = self.sources.index() {
             index.read(|index| {
@@ -73,7 +85,7 @@ impl Module {
             });
         }
         if done < addresses.len() {
-            self.ask_backends(&addresses[done..], query, &mut |position, answer| {
+            self.ask_backends(&addresses[done..], query, is_last, &mut |position, answer| {
                 visit(done + position, answer)
             });
         }
@@ -83,6 +95,7 @@ impl Module {
         &self,
         addresses: &[u64],
         query: Query,
+        is_last: bool,
         visit: &mut dyn FnMut(usize, Answer<'_>),
     ) {
         let mut last = LastSymbol::default();
@@ -94,7 +107,7 @@ impl Module {
         let Some(first) = self.sources.backends().next() else {
             return (0..addresses.len()).for_each(|position| reply(position, &[], None));
         };
-        first.find_each(addresses, query, &mut |position, frames| {
+        let take = &mut |position: usize, frames: &[Frame<'_>]| {
             if !frames.is_empty() {
                 return reply(position, frames, Some(first));
             }
@@ -109,7 +122,10 @@ impl Module {
             if !is_found {
                 reply(position, &[], None);
             }
-        });
+        };
+        if !first.grouping().is_some_and(|it| is_last && it.find_last(addresses, query, take)) {
+            first.find_each(addresses, query, take);
+        }
     }
 
     /// `backend` is the one that gave `frames`.

@@ -3,13 +3,19 @@
 
 use std::ops::{Range, RangeInclusive};
 
+use parking_lot::Mutex;
+
 use super::{Address, Module};
+use crate::backend::Grouping;
 use crate::model::facts::{Answer, Query};
 use crate::runtime::workers;
 
 /// A large group is cut up, so that one huge unit does not leave the other cores idle.
 const TASKS_PER_THREAD: usize = 32;
 const ADDRESSES_PER_TASK: RangeInclusive<usize> = 64..=1024;
+
+/// In a last batch, a group is left whole up to the size of this many tasks.
+const TASKS_PER_WHOLE_GROUP: usize = 8;
 
 impl Module {
     /// Calls `visit` once for each position in `addresses`, in any order, with the state of the
@@ -21,46 +27,59 @@ impl Module {
         state: impl Fn() -> S + Sync,
         visit: impl Fn(&mut S, usize, Answer<'_>) + Sync,
     ) -> Vec<S> {
-        let (sorted, order) = sort(addresses);
-        let task_size = task_size(addresses.len());
+        self.answer_batch(addresses, query, false, state, visit)
+    }
 
-        // Neighbours mostly share a unit, so find the runs first, and then sort only those.
+    /// Likewise. `is_last` says that the module will be asked nothing more, so that only what
+    /// these addresses need is parsed, and nothing is kept. If it is asked, that costs only time.
+    pub(crate) fn answer_batch<S: Send>(
+        &self,
+        addresses: &[Address],
+        query: Query,
+        is_last: bool,
+        state: impl Fn() -> S + Sync,
+        visit: impl Fn(&mut S, usize, Answer<'_>) + Sync,
+    ) -> Vec<S> {
         let backend = self.sources.backends().next();
         let grouping = backend.and_then(|backend| backend.grouping());
-        let mut runs: Vec<(u64, Range<usize>)> = Vec::new();
-        let mut start = 0;
-        while let Some(&address) = sorted.get(start) {
-            let (group, end) = grouping.map_or((0, u64::MAX), |it| it.group_of(address));
-            let length = sorted[start..]
-                .iter()
-                .take(task_size)
-                .take_while(|&&next| next < end)
-                .count()
-                .max(1);
-            runs.push((group, start..start + length));
-            start += length;
-        }
-        runs.sort_by_key(|&(group, _)| group);
-        let tasks: Vec<_> = runs.chunk_by(|a, b| a.0 == b.0 && a.1.len() < task_size).collect();
-
-        if let Some(grouping) = grouping {
-            let mut groups: Vec<_> = tasks.iter().map(|runs| runs[0].0).collect();
-            groups.dedup();
-            grouping.expect_groups(&groups);
+        let (sorted, order, groups) = sort_by_group(addresses, grouping);
+        let task_size = task_size(addresses.len());
+        let mut tasks = Vec::new();
+        for group in groups {
+            if is_last && grouping.is_some() && group.len() <= task_size * TASKS_PER_WHOLE_GROUP {
+                tasks.push((group, true));
+            } else {
+                let starts = group.clone().step_by(task_size);
+                tasks.extend(starts.map(|start| (start..group.end.min(start + task_size), false)));
+            }
         }
         if !backend.is_some_and(|backend| backend.includes_symbols()) {
             self.sources.debug().symbols.expect(addresses.iter().map(|address| address.0));
         }
 
+        let put_off = Mutex::new(Vec::new());
         let threads = if tasks.len() <= 1 { 1 } else { workers::count() };
-        workers::run(threads, tasks.len(), state, |state, task| {
-            for (_, run) in tasks[task] {
-                let positions = &order[run.clone()];
-                self.answer_each(&sorted[run.clone()], query, |index, answer| {
-                    visit(state, positions[index] as usize, answer)
-                });
-            }
-        })
+        let mut states = workers::run(threads, tasks.len(), state, |state, task| {
+            let (range, is_last): (Range<usize>, _) = tasks[task].clone();
+            let mut next = range.start;
+            let mut put_off_up_to = |end: usize| {
+                if next < end {
+                    put_off.lock().extend(next..end);
+                }
+                next = end + 1;
+            };
+            self.answer_each(&sorted[range.clone()], query, is_last, |index, answer| {
+                put_off_up_to(range.start + index);
+                visit(state, order[range.start + index] as usize, answer)
+            });
+            put_off_up_to(range.end);
+        });
+        for index in put_off.into_inner() {
+            self.answer(Address(sorted[index]), query, |answer| {
+                visit(&mut states[0], order[index] as usize, answer)
+            });
+        }
+        states
     }
 }
 
@@ -71,6 +90,37 @@ fn task_size(addresses: usize) -> usize {
         return fewest;
     }
     (addresses / (workers::count() * TASKS_PER_THREAD)).clamp(fewest, most)
+}
+
+/// The addresses by group and ascending within each, the position that each came from, and the
+/// extent of each group.
+fn sort_by_group(
+    addresses: &[Address],
+    grouping: Option<&dyn Grouping>,
+) -> (Vec<u64>, Vec<u32>, Vec<Range<usize>>) {
+    let (sorted, order) = sort(addresses);
+    let Some(grouping) = grouping else {
+        return (sorted, order, std::iter::once(0..addresses.len()).collect());
+    };
+    // Neighbours mostly share a group, so find the runs first, and then sort only those.
+    let (mut runs, mut start) = (Vec::new(), 0);
+    while let Some(&address) = sorted.get(start) {
+        let (group, end) = grouping.group_of(address);
+        let length = sorted[start..].iter().take_while(|&&next| next < end).count().max(1);
+        runs.push((group, start..start + length));
+        start += length;
+    }
+    runs.sort_by_key(|&(group, _)| group);
+    let mut grouped = (Vec::with_capacity(start), Vec::with_capacity(start), Vec::new());
+    for runs in runs.chunk_by(|a, b| a.0 == b.0) {
+        let start = grouped.0.len();
+        for (_, run) in runs {
+            grouped.0.extend_from_slice(&sorted[run.clone()]);
+            grouped.1.extend_from_slice(&order[run.clone()]);
+        }
+        grouped.2.push(start..grouped.0.len());
+    }
+    grouped
 }
 
 /// The addresses in ascending order, and the position that each came from.

@@ -7,9 +7,9 @@ use object::Architecture;
 
 use super::{Address, Module};
 use crate::backend::aliases::{is_same_function, is_symbol_of, without_scopes};
-use crate::backend::{Backend, gsym};
+use crate::backend::{Backend, FoldedFunction};
 use crate::binary::Format;
-use crate::format::gsym::{Reader, RecordView};
+
 use crate::model::facts::{Answer, Function, Symbol};
 use crate::model::frame::{Candidates, Frame};
 
@@ -130,7 +130,7 @@ impl Module {
             return vec![ordinary];
         }
 
-        let mut candidates = self.recorded_candidates(address).unwrap_or_default();
+        let mut candidates = self.recorded_candidates(address);
         let is_namesake = |candidate: &Candidate| candidate.is_named(&ordinary.name);
         let has_same_line = |candidate: &Candidate| {
             candidate.frames.last().map(|frame| (&frame.file, frame.line))
@@ -168,33 +168,38 @@ impl Module {
         candidates
     }
 
-    fn recorded_candidates(&self, address: Address) -> Option<Vec<Candidate>> {
+    fn recorded_candidates(&self, address: Address) -> Vec<Candidate> {
         let aliases = |start| self.sources.find_aliases(start);
-        let records = |backend: &dyn Backend| backend.folding()?.find_records(address.0, &aliases);
+        // Logs step back from a return address by one byte, or by one whole instruction.
+        let reach = match self.binary().architecture {
+            Architecture::X86_64 | Architecture::I386 | Architecture::Unknown => 1,
+            _ => 4,
+        };
+        let (mut candidates, mut mangled) = (Vec::new(), None);
+        let mut add = |function: FoldedFunction<'_>| {
+            let mangled: &Vec<_> = mangled.get_or_insert_with(|| {
+                let symbols = aliases(function.start).into_iter();
+                symbols.filter(|symbol| symbol.name.starts_with(b"_Z")).collect()
+            });
+            candidates.extend(self.recorded_candidate(function, mangled));
+        };
+        let mut ask = |backend: &dyn Backend| {
+            let folding = backend.folding();
+            folding.is_some_and(|it| it.find_candidates(address.0, reach, &aliases, &mut add))
+        };
         // The index of a binary without folded code has no call sites.
-        let reader = records(self.describing_backend(address)?)
-            .or_else(|| self.sources.debug().backends().find_map(records))?;
-        let (_, record) = reader.find_record(address.0).ok()?;
-        let mut mangled = aliases(record.start);
-        mangled.retain(|symbol| symbol.name.starts_with(b"_Z"));
-        let members = record.candidates().ok()?;
-        Some(
-            members
-                .iter()
-                .filter_map(|member| self.recorded_candidate(&reader, member, &mangled, address))
-                .collect(),
-        )
+        if self.describing_backend(address).is_some_and(|backend| !ask(backend)) {
+            self.sources.debug().backends().any(ask);
+        }
+        candidates
     }
 
-    /// `mangled` are the C++ symbols at the record's start.
+    /// `mangled` are the C++ symbols at the function's start.
     fn recorded_candidate(
         &self,
-        reader: &Reader,
-        record: &RecordView<'_>,
+        FoldedFunction { name, mut frames, call, .. }: FoldedFunction<'_>,
         mangled: &[Symbol<'_>],
-        address: Address,
     ) -> Option<Candidate> {
-        let mut frames = gsym::frames_of(reader, record, address.0)?;
         // A C++ function without a linkage name is named as an ordinary look-up would name it, so
         // that a frame reads the same whether or not the linker happened to fold it.
         for function in frames.iter_mut().filter_map(|frame| frame.function.as_mut()) {
@@ -207,24 +212,12 @@ impl Module {
             outermost.linkage_name.is_empty() && is_symbol_of(symbol.name, &outermost)
         });
         let symbol = own.next().copied().filter(|_| own.next().is_none());
-        // Logs step back from a return address by one byte, or by one whole instruction.
-        let reach = match self.binary().architecture {
-            Architecture::X86_64 | Architecture::I386 | Architecture::Unknown => 1,
-            _ => 4,
-        };
-        let site = (1..=reach)
-            .find_map(|distance| record.find_call_site(address.0.wrapping_add(distance)).ok()?);
+        let (return_distance, callees) = call.unwrap_or_default();
         Some(Candidate {
-            name: reader.string(record.name).to_vec(),
-            return_distance: site
-                .as_ref()
-                .map_or(0, |site| site.return_offset - (address.0 - record.start)),
+            name: name.to_vec(),
             frames: Frame::from_answer(Answer { frames: &frames, symbol }, &self.demangler),
-            callees: site
-                .iter()
-                .flat_map(|site| &site.patterns)
-                .map(|&pattern| reader.string(pattern).to_vec())
-                .collect(),
+            callees: callees.into_iter().map(Vec::from).collect(),
+            return_distance,
         })
     }
 }

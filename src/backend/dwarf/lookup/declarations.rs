@@ -12,14 +12,16 @@ use gimli::{DwAt, constants as dw};
 use crate::backend::dwarf::parse::entries::{Reference, Value};
 use crate::backend::dwarf::parse::files::Files;
 use crate::backend::dwarf::parse::referenced::UnitCache;
+use crate::backend::dwarf::parse::sections::Sections;
 use crate::backend::dwarf::parse::strings::{Strings, Text};
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::model::error::{Cause, Result};
 use crate::model::facts::{Function, SourceFile};
 use crate::runtime::limits::REFERENCE_CHAIN;
 
-/// Marks a file number that frames leave unknown, as [`Value::declaration_file`] explains. Finding
-/// a folded function's lines still needs it.
+/// Marks a file number that frames leave unknown, because GCC has put it in the abbreviation. LLVM
+/// finds no file there, its JSON replies are compared whole, and an index has no way to mark such a
+/// file. Finding a folded function's lines still needs it.
 const IMPLICIT_FILE: u32 = 1 << 31;
 
 /// What the entries of a chain have said so far.
@@ -245,23 +247,49 @@ impl Declarations {
         self.read(number, files, true)
     }
 
+    /// Like [`Self::get`], without reading what can be found again: the offsets of the linkage name
+    /// and the name if they are in the `.debug_str` of `linked`, and the number of the file.
+    pub fn get_unread(
+        &self,
+        number: u32,
+        linked: &Arc<Sections>,
+    ) -> (Function<'_>, [Option<u64>; 2], Option<u32>) {
+        let declaration = &self.list[number as usize];
+        let is_linked = Arc::ptr_eq(&self.strings.sections, linked);
+        let offset = |text: Text| text.offset_in_strings().filter(|_| is_linked);
+        let read = |text| if offset(text).is_some() { &[][..] } else { self.strings.get(text) };
+        let function = self.complete(declaration, read, SourceFile::default(), false);
+        let file = (!function.declaration_file.is_known()).then_some(declaration.file);
+        (function, [declaration.linkage_name, declaration.name].map(offset), file)
+    }
+
     #[inline]
     fn read<'a>(&'a self, number: u32, files: &'a Files, shows_implicit: bool) -> Function<'a> {
         let declaration = &self.list[number as usize];
+        let file = files.get(declaration.file & !(u32::from(shows_implicit) * IMPLICIT_FILE));
+        self.complete(declaration, |text| self.strings.get(text), file, shows_implicit)
+    }
+
+    /// Adds what the part of the chain in other units says.
+    #[inline]
+    fn complete<'a>(
+        &'a self,
+        declaration: &'a Declaration,
+        read: impl Fn(Text) -> &'a [u8],
+        declaration_file: SourceFile<'a>,
+        shows_implicit: bool,
+    ) -> Function<'a> {
         let mut function = Function {
-            linkage_name: self.strings.get(declaration.linkage_name),
-            name: self.strings.get(declaration.name),
+            linkage_name: read(declaration.linkage_name),
+            name: read(declaration.name),
             links_by_name: self.links_by_name,
-            declaration_file: files
-                .get(declaration.file & !(u32::from(shows_implicit) * IMPLICIT_FILE)),
+            declaration_file,
             declaration_line: declaration.line,
         };
         if let Some((reference, foreign)) = declaration.rest.as_deref() {
             let foreign = foreign.get_or_init(|| {
-                self.strings
-                    .sections
-                    .or_warn(Foreign::read(&self.units, *reference))
-                    .unwrap_or_default()
+                let foreign = Foreign::read(&self.units, *reference);
+                self.strings.sections.or_warn(foreign).unwrap_or_default()
             });
             if declaration.name.is_none() {
                 function.name = &foreign.name;

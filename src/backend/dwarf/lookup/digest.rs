@@ -1,6 +1,7 @@
 //! What look-ups need of one unit. It is a small part of the unit's size, and does not point into
 //! it, so the unit's bytes can be dropped.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
@@ -37,27 +38,47 @@ impl Digest {
         code: &CodeMap,
         is_wanted: &dyn Fn(&Range<u64>) -> bool,
     ) -> Self {
+        Self::at(None, unit, split, units, code, is_wanted)
+    }
+
+    /// Likewise, but with `addresses`, which ascend, it gives the right frames only at those.
+    /// Passing over the other functions halves the time of a stack trace.
+    pub fn at(
+        addresses: Option<&[u64]>,
+        unit: &Unit,
+        split: Option<&Unit>,
+        units: &Arc<UnitCache>,
+        code: &CodeMap,
+        is_wanted: &dyn Fn(&Range<u64>) -> bool,
+    ) -> Self {
         let keep = |range: &Range<u64>| code.may_be_live(range) && is_wanted(range);
         let full = split.unwrap_or(unit);
         let units = split
             .map_or_else(|| units.clone(), |split| UnitCache::new(split.context.sections.clone()));
-        let mut impostors = HashSet::default();
-        let functions = Functions::read(full, Declarations::new(full, units), &mut |range| {
-            if code.is_impostor(range) {
-                impostors.insert(range.clone());
-                return false;
-            }
-            keep(range)
-        });
+        let impostors = RefCell::new(HashSet::default());
+        let read_functions = |addresses: Option<&[u64]>| {
+            Functions::read(full, Declarations::new(full, units.clone()), &mut |range| {
+                if code.is_impostor(range) {
+                    impostors.borrow_mut().insert(range.clone());
+                    return false;
+                }
+                addresses.is_none_or(|addresses| has_any(range, addresses)) && keep(range)
+            })
+        };
+        let mut functions = read_functions(addresses);
 
         let sections = &unit.context.sections;
         let (files, program) = read_line_table(unit);
         let (mut lines, result) = Lines::new(program, |range| {
-            keep(range) && !(range.start == 0 && impostors.contains(range))
+            keep(range) && !(range.start == 0 && impostors.borrow().contains(range))
         });
         sections.or_warn_at(unit.offset, result.map_err(|cause| cause.within("line table")));
 
         if lines.overlaps {
+            // Which sequence a function gets depends on its neighbours.
+            if addresses.is_some() {
+                functions = read_functions(None);
+            }
             lines.prefer(own_sequences(full, &functions, &lines, &files));
         }
 
@@ -65,6 +86,14 @@ impl Digest {
             .budget
             .charge(size_of::<Self>() + files.memory() + lines.memory() + functions.memory());
         Self { context: full.context.clone(), files, lines, functions, charge }
+    }
+
+    /// Takes what has been read of its files out of resident memory, if the budget has no room.
+    pub fn release_pages(&self) {
+        self.context.sections.release_pages();
+        if !Arc::ptr_eq(&self.context.sections, &self.context.linked) {
+            self.context.linked.release_pages();
+        }
     }
 
     pub fn innermost<'a>(&self, function: &'a Subprogram) -> &'a SpanMap {
@@ -88,4 +117,9 @@ impl Digest {
         }
         boundaries
     }
+}
+
+fn has_any(range: &Range<u64>, ascending: &[u64]) -> bool {
+    let next = ascending.get(ascending.partition_point(|&address| address < range.start));
+    next.is_some_and(|&next| next < range.end)
 }

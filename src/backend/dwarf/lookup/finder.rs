@@ -8,9 +8,10 @@ use std::ops::Range;
 use super::digest::Digest;
 use super::functions::Subprogram;
 use super::lines::RowFinder;
+use crate::backend::dwarf::parse::line_program::Row;
 use crate::model::facts::{Frame, Frames, Location, Query, SourceFile};
 
-pub(crate) struct Finder<'a> {
+pub(crate) struct FrameFinder<'a> {
     digest: &'a Digest,
     query: Query,
     rows: RowFinder<'a>,
@@ -23,7 +24,7 @@ pub(crate) struct Finder<'a> {
     file: Option<(u32, SourceFile<'a>)>,
 }
 
-impl<'a> Finder<'a> {
+impl<'a> FrameFinder<'a> {
     pub fn new(digest: &'a Digest, query: Query) -> Self {
         let rows = RowFinder::new(&digest.lines);
         Self {
@@ -48,9 +49,7 @@ impl<'a> Finder<'a> {
         let earlier = found
             .filter(|row| self.query.skip_line_zero && row.line == 0)
             .and_then(|_| self.digest.lines.find_row_with_line(address));
-        let location = earlier
-            .or(found)
-            .map(|row| self.location(row.file, row.line, row.column, row.discriminator));
+        let location = earlier.or(found).map(|row| self.location(row));
         if location.is_none() && self.function.is_none() {
             return &[];
         }
@@ -90,12 +89,7 @@ impl<'a> Finder<'a> {
                 location,
                 approximate: false,
             });
-            location = self.location(
-                inline.call_file,
-                inline.call_line,
-                inline.call_column,
-                inline.call_discriminator,
-            );
+            location = self.location(inline.call());
             next = (inline.parent as usize).checked_sub(1);
         }
         self.frames.push(Frame { location, ..outermost });
@@ -112,13 +106,8 @@ impl<'a> Finder<'a> {
     }
 
     #[inline]
-    fn location(
-        &mut self,
-        number: u32,
-        line: u32,
-        column: u32,
-        discriminator: u32,
-    ) -> Location<'a> {
+    fn location(&mut self, row: Row) -> Location<'a> {
+        let Row { file: number, line, column, discriminator, .. } = row;
         let file = match self.file {
             Some((last, file)) if last == number => file,
             _ => self.file.insert((number, self.digest.files.get(number))).1,

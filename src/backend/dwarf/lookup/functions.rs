@@ -10,6 +10,7 @@ use super::declarations::{Declarations, Naming, is_c};
 use crate::backend::dwarf::parse::abbreviations::Abbreviation;
 use crate::backend::dwarf::parse::context::{Code, CodeAttributes, Context};
 use crate::backend::dwarf::parse::entries::Entries;
+use crate::backend::dwarf::parse::line_program::Row;
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::backend::spans::SpanMap;
 use crate::model::error::{Cause, Result};
@@ -26,6 +27,14 @@ pub(crate) struct Inline {
     pub call_line: u32,
     pub call_column: u32,
     pub call_discriminator: u32,
+}
+
+impl Inline {
+    /// The place of the call. It has no address.
+    pub fn call(&self) -> Row {
+        let (file, line, column) = (self.call_file, self.call_line, self.call_column);
+        Row { address: 0, file, line, column, discriminator: self.call_discriminator }
+    }
 }
 
 /// A `DW_TAG_subprogram` that has code.

@@ -198,6 +198,13 @@ impl<'a> RowFinder<'a> {
         Self { lines, sequence: None, sequence_end: 0, row: None, next: None }
     }
 
+    /// An address up to which the last row that was found stays the same.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        let ahead = self.sequence.and_then(|(_, ahead)| ahead.first());
+        self.next.iter().chain(ahead).fold(self.sequence_end, |end, it| end.min(it.row.address))
+    }
+
     /// The last row at or before `address`, which must not be below the last one.
     #[inline]
     pub fn find(&mut self, address: u64) -> Option<Row> {

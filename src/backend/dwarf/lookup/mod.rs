@@ -11,7 +11,8 @@ pub(super) mod variables;
 pub(super) mod sequences;
 
 pub(super) mod digest;
-pub(super) mod unit_map;
 
 pub(super) mod finder;
-pub(super) mod read_ahead;
+pub(super) mod packed;
+
+pub(super) mod unit_map;

@@ -12,37 +12,108 @@ use gimli::DebugAranges;
 
 use super::code_map::CodeMap;
 use super::digest::Digest;
+use super::finder::FrameFinder;
 use super::lines::Lines;
+use super::packed::PackedUnit;
 use crate::backend::dwarf::parse::context::Code;
 use crate::backend::dwarf::parse::files::read_line_table;
 use crate::backend::dwarf::parse::sections::{Id, Sections};
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::backend::spans::SpanMap;
 use crate::model::error::Result;
+use crate::model::facts::{Frame, Query};
 use crate::runtime::memory::{Charge, Slot};
 
-/// A unit's place, and its digest once that has been made. A damaged unit has `None`.
-pub(crate) struct UnitSlot {
-    pub offset: u64,
-    pub digest: Arc<Slot<Option<Digest>>>,
-    /// Noted whenever the unit is read, so that a scan need not inflate it again.
-    extent: OnceLock<Extent>,
+/// What is kept of a unit.
+pub(crate) enum ParsedUnit {
+    Damaged,
+    InMemory(Box<Digest>),
+    Packed(PackedUnit),
 }
 
-struct Extent {
+impl ParsedUnit {
+    /// Calls `visit` with each position in `addresses`, which ascend, and its frames.
+    #[inline]
+    pub fn find_each(
+        &self,
+        addresses: &[u64],
+        query: Query,
+        mut visit: impl FnMut(usize, &[Frame<'_>]),
+    ) {
+        match self {
+            Self::Damaged => (0..addresses.len()).for_each(|position| visit(position, &[])),
+            Self::InMemory(digest) => {
+                let mut finder = FrameFinder::new(digest, query);
+                for (position, &address) in addresses.iter().enumerate() {
+                    visit(position, finder.find(address));
+                }
+            }
+            Self::Packed(packed) => packed.find_each(addresses, query, visit),
+        }
+    }
+
+    /// The offset of the entry of the function at `address`, from the start of its unit.
+    pub fn find_function(&self, address: u64) -> Option<u64> {
+        match self {
+            Self::Damaged => None,
+            Self::InMemory(digest) => Some(digest.functions.find(address)?.offset),
+            Self::Packed(packed) => packed.find_function(address),
+        }
+    }
+
+    /// Every address at which the frames may change.
+    pub fn boundaries(&self) -> Vec<u64> {
+        match self {
+            Self::Damaged => Vec::new(),
+            Self::InMemory(digest) => digest.boundaries(),
+            Self::Packed(packed) => packed.boundaries(),
+        }
+    }
+
+    /// What stays when the budget needs the memory: nothing, if there is no temporary file.
+    fn compact(self: Arc<Self>) -> Option<Arc<Self>> {
+        let Self::InMemory(digest) = &*self else {
+            return Some(self);
+        };
+        Some(Self::Packed(PackedUnit::new(digest)?).into())
+    }
+}
+
+/// A unit's place, and what is known of it.
+pub(crate) struct UnitSlot {
+    pub offset: u64,
+    pub parsed: Arc<Slot<ParsedUnit>>,
+    /// Addresses at which it has been found to have nothing, ascending.
+    misses: OnceLock<Box<[u64]>>,
+    /// Noted whenever the unit is read, so that a scan need not inflate it again.
+    extent: OnceLock<UnitExtent>,
+}
+
+struct UnitExtent {
     size: u64,
     ranges: Vec<Range<u64>>,
 }
 
 impl UnitSlot {
     fn new(offset: u64) -> Arc<Self> {
-        Arc::new(Self { offset, digest: Arc::default(), extent: OnceLock::new() })
+        let parsed = Slot::compacting(ParsedUnit::compact);
+        Arc::new(Self { offset, parsed, misses: OnceLock::new(), extent: OnceLock::new() })
+    }
+
+    /// Spares parsing the unit again for these addresses.
+    pub fn note_misses(&self, addresses: Vec<u64>) {
+        self.misses.get_or_init(|| addresses.into());
+    }
+
+    pub fn is_known_to_lack(&self, addresses: &[u64]) -> bool {
+        let misses = self.misses.get();
+        misses.is_some_and(|misses| addresses.iter().all(|it| misses.binary_search(it).is_ok()))
     }
 
     /// Notes what the root of `unit` says about its code.
     pub fn note_root(&self, unit: &Unit) {
         if unit.root.code != Code::None && unit.context.sections.is_sequential() {
-            self.extent.get_or_init(|| Extent { size: unit.size, ranges: ranges_of(unit) });
+            self.extent.get_or_init(|| UnitExtent { size: unit.size, ranges: ranges_of(unit) });
         }
     }
 }
@@ -75,6 +146,7 @@ impl UnitMap {
         let mut claims = Vec::new();
         let result = read_aranges(sections, &mut claims);
         sections.or_warn(result.map_err(|cause| cause.within(".debug_aranges")));
+        sections.release_pages();
         Self::new(claims, sections, code, UnitSlot::new)
     }
 
@@ -107,6 +179,7 @@ impl UnitMap {
                 offset = listed.units.get(next).map_or(end, |slot| slot.offset);
             }
         }
+        sections.release_pages();
         Self::new(claims, sections, code, |offset| {
             listed.unit_at(offset).cloned().unwrap_or_else(|| UnitSlot::new(offset))
         })
@@ -138,7 +211,7 @@ impl UnitMap {
         Self { units, spans, _charge: sections.budget.charge(size) }
     }
 
-    pub fn find(&self, address: u64) -> Option<&Arc<UnitSlot>> {
+    pub fn find(&self, address: u64) -> Option<&UnitSlot> {
         Some(&self.units[self.spans.find(address)?])
     }
 

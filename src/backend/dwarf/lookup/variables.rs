@@ -16,10 +16,10 @@ use crate::runtime::workers;
 const DW_AT_LLVM_TAG_OFFSET: DwAt = DwAt(0x3e03);
 
 /// The variables that have a fixed address. No section lists them, so every unit is read, once.
-pub(crate) struct Globals(Vec<Place>);
+pub(crate) struct Globals(Vec<GlobalEntry>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Place {
+struct GlobalEntry {
     address: u64,
     unit: u64,
     entry: u64,
@@ -40,7 +40,7 @@ impl Globals {
                     .filter(|entry| entry.tag == dw::DW_TAG_variable)
                     .map(|entry| entry.offset);
                 places.extend(entries.filter_map(|entry| {
-                    Some(Place { address: fixed_address(&root.at(entry))?, unit, entry })
+                    Some(GlobalEntry { address: fixed_address(&root.at(entry))?, unit, entry })
                 }));
             },
         );
@@ -65,7 +65,11 @@ impl Globals {
         let Some(variable) = root(place.unit).map(|root| root.at(place.entry)) else {
             return;
         };
-        let (file, line) = variable.declaration(|file| file.declaration_file());
+        // LLVM finds no file for a number that GCC has put in the abbreviation.
+        let (file, line) = variable.declaration(|file| match file {
+            Value::Number(number) => number as u32,
+            _ => u32::MAX,
+        });
         if line != 0 && range.end() - place.address < variable.variable_size().unwrap_or(1).max(1) {
             (global.declaration_file, global.declaration_line) = (file, line);
         }

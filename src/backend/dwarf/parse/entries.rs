@@ -56,12 +56,6 @@ impl Value<'_> {
         self.number().unwrap_or(0) as u32
     }
 
-    /// A `DW_AT_decl_file`. LLVM finds no file for one that GCC has put in the abbreviation, and
-    /// its JSON replies are compared whole, so that one is left unknown here too.
-    pub fn declaration_file(self) -> u32 {
-        if let Self::Number(number) = self { number as u32 } else { u32::MAX }
-    }
-
     pub fn reference(self) -> Option<Reference> {
         if let Self::Reference(reference) = self { Some(reference) } else { None }
     }

@@ -17,3 +17,6 @@ pub(super) mod referenced;
 pub(super) mod split;
 
 pub(super) mod entry;
+
+#[cfg(test)]
+mod tests;

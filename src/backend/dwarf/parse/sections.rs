@@ -9,7 +9,7 @@ use super::allowance::{Allowance, Shared};
 use crate::binary::{Binary, SectionData};
 use crate::format::cursor::Cursor;
 use crate::model::error::{Cause, Result, Warnings};
-use crate::runtime::memory::Budget;
+use crate::runtime::memory::{Budget, Charge};
 
 pub(crate) type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -49,6 +49,10 @@ const NAMES: [&str; 13] = [
     ".debug_cu_index",
 ];
 
+/// The sections that parsing a unit dips into, in the order in which they are first needed.
+const TABLES: [Id; 7] =
+    [Id::Abbrev, Id::Addr, Id::StrOffsets, Id::RngLists, Id::Ranges, Id::LineStr, Id::Str];
+
 pub(crate) struct Sections {
     pub binary: Arc<Binary>,
     /// The names end in `.dwo`.
@@ -62,6 +66,7 @@ pub(crate) struct Sections {
     pub allowance: Allowance,
     pub budget: Arc<Budget>,
     pub warnings: Warnings,
+    charge: Charge,
 }
 
 impl Sections {
@@ -79,6 +84,7 @@ impl Sections {
             load_supplement: Box::new(load_supplement),
             supplement: OnceLock::new(),
             allowance: Allowance::default(),
+            charge: budget.charge(size_of::<Self>()),
             budget,
             warnings,
         }
@@ -86,10 +92,11 @@ impl Sections {
 
     /// The sections of a file that this one points to.
     pub fn companion(&self, binary: Binary, is_split: bool) -> Arc<Self> {
-        Arc::new(Self {
-            is_split,
-            ..Self::new(binary.into(), || None, self.budget.clone(), self.warnings.clone())
-        })
+        let size = binary.contents.heap_size() + 2 * size_of_val(&*binary.sections);
+        let sections =
+            Self::new(binary.into(), || None, self.budget.clone(), self.warnings.clone());
+        sections.charge.add(size);
+        Arc::new(Self { is_split, ..sections })
     }
 
     pub fn supplement(&self) -> Option<&Arc<Self>> {
@@ -110,7 +117,9 @@ impl Sections {
                 .binary
                 .sections_named(&name)
                 .find(|&index| id != Id::Info || !self.holds_type_unit(index));
-            self.binary.section_data(index, &self.budget).map_err(|cause| cause.within(name))
+            let data = self.binary.section_data(index, &self.budget);
+            let data = data.map_err(|cause| cause.within(name))?;
+            Ok(if id == Id::Info { data.read_once() } else { data })
         });
         data.as_ref().map_err(Cause::clone)
     }
@@ -160,15 +169,33 @@ impl Sections {
 
     /// The size of the unit at `offset`, and its first `limit` bytes.
     pub fn read_unit_start(&self, offset: u64, limit: usize) -> Result<(u64, Bytes)> {
-        let info = self.data(Id::Info)?;
-        let start = info.read(offset, limit.max(LONGEST_LENGTH), &|start| {
-            Ok(measure(start, self.endian())?.min(start.len() as u64))
-        })?;
-        let size = measure(&start, self.endian())?;
-        if size > info.size() - offset {
-            return Err(Cause::damaged("its length passes the end of the section"));
+        let (limit, measure) =
+            (limit.max(LONGEST_LENGTH), |start: &[u8]| measure(start, self.endian()));
+        let start = self.data(Id::Info)?.read_start(offset, limit, &measure, limit as u64)?;
+        Ok((measure(&start)?, start))
+    }
+
+    /// Inflates what parsing the units will need. A failure is kept for whoever needs the section.
+    pub fn inflate_tables(&self) {
+        for id in TABLES {
+            if id == Id::LineStr {
+                let _ = self.data(Id::Line).and_then(SectionData::prepare_pieces);
+            }
+            let _ = self.data(id).and_then(SectionData::whole);
         }
-        Ok((size, start))
+    }
+
+    /// Whether the budget lets the tables stay in memory, those of the supplement included.
+    pub fn has_resident_tables(&self) -> bool {
+        let supplement = self.supplement.get().and_then(Option::as_ref);
+        TABLES.iter().all(|&id| self.data(id).map_or(true, SectionData::is_resident))
+            && supplement.is_none_or(|supplement| supplement.has_resident_tables())
+    }
+
+    /// Takes the pages of the sections that the budget has no room for out of resident memory.
+    pub fn release_pages(&self) {
+        self.data.iter().filter_map(OnceLock::get).flatten().for_each(SectionData::release_pages);
+        self.supplement.get().into_iter().flatten().for_each(|other| other.release_pages());
     }
 
     /// Counts the `size` bytes that the unit at `offset` has read against [`Self::allowance`].

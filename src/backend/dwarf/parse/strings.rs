@@ -20,6 +20,11 @@ impl Text {
     pub fn is_none(self) -> bool {
         self.0 == 0
     }
+
+    /// If it is in `.debug_str`.
+    pub fn offset_in_strings(self) -> Option<u64> {
+        (self.0 & 7 == STRINGS).then_some(self.0 >> 3)
+    }
 }
 
 pub(crate) struct Strings {

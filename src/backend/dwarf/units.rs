@@ -1,0 +1,203 @@
+//! Finds the unit for an address, and parses each unit once.
+//!
+//! A large compressed `.debug_info` can only be inflated in order. One request should cost only
+//! the way to its unit. From the second on, the units on the way are parsed as they pass by, since
+//! coming back for them would inflate them again.
+
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use super::lookup::code_map::CodeMap;
+use super::lookup::digest::Digest;
+use super::lookup::packed::PackedUnit;
+use super::lookup::unit_map::{ParsedUnit, UnitMap, UnitSlot};
+use super::parse::entry::Entry;
+use super::parse::referenced::{Referenced, UnitCache};
+use super::parse::sections::{Id, Sections};
+use super::parse::split::SplitUnits;
+use super::parse::unit::Unit;
+use crate::runtime::workers;
+
+/// A client that has sent this many requests one at a time is a profiler, not a crash report, and
+/// will come to most units.
+const REQUESTS_OF_A_PROFILER: usize = 100;
+
+/// Likewise a caller that has needed this many, whichever way it asks.
+const UNITS_OF_A_PROFILER: usize = 32;
+
+/// From this size on, compressed data takes longer to inflate than a thread to start.
+const WORTH_A_THREAD: u64 = 256 << 10;
+
+/// Shared with the threads that read ahead.
+pub(super) struct Units {
+    pub sections: Arc<Sections>,
+    pub code: CodeMap,
+    pub referenced: Arc<UnitCache>,
+    pub split: SplitUnits,
+    listed: OnceLock<UnitMap>,
+    scanned: OnceLock<UnitMap>,
+    lone_requests: AtomicUsize,
+    needed: AtomicUsize,
+    is_closed: AtomicBool,
+}
+
+impl Units {
+    pub fn new(sections: Arc<Sections>, code: CodeMap, split: SplitUnits) -> Arc<Self> {
+        Arc::new(Self {
+            referenced: UnitCache::new(sections.clone()),
+            sections,
+            code,
+            split,
+            listed: OnceLock::new(),
+            scanned: OnceLock::new(),
+            lone_requests: 0.into(),
+            needed: 0.into(),
+            is_closed: false.into(),
+        })
+    }
+
+    /// Stops the threads that read ahead.
+    pub fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
+    /// The map from `.debug_aranges`.
+    pub fn listed(&self) -> &UnitMap {
+        self.listed.get_or_init(|| {
+            self.start_inflating();
+            UnitMap::from_aranges(&self.sections, &self.code)
+        })
+    }
+
+    /// The map from the root entries.
+    pub fn scanned(&self) -> &UnitMap {
+        if self.scanned.get().is_none() && self.parses_on_the_way() {
+            self.preload(&self.listed().units);
+        }
+        self.scanned.get_or_init(|| UnitMap::from_roots(&self.sections, &self.code, self.listed()))
+    }
+
+    /// Whether [`Self::scanned`] would have to inflate the whole section.
+    pub fn is_scan_dear(&self) -> bool {
+        self.scanned.get().is_none() && self.sections.is_sequential()
+    }
+
+    /// The map that is tried first.
+    pub fn map(&self) -> &UnitMap {
+        Some(self.listed()).filter(|map| !map.units.is_empty()).unwrap_or_else(|| self.scanned())
+    }
+
+    /// The unit to try for `address` when `first`, which [`Self::map`] gave, has nothing there.
+    pub fn second_choice(&self, address: u64, first: Option<&UnitSlot>) -> Option<&UnitSlot> {
+        let scanned =
+            self.code.sections.is_code(address).then(|| self.scanned().find(address))??;
+        first.is_none_or(|first| first.offset != scanned.offset).then_some(scanned)
+    }
+
+    /// The units that may describe `address`, best first. The second is only looked for on demand.
+    pub fn at(&self, address: u64) -> impl Iterator<Item = &UnitSlot> {
+        let first = self.listed().find(address);
+        let second = std::iter::once_with(move || self.second_choice(address, first));
+        first.into_iter().chain(second.flatten())
+    }
+
+    /// The root entry of the unit at `offset`, or of the split unit that it stands for.
+    pub fn root(&self, offset: u64) -> Option<Entry> {
+        let unit = self.sections.or_warn_at(offset, Unit::read(&self.sections, offset))?;
+        let (units, holder) = match self.split.find(&unit) {
+            Some(split) => (
+                UnitCache::new(split.context.sections.clone()),
+                Referenced::new(split, Some(&unit)),
+            ),
+            None => (self.referenced.clone(), Referenced::new(unit, None)),
+        };
+        Some(Entry { units, offset: holder.unit.root.offset, holder: Arc::new(holder) })
+    }
+
+    pub fn parsed(self: &Arc<Self>, slot: &UnitSlot) -> Arc<ParsedUnit> {
+        if !slot.parsed.is_taken() {
+            self.needed.fetch_add(1, Relaxed);
+            if self.parses_on_the_way() {
+                self.preload_up_to(slot.offset);
+            }
+        }
+        slot.parsed.get_or_load(&self.sections.budget, || self.parse(slot))
+    }
+
+    /// With `addresses`, which ascend, the result knows only about those.
+    pub fn digest(&self, slot: &UnitSlot, addresses: Option<&[u64]>) -> Option<Digest> {
+        let unit =
+            self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
+        slot.note_root(&unit);
+        let is_wanted = |range: &_| !self.listed().gives_to_another(range, slot.offset);
+        let split = self.split.find(&unit);
+        Some(Digest::at(addresses, &unit, split.as_ref(), &self.referenced, &self.code, &is_wanted))
+    }
+
+    fn parse(&self, slot: &UnitSlot) -> ParsedUnit {
+        let Some(digest) = self.digest(slot, None) else {
+            return ParsedUnit::Damaged;
+        };
+        // A digest goes on reading the tables that it points into.
+        let has_room = digest.context.sections.has_resident_tables()
+            && self.sections.has_resident_tables()
+            && self.sections.budget.has_room();
+        let packed = (!has_room).then(|| PackedUnit::new(&digest)).flatten();
+        packed.map_or_else(|| ParsedUnit::InMemory(digest.into()), ParsedUnit::Packed)
+    }
+
+    fn parses_on_the_way(&self) -> bool {
+        (self.lone_requests.load(Relaxed) > 1 || self.needed.load(Relaxed) > UNITS_OF_A_PROFILER)
+            && self.sections.is_sequential()
+    }
+
+    /// Parses the units that a read at `offset` would pass over, on two cores.
+    fn preload_up_to(self: &Arc<Self>, offset: u64) {
+        let start = self.sections.data(Id::Info).map_or(offset, |info| info.resumes_at(offset));
+        let position = |offset| self.map().units.partition_point(|slot| slot.offset < offset);
+        let way = position(start)..position(offset);
+        let is_reading_ahead = self.lone_requests.load(Relaxed) > REQUESTS_OF_A_PROFILER;
+        if way.len() > 2 && offset - start > 4 * WORTH_A_THREAD && !is_reading_ahead {
+            let (this, way) = (self.clone(), way.clone());
+            workers::in_background(move || this.preload(&this.map().units[way]));
+        }
+        self.preload(&self.map().units[way]);
+    }
+
+    /// Threads that work through one list take turns, as each passes over what another has begun.
+    fn preload(&self, slots: &[Arc<UnitSlot>]) {
+        let budget = &self.sections.budget;
+        let can_keep = || budget.has_room() || budget.spill.has_room();
+        for slot in slots.iter().take_while(|_| !self.is_closed.load(Relaxed) && can_keep()) {
+            slot.parsed.preload(budget, || self.parse(slot));
+        }
+    }
+
+    /// Counts a request that came alone, before it is answered.
+    pub fn expect_more(self: &Arc<Self>) {
+        if self.lone_requests.fetch_add(1, Relaxed) == REQUESTS_OF_A_PROFILER {
+            // One core stays with the requests.
+            for _ in 1..workers::count().min(4) {
+                let this = self.clone();
+                workers::in_background(move || this.read_ahead());
+            }
+        }
+    }
+
+    /// Where a unit can be read at any time, it is not worth a place in the temporary file yet.
+    fn read_ahead(&self) {
+        let is_worthwhile = || self.sections.is_sequential() || self.sections.budget.has_room();
+        for slots in self.map().units.chunks(1).take_while(|_| is_worthwhile()) {
+            self.preload(slots);
+        }
+    }
+
+    /// Has another thread inflate the other sections while this one inflates `.debug_info`.
+    pub fn start_inflating(&self) {
+        let info = self.sections.data(Id::Info);
+        if info.is_ok_and(|info| info.is_compressed() && info.size() >= WORTH_A_THREAD) {
+            let sections = self.sections.clone();
+            workers::in_background(move || sections.inflate_tables());
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! The limits that the system has set on this process, as `ulimit` shows them.
+
+use std::alloc::Layout;
+
+/// `size`, or a `share`th of `ulimit -v` if that is less. Mapped files need most of that space.
+pub(crate) fn within_address_space(size: usize, share: u64) -> usize {
+    #[cfg(unix)]
+    let limit = limit(libc::RLIMIT_AS as _);
+    #[cfg(not(unix))]
+    let limit = None::<u64>;
+    limit.map_or(size, |limit| (limit / share).min(size as u64) as usize)
+}
+
+/// Ends the process as a failed allocation of `size` bytes does anywhere in Rust. Treating the data
+/// as unreadable would go on with other answers.
+pub(crate) fn out_of_memory(size: usize) -> ! {
+    std::alloc::handle_alloc_error(Layout::array::<u8>(size).unwrap_or(Layout::new::<u8>()))
+}
+
+/// `ulimit -f`, in bytes. A write past it ends the process.
+pub(super) fn file_size_limit() -> Option<u64> {
+    #[cfg(unix)]
+    return limit(libc::RLIMIT_FSIZE as _);
+    #[cfg(not(unix))]
+    None
+}
+
+#[cfg(unix)]
+fn limit(resource: i32) -> Option<u64> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    #[expect(unsafe_code, reason = "the standard library has no such call")]
+    // SAFETY: it writes only to `limit`, which a failure leaves as it is.
+    unsafe {
+        libc::getrlimit(resource as _, &mut limit)
+    };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as _)
+}
