@@ -15,7 +15,7 @@ use super::{Backend, Enumerate, Grouping, Rank, Variables};
 use crate::binary::macho::MappedObject;
 use crate::binary::{Binary, Contents, string_at};
 use crate::model::error::{Cause, Result};
-use crate::model::facts::{Frame, Global, Local, Query};
+use crate::model::facts::{Frame, Global, Local, Query, SourceFile};
 use crate::runtime::memory::{Budget, Charge, Slot};
 
 /// Linkers count the padding after a function differently, and may leave only a jump in its place.
@@ -178,6 +178,10 @@ impl Backend for DebugMap {
     /// The program holds the date of each object file.
     fn fingerprint(&self) -> Result<u64> {
         Ok(self.program.crc32()?.into())
+    }
+
+    fn find_source(&self, address: u64, file: SourceFile<'_>) -> Option<Vec<u8>> {
+        self.translate(address, |dwarf, inside| dwarf.find_source(inside, file))?
     }
 
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {

@@ -15,7 +15,7 @@ use self::aliases::Aliases;
 
 use crate::format::index::Rank;
 use crate::model::error::Result;
-use crate::model::facts::{Frame, Frames, Global, Local, Query};
+use crate::model::facts::{Frame, Frames, Global, Local, Query, SourceFile};
 
 /// Addresses are link-time ones; in an object file each section has been given its own.
 pub(crate) trait Backend: Send + Sync {
@@ -47,6 +47,11 @@ pub(crate) trait Backend: Send + Sync {
         let mut is_found = false;
         self.find_frames(address, Query::default(), &mut |_| is_found = true);
         is_found
+    }
+
+    /// The contents of `file`, of a frame at `address`, if the debug data holds them.
+    fn find_source(&self, _address: u64, _file: SourceFile<'_>) -> Option<Vec<u8>> {
+        None
     }
 
     /// Whether its names already take the symbol table into account, which then has no say.

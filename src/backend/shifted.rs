@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::dwarf::Dwarf;
 use super::{Backend, Enumerate, Grouping, Rank, Variables};
 use crate::model::error::Result;
-use crate::model::facts::{Frame, Local, Query};
+use crate::model::facts::{Frame, Local, Query, SourceFile};
 
 pub(crate) struct Shifted {
     pub dwarf: Dwarf,
@@ -46,6 +46,10 @@ impl Backend for Shifted {
 
     fn fingerprint(&self) -> Result<u64> {
         self.dwarf.fingerprint()
+    }
+
+    fn find_source(&self, address: u64, file: SourceFile<'_>) -> Option<Vec<u8>> {
+        self.dwarf.find_source(self.inside(address), file)
     }
 
     fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {

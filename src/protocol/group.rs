@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::modules::Opened;
 use super::output::{Draft, Phrases, Printer};
-use crate::model::facts::Answer;
+use crate::model::facts::{Answer, SourceFile};
 use crate::symbolize::module::Address;
 
-/// Fewer replies than this repeat too little to share their names, and use the demangler's cache.
-const SHARING_FROM: usize = 1000;
+/// Fewer replies than this repeat too little to share their names.
+const SHARING_FROM: usize = 128;
 
 /// A thread reports its bytes in lots of this size, so that threads do not fight over the count.
 const LOT_SIZE: usize = 16 << 10;
@@ -108,9 +108,24 @@ impl LookupGroup {
         }
         if !self.rendered.write(next, out) {
             opened.module.answer(self.addresses[next], printer.query(), |answer| {
-                printer.write_code(opened.subject(Some(self.stated[next])), answer, out);
+                self.draft(next, answer, opened, printer, &mut Draft::plain(out));
             });
         }
+    }
+
+    #[inline]
+    fn draft(
+        &self,
+        number: usize,
+        answer: Answer<'_>,
+        opened: &Opened,
+        printer: &Printer,
+        out: &mut Draft<'_>,
+    ) {
+        let sources = &opened.module.sources;
+        let embedded =
+            |file: SourceFile<'_>| sources.find_source(self.addresses[number].get(), file);
+        printer.draft_code(opened.subject(Some(self.stated[number])), answer, &embedded, out);
     }
 
     /// One pass over the debug data.
@@ -131,18 +146,18 @@ impl LookupGroup {
             }
             thread
         };
-        let stated = &self.stated[numbers.clone()];
+
         let keep = |thread: &mut ThreadReplies, position: usize, answer: Answer<'_>| {
             if size.load(Relaxed) > most {
                 return;
             }
-            let subject = opened.subject(Some(stated[position]));
+            let render = |out: &mut Draft<'_>| {
+                self.draft(numbers.start + position, answer, opened, printer, out)
+            };
             if shares_phrases {
-                Draft::with_phrases(&mut thread.bytes, &mut thread.phrases, |draft| {
-                    printer.draft_code(subject, answer, draft)
-                });
+                Draft::with_phrases(&mut thread.bytes, &mut thread.phrases, render);
             } else {
-                printer.write_code(subject, answer, &mut thread.bytes);
+                render(&mut Draft::plain(&mut thread.bytes));
             }
             let memory = thread.bytes.len() + thread.phrases.memory();
             // Beyond that, the offsets in the reply have wrapped.
@@ -153,7 +168,8 @@ impl LookupGroup {
                 size.fetch_add(memory - std::mem::replace(&mut thread.reported, memory), Relaxed);
             }
         };
-        let is_last = limits.is_last && numbers == (0..self.len());
+        // Source lines may be in the debug data, which is then asked again.
+        let is_last = limits.is_last && numbers == (0..self.len()) && printer.source_lines == 0;
         let (addresses, query) = (&self.addresses[numbers.clone()], printer.query());
         let mut threads = opened.module.answer_batch(addresses, query, is_last, start_thread, keep);
 

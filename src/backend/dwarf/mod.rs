@@ -24,6 +24,7 @@ use self::folding::groups::Folds;
 pub(crate) use self::lookup::code_map::CodeMap;
 use self::lookup::unit_map::{ParsedUnit, UnitSlot};
 use self::lookup::variables::{self, Globals};
+use self::parse::files::read_line_table;
 use self::parse::sections::Sections;
 pub(crate) use self::parse::split::Companions;
 use self::parse::split::SplitUnits;
@@ -119,6 +120,17 @@ impl Backend for Dwarf {
                 visit(frames);
             }
         });
+    }
+
+    fn find_source(&self, address: u64, file: SourceFile<'_>) -> Option<Vec<u8>> {
+        self.units.at(address).find_map(|slot| match &*self.units.parsed(slot) {
+            ParsedUnit::Damaged => None,
+            ParsedUnit::InMemory(digest) => Some(digest.files.find_source(file)?.to_vec()),
+            ParsedUnit::Packed(_) => {
+                let unit = Unit::read_root(&self.units.sections, slot.offset).ok()?.1.ok()?;
+                Some(read_line_table(&unit).0.find_source(file)?.to_vec())
+            }
+        })
     }
 
     fn find_each(

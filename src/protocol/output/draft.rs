@@ -116,14 +116,14 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Appends what `render` makes of `key`. It learns whether its text will be remembered.
+    /// Appends what `render` makes of `key`.
     #[inline]
-    pub(super) fn phrase(&mut self, key: PhraseKey<'_>, render: impl FnOnce(&mut Vec<u8>, bool)) {
+    pub(super) fn phrase(&mut self, key: PhraseKey<'_>, render: impl FnOnce(&mut Vec<u8>)) {
         let is_long = key[0].len() + key[1].len() + key[2].len() >= SHORTEST_PHRASE;
         let Some((phrases, start)) = self.phrases.as_mut().filter(|_| is_long) else {
-            return render(self.bytes, false);
+            return render(self.bytes);
         };
-        let [offset, length] = phrases.find_or_add(key, |out| render(out, true));
+        let [offset, length] = phrases.find_or_add(key, render);
         write_length(self.bytes, *start);
         self.bytes.extend_from_slice([offset, length, 0].map(u32::to_ne_bytes).as_flattened());
         *start = self.bytes.len() - 4;
@@ -163,7 +163,7 @@ mod tests {
         Draft::with_phrases(&mut bytes, &mut phrases, |draft| {
             for key in keys.repeat(2) {
                 draft.push(b' ');
-                draft.phrase(key, |out, _| {
+                draft.phrase(key, |out| {
                     out.push(b'0' + rendered);
                     rendered += 1;
                 });

@@ -10,6 +10,7 @@ pub(super) fn write_code(
     printer: &Printer,
     subject: Subject<'_>,
     answer: Option<Answer<'_>>,
+    embedded: source::EmbeddedSource<'_>,
     out: &mut Draft<'_>,
 ) {
     write_line(printer, out, |json| {
@@ -18,7 +19,7 @@ pub(super) fn write_code(
             let Some(answer) = answer else { return };
             for frame in naming::frames(printer, answer) {
                 let mut context = Vec::new();
-                source::write_context(printer, &frame.location, &mut context);
+                source::write_lines(printer, &frame.location, embedded, &mut context);
                 write_frame(printer, &frame, &context, json);
             }
         });

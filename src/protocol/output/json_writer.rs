@@ -71,16 +71,15 @@ impl<'a, 'b> JsonWriter<'a, 'b> {
     }
 
     pub fn name(&mut self, printer: &Printer, name: &[u8]) {
-        self.out.phrase([name, b"", b""], |out, is_remembered| {
-            write_quoted(out, |out| printer.write_name(name, is_remembered, out))
-        });
+        self.out
+            .phrase([name, b"", b""], |out| write_quoted(out, |out| printer.write_name(name, out)));
     }
 
     pub fn path(&mut self, printer: &Printer, file: SourceFile<'_>) {
         if !file.is_known() {
             return self.string(b"");
         }
-        self.out.phrase([file.compilation_directory, file.directory, file.name], |out, _| {
+        self.out.phrase([file.compilation_directory, file.directory, file.name], |out| {
             write_quoted(out, |out| file.write(printer.paths, out))
         });
     }

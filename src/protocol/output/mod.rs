@@ -99,14 +99,21 @@ impl Printer {
 
     /// The reply to a code address. `Answer::default()` gives a miss.
     pub fn write_code(&self, subject: Subject<'_>, answer: Answer<'_>, out: &mut Vec<u8>) {
-        self.draft_code(subject, answer, &mut Draft::plain(out));
+        self.draft_code(subject, answer, &|_| None, &mut Draft::plain(out));
     }
 
-    pub(super) fn draft_code(&self, subject: Subject<'_>, answer: Answer<'_>, out: &mut Draft<'_>) {
+    /// Likewise, with the source files that the debug data holds.
+    pub(super) fn draft_code(
+        &self,
+        subject: Subject<'_>,
+        answer: Answer<'_>,
+        embedded: source::EmbeddedSource<'_>,
+        out: &mut Draft<'_>,
+    ) {
         match self.style {
             Style::Binutils => binutils::write_code(self, subject, answer, out),
-            Style::Json => json::write_code(self, subject, Some(answer), out),
-            Style::Llvm | Style::LlvmGnu => text::write_code(self, subject, answer, out),
+            Style::Json => json::write_code(self, subject, Some(answer), embedded, out),
+            Style::Llvm | Style::LlvmGnu => text::write_code(self, subject, answer, embedded, out),
         }
     }
 
@@ -114,7 +121,7 @@ impl Printer {
     pub fn write_unloaded_code(&self, subject: Subject<'_>, out: &mut Vec<u8>) {
         match self.style {
             Style::Json if self.inlines => {
-                json::write_code(self, subject, None, &mut Draft::plain(out))
+                json::write_code(self, subject, None, &|_| None, &mut Draft::plain(out))
             }
             _ => self.write_code(subject, Answer::default(), out),
         }
@@ -163,10 +170,8 @@ impl Printer {
         json::write_error(self, subject, message, &mut Draft::plain(out));
     }
 
-    /// `is_remembered` says that the caller will keep the text, so the demangler need not.
-    fn write_name(&self, name: &[u8], is_remembered: bool, out: &mut Vec<u8>) {
+    fn write_name(&self, name: &[u8], out: &mut Vec<u8>) {
         match &self.demangler {
-            Some(demangler) if is_remembered => demangler.write_uncached(name, out),
             Some(demangler) => demangler.write(name, out),
             None => out.extend_from_slice(name),
         }

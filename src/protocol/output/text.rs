@@ -10,6 +10,7 @@ pub(super) fn write_code(
     printer: &Printer,
     subject: Subject<'_>,
     answer: Answer<'_>,
+    embedded: source::EmbeddedSource<'_>,
     out: &mut Draft<'_>,
 ) {
     write_header(printer, subject, out);
@@ -17,7 +18,7 @@ pub(super) fn write_code(
         if printer.pretty && index > 0 && printer.names != Names::None {
             out.extend_from_slice(b" (inlined by) ");
         }
-        write_frame(printer, &frame, out);
+        write_frame(printer, &frame, embedded, out);
     }
     write_footer(printer, out);
 }
@@ -27,11 +28,11 @@ pub(super) fn write_places(printer: &Printer, places: Places<'_>, out: &mut Draf
     places(&mut |answer| {
         let frame = naming::flattened(printer, answer);
         if frame.location.file.is_known() {
-            write_frame(printer, &frame, out);
+            write_frame(printer, &frame, &|_| None, out);
         }
     });
     if out.len() == start {
-        write_frame(printer, &Shown::default(), out);
+        write_frame(printer, &Shown::default(), &|_| None, out);
     }
     write_footer(printer, out);
 }
@@ -93,7 +94,12 @@ fn write_footer(printer: &Printer, out: &mut Draft<'_>) {
     }
 }
 
-fn write_frame(printer: &Printer, frame: &Shown<'_>, out: &mut Draft<'_>) {
+fn write_frame(
+    printer: &Printer,
+    frame: &Shown<'_>,
+    embedded: source::EmbeddedSource<'_>,
+    out: &mut Draft<'_>,
+) {
     if printer.names != Names::None {
         write_function(printer, frame.name, out);
     }
@@ -115,7 +121,7 @@ fn write_frame(printer: &Printer, frame: &Shown<'_>, out: &mut Draft<'_>) {
         write_discriminator(location.discriminator, out);
     }
     out.push(b'\n');
-    source::write_context(printer, location, out);
+    source::write_lines(printer, location, embedded, out);
 }
 
 fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut Draft<'_>) {
@@ -154,9 +160,9 @@ pub(super) fn write_function(printer: &Printer, name: &[u8], out: &mut Draft<'_>
 
 fn write_name(printer: &Printer, name: &[u8], out: &mut Draft<'_>) {
     let name = or_unknown(name);
-    out.phrase([name, b"", b""], |out, is_remembered| {
+    out.phrase([name, b"", b""], |out| {
         let start = out.len();
-        printer.write_name(name, is_remembered, out);
+        printer.write_name(name, out);
         keep_on_one_line(&mut out[start..]);
     });
 }
@@ -165,7 +171,7 @@ pub(super) fn write_path(printer: &Printer, file: SourceFile<'_>, out: &mut Draf
     if !file.is_known() {
         return out.extend_from_slice(UNKNOWN);
     }
-    out.phrase([file.compilation_directory, file.directory, file.name], |out, _| {
+    out.phrase([file.compilation_directory, file.directory, file.name], |out| {
         let start = out.len();
         file.write(printer.paths, out);
         keep_on_one_line(&mut out[start..]);

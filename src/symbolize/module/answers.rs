@@ -42,7 +42,7 @@ impl Module {
         self.ask_sources(addresses, query, is_last, &mut |position, answer| {
             // `.text` is placed at 0, which is nearly always where it says that it is.
             let is_moved = |address| self.stated(address) != address;
-            if !self.binary().is_relocatable || !is_moved(addresses[position]) {
+            if !is_moved(addresses[position]) {
                 return visit(position, answer);
             }
             let mut frames = SmallVec::<[_; 8]>::from_slice(answer.frames);
@@ -78,7 +78,12 @@ impl Module {
             index.read(|index| {
                 let mut finder = index.finder(query);
                 for &address in addresses {
-                    visit(done, finder.find(address)?);
+                    let mut answer = finder.find(address)?;
+                    // An index that was made from a debug file has no stubs.
+                    if answer.frames.is_empty() && answer.symbol.is_none() {
+                        answer.symbol = self.sources.find_stub(address);
+                    }
+                    visit(done, answer);
                     done += 1;
                 }
                 Ok(())
@@ -165,7 +170,15 @@ impl Module {
         } else if is_from_pdb || (rule == SymbolRule::Preceding && function.has_linkage_name()) {
             None
         } else {
-            self.symbol_agreeing_with(function, find()?, backend, Address(address))
+            let mut symbol = find()?;
+            // Only ELF gives a symbol its size. Elsewhere a label looks like the next function.
+            if self.binary().format != Format::ELF
+                && let Some(start) = start.filter(|&start| start < symbol.address)
+            {
+                symbol =
+                    self.sources.debug().symbols.find_with_end(start, SymbolRule::Covering).0?;
+            }
+            self.symbol_agreeing_with(function, symbol, backend, Address(address))
         }
     }
 }

@@ -83,8 +83,7 @@ fn read_claims(sections: &Sections, code: &CodeMap, claims: &mut Vec<Claim>) -> 
             table.program(DebugLineOffset(0), sections.binary.address_size, None, None)
         {
             let program = LineProgram::new(program.header(), &bytes, offset, sections.endian());
-            let (lines, _) =
-                Lines::new(program, |range| range.start != 0 && code.may_be_live(range));
+            let (lines, _) = Lines::new(program, |range| range.start != 0 && code.is_live(range));
             claims.extend(lines.sequences.iter().map(|sequence| Claim {
                 range: sequence.range.clone(),
                 reach: 0,

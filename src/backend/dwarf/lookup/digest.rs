@@ -1,11 +1,8 @@
 //! What look-ups need of one unit. It is a small part of the unit's size, and does not point into
 //! it, so the unit's bytes can be dropped.
 
-use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
-
-use foldhash::HashSet;
 
 use super::code_map::CodeMap;
 use super::declarations::Declarations;
@@ -51,27 +48,21 @@ impl Digest {
         code: &CodeMap,
         is_wanted: &dyn Fn(&Range<u64>) -> bool,
     ) -> Self {
-        let keep = |range: &Range<u64>| code.may_be_live(range) && is_wanted(range);
         let full = split.unwrap_or(unit);
         let units = split
             .map_or_else(|| units.clone(), |split| UnitCache::new(split.context.sections.clone()));
-        let impostors = RefCell::new(HashSet::default());
         let read_functions = |addresses: Option<&[u64]>| {
+            let mut is_live = code.function_filter(unit.offset);
             Functions::read(full, Declarations::new(full, units.clone()), &mut |range| {
-                if code.is_impostor(range) {
-                    impostors.borrow_mut().insert(range.clone());
-                    return false;
-                }
-                addresses.is_none_or(|addresses| has_any(range, addresses)) && keep(range)
+                is_live(range) && addresses.is_none_or(|it| has_any(range, it)) && is_wanted(range)
             })
         };
         let mut functions = read_functions(addresses);
 
         let sections = &unit.context.sections;
         let (files, program) = read_line_table(unit);
-        let (mut lines, result) = Lines::new(program, |range| {
-            keep(range) && !(range.start == 0 && impostors.borrow().contains(range))
-        });
+        let (mut lines, result) =
+            Lines::new(program, |range| code.has_sequence(unit.offset, range) && is_wanted(range));
         sections.or_warn_at(unit.offset, result.map_err(|cause| cause.within("line table")));
 
         if lines.overlaps {

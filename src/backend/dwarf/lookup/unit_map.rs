@@ -192,7 +192,7 @@ impl UnitMap {
         code: &CodeMap,
         slot: impl Fn(u64) -> Arc<UnitSlot>,
     ) -> Self {
-        claims.retain(|(range, _)| code.may_be_live(range));
+        code.keep_live(&mut claims);
         // GNU ld points every unit's copy of an inline function at the one that it keeps, which is
         // the first. So the first unit wins, except that any range beats one that starts at 0.
         claims.sort_by_key(|&(_, offset)| Reverse(offset));
@@ -204,8 +204,7 @@ impl UnitMap {
             spans.extend(claims.iter().map(|(range, _)| (range.clone(), index)));
         }
         units.reverse();
-        let mut at_zero: Vec<_> = spans.extract_if(.., |(range, _)| range.start == 0).collect();
-        at_zero.sort_by_key(|(range, _)| code.rank_at_zero(range));
+        let at_zero: Vec<_> = spans.extract_if(.., |(range, _)| range.start == 0).collect();
         let spans = SpanMap::new(at_zero.into_iter().chain(spans));
         let size = spans.memory() + units.len() * 2 * size_of::<UnitSlot>();
         Self { units, spans, _charge: sections.budget.charge(size) }

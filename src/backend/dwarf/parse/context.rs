@@ -90,12 +90,15 @@ impl Code {
 
 impl Context {
     pub fn new(sections: Arc<Sections>, unit_offset: u64, encoding: Encoding) -> Self {
+        // A split unit states no base. Its offsets follow a length, a version and two spare bytes.
+        let has_header = sections.is_split && encoding.version >= 5;
+        let header_size = u64::from(encoding.format.initial_length_size()) + 4;
         Self {
             linked: sections.clone(),
             sections,
             encoding,
             base_address: 0,
-            string_offsets_base: 0,
+            string_offsets_base: if has_header { header_size } else { 0 },
             addresses_base: 0,
             range_lists_base: 0,
             location_lists_base: 0,
@@ -154,6 +157,9 @@ impl Context {
                 Value::Number(size) | Value::Implicit(size) => size,
                 end => self.address(end)?.saturating_sub(start),
             };
+            // GNU as leaves the bit that selects Thumb in the address of a function.
+            let start =
+                if start & 1 != 0 && self.linked.binary.is_arm_elf() { start - 1 } else { start };
             Some(Code::Span { start, size: *size.to_le_bytes().first_chunk()? })
         };
         let list = || match attributes.ranges? {

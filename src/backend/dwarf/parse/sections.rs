@@ -56,7 +56,7 @@ const TABLES: [Id; 7] =
 pub(crate) struct Sections {
     pub binary: Arc<Binary>,
     /// The names end in `.dwo`.
-    is_split: bool,
+    pub is_split: bool,
     data: [OnceLock<Result<SectionData>>; NAMES.len()],
     /// The sections that are read whole. A damaged one is reported, and then counts as empty.
     whole: [OnceLock<Bytes>; NAMES.len()],
