@@ -56,7 +56,7 @@ impl Session {
         printer: Printer,
         symbolizer: Symbolizer,
     ) -> Self {
-        let batch = Batch::new(usize::try_from(symbolizer.cache_size() / 16).unwrap_or(usize::MAX));
+        let batch = Batch::new(usize::try_from(symbolizer.cache_size() / 8).unwrap_or(usize::MAX));
         Self {
             modules: Modules::new(symbolizer, settings.origin.clone(), settings.module.is_some()),
             replies: Replies { program: program.to_owned(), printer, batch },
@@ -93,6 +93,7 @@ impl Session {
             }
             session.accept(Line::Text(&Vec::from_os_str_lossy(request)), output)?;
         }
+        session.expect_end();
         session.catch_up(output)?;
         output.buffer.extend_from_slice(framing.close);
         output.flush()
@@ -254,6 +255,10 @@ impl Responder for Session {
             process.pause();
         }
         Ok(())
+    }
+
+    fn expect_end(&mut self) {
+        self.replies.batch.is_last = true;
     }
 
     fn warn(&mut self, message: &str) {
