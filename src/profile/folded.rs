@@ -102,13 +102,18 @@ impl FoldedStacks {
             out.push(';');
         }
         out.pop();
+        // The tools take a line that ends in two numbers for a comparison of two profiles.
+        let number = out.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').len();
+        if out[..number].ends_with(' ') {
+            out.replace_range(number - 1..number, "_");
+        }
         out.push(' ');
         out.push_str(itoa::Buffer::new().format(weight));
         out.push('\n');
     }
 }
 
-/// A name that cannot end its frame or its line, pass for a weight or a comment, or break XML.
+/// A name that cannot end its frame or its line, pass for a comment, or break XML.
 fn as_text(name: &str) -> Cow<'_, str> {
     let mut name = Cow::from(name.trim());
     if name.bytes().any(|byte| !matches!(byte, b' '..=b':' | b'<'..=b'~')) {
@@ -120,11 +125,6 @@ fn as_text(name: &str) -> Cow<'_, str> {
             _ => character,
         };
         name = name.chars().map(replace).collect();
-    }
-    // The tools take a line that ends in two numbers for a comparison of two profiles.
-    let number = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').len();
-    if name[..number].ends_with(' ') {
-        name.to_mut().replace_range(number - 1..number, "_");
     }
     match &*name {
         "" => "[unknown]".into(),
@@ -161,7 +161,10 @@ mod tests {
 
     #[test]
     fn a_name_stays_one_frame_of_one_line() {
-        let folded = fold(&[(&["# x", "[u8; 4]", "a\nb 9\x1b", "", "worker 12"], 3)]);
-        assert_eq!(text(&folded), "_# x;[u8: 4];a\u{fffd}b 9\u{fffd};[unknown];worker_12 3\n");
+        let folded = fold(&[(&["# x", "[u8; 4]", "a\nb 9\x1b", "", "pool 1", "worker 12"], 3)]);
+        assert_eq!(
+            text(&folded),
+            "_# x;[u8: 4];a\u{fffd}b 9\u{fffd};[unknown];pool 1;worker_12 3\n"
+        );
     }
 }

@@ -30,6 +30,8 @@ mod summary;
 use std::io::{self, Read, Seek, Write};
 
 pub(crate) use self::job::{ProfileFormat, ProfileJob, ProfileSettings, StackRoot};
+#[cfg(fuzzing)]
+pub(crate) use self::perf_data::parse_jitdump;
 use self::placing::Placements;
 use self::pprof::Pprof;
 use self::spelling::Speller;

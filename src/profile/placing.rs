@@ -162,20 +162,24 @@ fn is_plausible(
         let but_last = &before[..before.len().saturating_sub(1)];
         Some(machine_code::is_trampoline(after) || ends_call(before)? || ends_call(but_last)?)
     };
-    let balance: i64 = calls.filter_map(is_call).map(|is_call| if is_call { 1 } else { -1 }).sum();
+    let (mut fits, mut misfits) = (0, 0);
+    calls
+        .filter_map(is_call)
+        .for_each(|is_call| *if is_call { &mut fits } else { &mut misfits } += 1);
     let is_newer = program.path() == std::path::Path::new(&image.path)
         && job.is_newer_than_input(program.path());
     let (path, named) = (program.path().display(), &image.path);
-    if balance < 0 && (is_newer || image.is_system()) {
+    // Without frame pointers, a chain may have a few numbers that are no return addresses.
+    if misfits > fits && (is_newer || image.is_system()) {
         job.warn(format!(
             "frames in '{named}' stay raw: '{path}' has no calls where the profile has them, so it is another build"
         ));
         return false;
-    } else if balance < 0 {
+    } else if misfits >= fits.max(1) {
         job.warn(format!(
             "frames in '{named}' may be wrong: '{path}' has no calls where the profile has them, and the profile has no build ID for it"
         ));
-    } else if balance == 0 && is_newer {
+    } else if fits == 0 && is_newer {
         job.warn(format!(
             "frames in '{named}' may be wrong: it is newer than the profile, which has no build ID for it"
         ));

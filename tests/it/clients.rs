@@ -120,6 +120,18 @@ fn perl_pprof() {
     );
 }
 
+#[test]
+#[ignore = "needs jeprof and gperftools"]
+fn jeprof_under_run() {
+    let bench = Bench::profiled();
+    // quicksym alone finds this: the index of a program that has been stripped since.
+    bench.0.quicksym("index app").succeeds();
+    bench.0.program(outside_tool("strip")).args(["--strip-debug", "app"]).succeeds();
+    let flags = ["--text", "--lines", "app", "app.prof"];
+    assert!(!bench.0.program(outside_tool("jeprof")).args(flags).succeeds().contains("work::mix"));
+    assert_has(&bench.0.quicksym("run jeprof").args(flags).succeeds(), "busy.cpp", "mix");
+}
+
 /// A profile in perf's pipe format, with a sample at every byte of the code of `app`, which must
 /// be linked at the addresses that its file offsets give.
 fn written_profile(app: &Path) -> Vec<u8> {

@@ -3,7 +3,7 @@
 #![cfg(unix)]
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 
@@ -69,6 +69,29 @@ fn run_puts_quicksym_where_clients_look() {
         without_cache.env("TMPDIR", sandbox.path("")).succeeds().matches("(quicksym ").count(),
         4
     );
+}
+
+#[test]
+fn run_shadows_the_tools_on_the_path_that_have_a_target_or_a_version() {
+    let sandbox = Sandbox::new();
+    let shadowed = [
+        "riscv64-unknown-elf-addr2line",
+        "avr-addr2line",
+        "llvm-symbolizer-22",
+        "llvm-addr2line-14",
+    ];
+    let others = ["eu-addr2line", "addr2line-wrapper"];
+    for name in shadowed.iter().chain(&others) {
+        let tool = sandbox.write(format!("tools/{name}"), "#!/bin/sh\necho theirs\n");
+        fs::set_permissions(tool, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let run = |name: &str| {
+        sandbox.quicksym("run").args([name, "--version"]).env("PATH", sandbox.path("tools"))
+    };
+    assert!(shadowed.iter().all(|name| run(name).succeeds().contains("(quicksym ")));
+    assert!(others.iter().all(|name| run(name).succeeds() == "theirs\n"));
+    fs::remove_file(sandbox.path("tools/llvm-symbolizer-22")).unwrap();
+    run("llvm-symbolizer-22").fails(127);
 }
 
 #[test]

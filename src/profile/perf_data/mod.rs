@@ -17,8 +17,6 @@ use linux_perf_data::linux_perf_event_reader::{RawData, RawEventRecord};
 use linux_perf_data::{Feature, UserRecordType};
 
 use self::header::{DataSection, Fields, PIPE_HEADER_SIZE, PerfHeader, parse_magic};
-#[cfg(fuzzing)]
-pub(crate) use self::jitdump::CompiledCode;
 use self::records::{PerfRecord, RecordReader, TimeOrder, TimedRecord, cut_off};
 use self::replay::Replay;
 use super::job::ProfileJob;
@@ -136,4 +134,10 @@ fn date(record: PerfRecord, header: &PerfHeader) -> Result<TimedRecord> {
     let event = id.and_then(|id| header.event_of_id.get(&id)).copied().unwrap_or(0);
     let time = raw(header.events[event].layout).timestamp().filter(|&time| time != u64::MAX);
     Ok(TimedRecord { time: time.unwrap_or(0), event, record })
+}
+
+/// A recording only names its dump, so a fuzzer cannot reach this parser through one.
+#[cfg(fuzzing)]
+pub(crate) fn parse_jitdump(dump: &[u8]) {
+    let _ = jitdump::CompiledCode::parse(dump, false);
 }

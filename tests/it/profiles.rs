@@ -1,1 +1,0 @@
-//! `quicksym profile`.

@@ -1,0 +1,133 @@
+//! Input that is no profile, or only a part of one.
+
+use std::fs;
+use std::io::Write;
+
+use super::written::{PerfPipe, Proto, USER_MARKER, words};
+use super::{binary, parse_folded, profile, recording, with_binaries};
+use crate::support::Sandbox;
+
+fn total(folded: &str) -> i64 {
+    parse_folded(folded).values().sum()
+}
+
+#[test]
+fn what_has_no_samples_is_an_error_and_leaves_the_output_alone() {
+    let header = || Proto::default().strings(&["", "samples"]).bytes(1, Proto::of(&[1]));
+    let mut bomb = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    bomb.write_all(&vec![0; 8 << 20]).unwrap();
+    let sandbox = Sandbox::new();
+    sandbox.write("out", "old");
+    for (input, cause) in [
+        (Vec::new(), "it is empty"),
+        (b"hello\n".to_vec(), "no samples"),
+        (b"main;work 12\n".to_vec(), "no samples"),
+        (fs::read(binary("pie")).unwrap(), "a program"),
+        (words(&[0, 3, 0, 10000]), "gperftools"),
+        (PerfPipe::new().bytes, "the recording has no samples"),
+        (fs::read(recording("chains.data")).unwrap()[..120].to_vec(), "cut off"),
+        (header().0, "the profile has no samples"),
+        (header().bytes(2, Proto::of(&[4, 1])).0, "there is no location 4"),
+        (header().bytes(2, Proto::default()).0, "a sample has 0 values, not 1"),
+        ([header().0, vec![0x12, 0xff, 0xff, 0xff, 0x7f]].concat(), "past the limit"),
+        (bomb.finish().unwrap(), "not a profile"),
+    ] {
+        sandbox.write("input", input);
+        let complaint = profile(&sandbox, "input -o out").fails(2);
+        assert!(complaint.contains("error: 'input': ") && complaint.contains(cause), "{complaint}");
+    }
+    assert!(profile(&sandbox, "gone -o out").fails(2).contains("'gone'"));
+    assert!(profile(&sandbox, "out -o ./out").fails(2).contains("would replace the input"));
+    assert_eq!(fs::read(sandbox.path("out")).unwrap(), b"old");
+}
+
+#[test]
+fn a_recording_that_is_cut_off_gives_the_samples_that_it_has() {
+    let sandbox = with_binaries(&["pie", "fixed", "bare"]);
+    let fold = |bytes: &[u8]| {
+        profile(&sandbox, "--search-path bin").arg(sandbox.write("cut", bytes)).output()
+    };
+    for name in ["chains.data", "copies.data"] {
+        let mut bytes = fs::read(recording(name)).unwrap();
+        let whole = fold(&bytes).stdout;
+        let field = |at: usize| u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap()) as usize;
+        let (start, end) = (field(40), field(40) + field(48));
+        let without_tables = fold(&bytes[..end]);
+        assert_eq!(without_tables.stdout, whole);
+        if name == "chains.data" {
+            let half = fold(&bytes[..(start + end) / 2 + 3]);
+            assert!((1..total(&whole)).contains(&total(&half.stdout)), "{half:?}");
+            assert!(half.stderr.contains("warning") && half.stderr.contains("cut off"), "{half:?}");
+        }
+        // perf writes the size of its records when it ends, and not when it is killed.
+        bytes[48..56].fill(0);
+        let killed = fold(&bytes[..end]);
+        assert_eq!(killed.stdout, whole);
+        assert!([killed, without_tables].iter().all(|output| output.stderr.contains("cut off")));
+    }
+}
+
+#[test]
+fn a_damaged_record_costs_only_itself() {
+    let mut pipe = PerfPipe::new();
+    pipe.sample(7, 7, &[USER_MARKER, 0x1000]);
+    pipe.record(9, 2, &words(&[0x1000, 7, 9, u64::MAX]));
+    pipe.sample(7, 7, &[USER_MARKER, 0x1000]);
+    let output = profile(&Sandbox::new(), "").stdin(pipe.bytes).output();
+    assert_eq!(output.stdout, ":7;0x1000 2\n");
+    assert!(
+        output.stderr.contains("damaged records were skipped: 1")
+            && !output.stderr.contains("panic")
+    );
+}
+
+#[test]
+fn damage_anywhere_gives_a_result_or_an_error() {
+    let sandbox = with_binaries(&["pie", "fixed", "bare"]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let recordings =
+        ["chains.data", "copies.data", "group.data", "piped.data", "stripped.6.12.txt"];
+    let inputs = recordings.map(|name| fs::read(recording(name)).unwrap());
+    for input in inputs.iter().chain([&super::pprof::raw_profile("").0]) {
+        for format in ["folded", "pprof", "svg"].repeat(4) {
+            let mut damaged = input.clone();
+            for _ in 0..random.usize(1..8) {
+                damaged[random.usize(..input.len())] = random.choice([0, 1, 0x7f, 0xff]).unwrap();
+            }
+            let run =
+                sandbox.capped(&format!("profile --search-path bin -o out --format {format}"));
+            let output = run.arg(sandbox.write("damaged", damaged)).output();
+            assert!(matches!(output.status.code(), Some(0 | 2)), "{output:?}");
+        }
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn memory_does_not_grow_with_the_samples() {
+    use wait4::Wait4;
+    let sandbox = Sandbox::new();
+    let peak = |rounds: usize| {
+        let mut pipe = PerfPipe::new();
+        let header = std::mem::take(&mut pipe.bytes);
+        let mut run = profile(&sandbox, "-o out");
+        let piped = std::process::Stdio::piped;
+        let mut child = run.command.stdin(piped()).stderr(piped()).spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        input.write_all(&header).unwrap();
+        for _ in 0..rounds {
+            (0..500).for_each(|_| pipe.sample(7, 7, &[USER_MARKER, 0x1000, 0x2000]));
+            pipe.record(68, 0, &[]);
+            input.write_all(&std::mem::take(&mut pipe.bytes)).unwrap();
+        }
+        // The kernel's figure for a child starts at its parent's, so it is read while it runs.
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        drop(input);
+        assert!(child.wait4().unwrap().status.success());
+        assert_eq!(total(&fs::read_to_string(sandbox.path("out")).unwrap()), 500 * rounds as i64);
+        let kilobytes = status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap();
+        kilobytes.parse::<u64>().unwrap()
+    };
+    let (few, many) = (peak(20), peak(200));
+    assert!(many < few + 1024, "{few} kB, then {many} kB");
+}

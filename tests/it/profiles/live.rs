@@ -1,0 +1,233 @@
+//! Records real programs, and compares the result with what perf and pprof make of them.
+
+#![cfg(target_os = "linux")]
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+
+use object::{Object, ObjectSymbol};
+
+use super::written::Proto;
+use super::{parse_folded, profile};
+use crate::support::{Run, Sandbox, fixture, outside_tool};
+
+/// The functions in which a thread starts.
+const ROOTS: [&str; 7] = [
+    "_start",
+    "clone",
+    "__clone",
+    "clone3",
+    "__clone3",
+    "runtime.goexit.abi0",
+    "runtime.mstart.abi0",
+];
+
+/// A sandbox with a program as `app`, and its recording as `perf.data`.
+struct Recorded(Sandbox);
+
+impl Recorded {
+    fn new(compiler: &str, source: &str, call_graph: &str) -> Self {
+        let recorded = Self(Sandbox::new());
+        // The compiler's caches stay in the user's home.
+        let (name, flags) = compiler.split_once(' ').unwrap();
+        let compile = recorded.0.program(outside_tool(name)).args(flags.split(' '));
+        compile.args(["-o", "app"]).arg(fixture(&format!("profiles/live/{source}"))).succeeds();
+        let record = format!("record -q -N -e cpu-clock:u -F 997 --call-graph {call_graph} ./app");
+        recorded.tool("perf", &record).succeeds();
+        recorded
+    }
+
+    fn tool(&self, name: &str, flags: &str) -> Run {
+        self.0.program(outside_tool(name)).args(flags.split(' ')).env("HOME", self.0.path(""))
+    }
+
+    /// Our pprof profile, whose samples are given as their weight and their locations.
+    fn convert(&self, output: &str) -> (Proto, Vec<(u64, Vec<Proto>)>) {
+        profile(&self.0, "perf.data -o").arg(output).succeeds();
+        let packed = flate2::read::GzDecoder::new(fs::File::open(self.0.path(output)).unwrap());
+        let converted = Proto(
+            std::io::Read::bytes(std::io::BufReader::new(packed)).map(Result::unwrap).collect(),
+        );
+        let locations = converted.all(4);
+        let describe = |sample: &Proto| {
+            let stack = sample.packed(1).into_iter().map(|id| locations[id as usize - 1].clone());
+            (sample.packed(2)[1], stack.collect())
+        };
+        let samples = converted.all(2).iter().map(describe).collect();
+        (converted, samples)
+    }
+
+    /// By the address of each of the program's own functions, which may have several names.
+    fn assert_totals_of_perf_report(&self) {
+        let bytes = fs::read(self.0.path("app")).unwrap();
+        let file = object::File::parse(&*bytes).unwrap();
+        let defined = file.symbols().filter(|symbol| symbol.is_definition());
+        let starts: HashMap<_, _> = defined.map(|it| (it.name().unwrap(), it.address())).collect();
+
+        let flags = "report -q --stdio --no-children --no-inline --no-demangle -g none --dsos app -F period,sym";
+        let (report, mut theirs) = (self.tool("perf", flags).succeeds(), BTreeMap::new());
+        for (period, name) in report.lines().filter_map(|line| line.split_once("[.]")) {
+            if let Some(start) = starts.get(name.trim()) {
+                *theirs.entry(start).or_insert(0) += period.trim().parse::<u64>().unwrap();
+            }
+        }
+
+        let ((converted, samples), mut ours) = (self.convert("named.pb.gz"), BTreeMap::new());
+        let (strings, functions, mappings) = (converted.all(6), converted.all(5), converted.all(3));
+        let text = |position: u64| str::from_utf8(&strings[position as usize].0).unwrap();
+        for (weight, stack) in &samples {
+            if let Some(line) = stack[0].all(4).last()
+                && text(mappings[stack[0].get(2) as usize - 1].get(5)).ends_with("/app")
+                && let Some(start) = starts.get(text(functions[line.get(1) as usize - 1].get(3)))
+            {
+                *ours.entry(start).or_insert(0) += weight;
+            }
+        }
+        assert!(theirs.len() > 2, "{report}");
+        assert_eq!(ours, theirs);
+        let periods = self.tool("perf", "script -G -F period").succeeds();
+        let all: u64 =
+            periods.split_whitespace().map(|period| period.parse::<u64>().unwrap()).sum();
+        assert_eq!(samples.iter().map(|(weight, _)| weight).sum::<u64>(), all);
+    }
+
+    /// perf 6.1 prints offsets into the file, each caller's within its call, as ours are.
+    fn assert_stacks_of_perf_script(&self) {
+        let (converted, samples) = self.convert("named.pb.gz");
+        let mappings = converted.all(3);
+        let offset = |location: &Proto| {
+            let mapping = mappings.get((location.get(2) as usize).wrapping_sub(1));
+            mapping.map_or(0, |it| location.get(3) - it.get(2) + it.get(4))
+        };
+        let mut ours = HashMap::<Vec<u64>, u64>::new();
+        for (weight, stack) in &samples {
+            *ours.entry(stack.iter().map(offset).collect()).or_default() += weight;
+        }
+
+        let script = self.tool("perf", "script --no-inline -F period,ip,sym").succeeds();
+        let (mut whole, mut different) = (0, Vec::new());
+        for sample in script.split("\n\n").filter(|sample| sample.contains('\t')) {
+            let mut lines = sample.trim().lines().map(str::trim);
+            let period: u64 = lines.next().unwrap().parse().unwrap();
+            let frames = lines.map(|line| line.split_once(' ').unwrap());
+            // After the outermost frame, perf may add one at address -1.
+            let frames: Vec<_> = frames.take_while(|frame| frame.0 != "ffffffffffffffff").collect();
+            if frames.last().is_some_and(|(_, name)| ROOTS.contains(name)) {
+                whole += 1;
+                let stack: Vec<_> =
+                    frames.iter().map(|it| u64::from_str_radix(it.0, 16).unwrap()).collect();
+                match ours.get_mut(&stack).filter(|left| **left >= period) {
+                    Some(left) => *left -= period,
+                    None => different.push(sample),
+                }
+            }
+        }
+        assert!(whole > 50, "perf has unwound {whole} samples:\n{script}");
+        assert!(different.len() * 100 <= whole, "of {whole}:\n{}", different.join("\n\n"));
+    }
+
+    /// The weight of each stack of `FILE:LINE`s that a pprof shows.
+    fn traces(&self, pprof: &str, flags: &str) -> BTreeMap<Vec<String>, u64> {
+        let (name, first) = pprof.split_once(' ').unwrap_or((pprof, "-traces"));
+        let run = self.0.program(outside_tool(name)).args(first.split(' '));
+        let report = run
+            .args(["-traces", "-lines", "-sample_index=samples"])
+            .args(flags.split(' '))
+            .succeeds();
+        let place =
+            regex::Regex::new(r"(?m) ([^ ]+?:[1-9][0-9]*)(:[0-9]+)?( \(inline\))?$").unwrap();
+        let count = regex::Regex::new(r"(?m)^ *([0-9]+)   ").unwrap();
+        let mut traces = BTreeMap::new();
+        for trace in report.split("-----------+").skip(1) {
+            if let Some(count) = count.captures(trace) {
+                let places = place.captures_iter(trace).map(|place| place[1].to_owned());
+                *traces.entry(places.collect()).or_default() += count[1].parse::<u64>().unwrap();
+            }
+        }
+        traces
+    }
+
+    fn assert_lines_of_pprof(&self, source: &str) {
+        fs::create_dir(self.0.path("away")).unwrap();
+        fs::rename(self.0.path("app"), self.0.path("away/app")).unwrap();
+        profile(&self.0, "perf.data -o raw.pb.gz").succeeds();
+        profile(&self.0, "raw.pb.gz --search-path away -o named.pb.gz").succeeds();
+        let ours = ["pprof", "go tool pprof"].map(|pprof| self.traces(pprof, "named.pb.gz"));
+        fs::rename(self.0.path("away/app"), self.0.path("app")).unwrap();
+
+        let theirs = self.traces("pprof", "raw.pb.gz");
+        assert!(theirs.keys().flatten().any(|place| place.contains(source)), "{theirs:?}");
+        assert_eq!(ours, [theirs.clone(), theirs]);
+    }
+
+    /// Of the program's own frames, since perf names those of the C library by other aliases.
+    fn assert_text_of_both_versions(&self, function: &str) {
+        let fold = |input: Vec<u8>| {
+            let stacks = parse_folded(&profile(&self.0, "--root none").stdin(input).succeeds());
+            let mut own = BTreeMap::new();
+            for (stack, weight) in stacks {
+                let inner = stack.find(function).map(|start| &stack[start..]);
+                let names =
+                    inner.map(|inner| inner.split(';').take(3).collect::<Vec<_>>().join(";"));
+                *own.entry(
+                    names.filter(|names| !names.contains("+0x") && !names.contains("@plt")),
+                )
+                .or_insert(0) += weight;
+            }
+            own
+        };
+        let expected = fold(fs::read(self.0.path("perf.data")).unwrap());
+        assert!(expected.keys().flatten().count() > 1, "{expected:?}");
+        for perf in ["perf", "perf-6.12"] {
+            assert_eq!(
+                fold(self.tool(perf, "script --no-inline").succeeds().into()),
+                expected,
+                "{perf}"
+            );
+        }
+    }
+}
+
+fn compare(compiler: &str, source: &str) {
+    let recorded = Recorded::new(compiler, source, "dwarf,16384");
+    recorded.assert_totals_of_perf_report();
+    recorded.assert_stacks_of_perf_script();
+    recorded.assert_lines_of_pprof(source);
+}
+
+#[test]
+#[ignore = "needs perf, the right to sample, pprof, Go and LLVM 22"]
+fn cpp() {
+    compare("g++ -g -O2 -pthread", "words.cpp");
+    compare("clang++ -g -O2 -pthread -std=c++17 -fuse-ld=lld -no-pie", "words.cpp");
+}
+
+#[test]
+#[ignore = "needs perf, the right to sample, pprof, Go and LLVM 22"]
+fn rust() {
+    compare("rustc -g -O", "words.rs");
+}
+
+#[test]
+#[ignore = "needs perf, the right to sample, pprof, Go and LLVM 22"]
+fn go() {
+    compare("go build -ldflags=-compressdwarf=false", "words.go");
+}
+
+#[test]
+#[ignore = "needs perf, the right to sample, pprof, Go, LLVM 22 and Crystal"]
+fn crystal() {
+    compare("crystal build --debug", "words.cr");
+}
+
+#[test]
+#[ignore = "needs perf 6.1 and 6.12, the right to sample, and Go"]
+fn text_of_both_versions() {
+    for (compiler, source, function) in [
+        ("g++ -g -O2 -pthread -fno-omit-frame-pointer", "words.cpp", "words::count"),
+        ("rustc -g -O -C force-frame-pointers=yes", "words.rs", "words::count"),
+        ("go build", "words.go", "main.count"),
+    ] {
+        Recorded::new(compiler, source, "fp").assert_text_of_both_versions(function);
+    }
+}
