@@ -22,8 +22,7 @@ impl Speller {
     /// `readable` is the name that a profile has besides the linker's. It may be empty.
     pub fn spell(&self, system_name: &[u8], readable: &[u8]) -> Vec<u8> {
         let mut name = Vec::with_capacity(system_name.len());
-        // Each name comes about once, so remembering it would only cost time.
-        self.demangler.write_uncached(system_name, &mut name);
+        self.demangler.write(system_name, &mut name);
         if name != system_name {
             return name;
         }

@@ -235,7 +235,7 @@ mod tests {
             }
             order.end_round().iter().map(|timed| timed.time).collect::<Vec<_>>()
         };
-        assert_eq!(round(&[1, 4, 2]), []);
+        assert!(round(&[1, 4, 2]).is_empty());
         assert_eq!(round(&[3, 6, 5]), [1, 2, 3, 4]);
         assert_eq!(round(&[]), [5, 6]);
     }

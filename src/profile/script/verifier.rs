@@ -55,8 +55,7 @@ impl VerifiedBinary {
 
 impl Default for Verifier {
     fn default() -> Self {
-        let demangler =
-            |spelling| Demangler::new(spelling).with_long_names(true).within_budget(32 << 20);
+        let demangler = |spelling| Demangler::new(spelling).with_long_names(true);
         Self {
             demanglers: [Spelling::Gnu, Spelling::Llvm].map(demangler),
             binaries: HashMap::default(),
