@@ -1,7 +1,7 @@
 //! `quicksym triage`: symbolizes the crashes in logs, groups them, and fails a job for new ones.
 
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -17,7 +17,7 @@ use crate::loader::search_path::FileWalk;
 use crate::model::error::Cause;
 use crate::symbolize::symbolizer::Symbolizer;
 use crate::triage::{
-    self, FailOn, Recipe, ReportFormat, Signature, SkipList, TriageFailure, TriageSettings,
+    self, FailOn, Recipe, ReportFormat, Signature, SkipList, TriageInput, TriageSettings,
 };
 
 const EXAMPLES: &str = "\
@@ -26,13 +26,13 @@ Examples:
   quicksym triage logs/ --search-path build/ --format summary
   quicksym triage logs/ --search-path build/ --format markdown --known known.txt --fail-on new
 
-Exit status: 1 for a crash that --fail-on names, 2 for a usage or I/O error, otherwise 0.";
+Exit status: 1 for a crash that --fail-on names, 2 for a usage error or an unreadable input, otherwise 0.";
 
-/// Symbolize the crashes in logs and group them into bugs
+/// Symbolize the crashes in logs and core files, and group them into bugs
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Triage {
-    /// Files or folders to read; `-` or none for standard input
+    /// Logs, cores, archives or folders to read; `-` or none for standard input
     #[arg(value_name = "LOG")]
     logs: Vec<PathBuf>,
 
@@ -40,7 +40,7 @@ pub(super) struct Triage {
     #[arg(long, value_enum, default_value = "text", env = "QUICKSYM_FORMAT")]
     format: ReportFormat,
 
-    /// Look for binaries and debug files anywhere under this folder; may be repeated
+    /// Look for binaries and debug files anywhere under this folder or in this archive; may be repeated
     /// [env: QUICKSYM_SEARCH_PATH]
     #[arg(long, value_name = "DIR")]
     search_path: Vec<PathBuf>,
@@ -137,23 +137,20 @@ impl Triage {
             &mut out,
             notify,
         );
-        let mut has_error = false;
-        for (named, log) in
-            self.logs.iter().flat_map(|path| list_logs(path).map(move |log| (path, log)))
-        {
-            let fault = match log {
-                Ok(path) => match read_log(&path, path != *named, &mut session) {
-                    Ok(()) => continue,
-                    Err(TriageFailure::Input(error)) => Cause::from(error).at(path),
-                    Err(TriageFailure::Output(error)) => return Err(error.into()),
-                },
-                Err(fault) => fault,
-            };
-            session.miss_log(&fault);
-            has_error = true;
+        for named in &self.logs {
+            if named == "-" || !named.is_dir() {
+                read_input(named, false, &mut session)?;
+                continue;
+            }
+            for file in FileWalk::new(std::slice::from_ref(named)) {
+                match file {
+                    Ok(path) => read_input(&path, true, &mut session)?,
+                    Err(fault) => session.miss_log(&fault),
+                }
+            }
         }
-        let has_failed = session.finish()?;
-        Ok(if has_error { 2 } else { has_failed.into() })
+        let outcome = session.finish()?;
+        Ok(if outcome.has_missed_input { 2 } else { outcome.has_failed.into() })
     }
 
     fn settings(&self, notify: &dyn Fn(&str)) -> Result<TriageSettings> {
@@ -202,28 +199,30 @@ fn read_known(path: &Path, notify: &dyn Fn(&str)) -> Result<HashSet<Signature>> 
     Ok(triage::read_list(path)?.into_iter().filter_map(parse).collect())
 }
 
-/// The path itself, or the regular files under it in order of name.
-fn list_logs(path: &Path) -> Box<dyn Iterator<Item = Result<PathBuf, crate::Error>> + '_> {
-    if path == "-" || !path.is_dir() {
-        return Box::new([Ok(path.to_owned())].into_iter());
-    }
-    Box::new(FileWalk::new(&[path.to_owned()]))
-}
-
-fn read_log(
+fn read_input(
     path: &Path,
     is_in_folder: bool,
     session: &mut triage::TriageSession<'_>,
-) -> Result<(), TriageFailure> {
+) -> io::Result<()> {
     if path == "-" {
-        return session.read_log("<stdin>", io::stdin().lock(), true);
+        let bytes = &mut io::stdin().lock();
+        return session.read(TriageInput { name: "<stdin>", bytes, file: None, is_in_folder });
     }
-    let file = File::open(path).map_err(TriageFailure::Input)?;
-    let is_regular = is_in_folder || file.metadata().is_ok_and(|metadata| metadata.is_file());
-    let mut input = BufReader::new(file);
-    // A sanitized program holds the text of every report.
-    if is_in_folder && triage::is_binary(&mut input) {
-        return Ok(());
+    match File::open(path) {
+        Ok(file) => {
+            let is_regular =
+                is_in_folder || file.metadata().is_ok_and(|metadata| metadata.is_file());
+            let (name, bytes) = (&*path.to_string_lossy(), &mut &file);
+            session.read(TriageInput {
+                name,
+                bytes,
+                file: is_regular.then_some((path, &file)),
+                is_in_folder,
+            })
+        }
+        Err(error) => {
+            session.miss_log(&Cause::from(error).at(path));
+            Ok(())
+        }
     }
-    session.read_log(&path.to_string_lossy(), input, !is_regular)
 }

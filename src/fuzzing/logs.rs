@@ -38,6 +38,11 @@ pub fn log(choice: u8, text: &[u8], binaries: &Path) {
     let binaries = Symbolizer::new(options().search_path(binaries));
     let out = &mut io::sink();
     let mut triage = TriageSession::new(settings, binaries, out, &|_| {});
-    let _ = triage.read_log("log", text, false);
+    let _ = triage.read(triage::TriageInput {
+        name: "log",
+        bytes: &mut &*text,
+        file: None,
+        is_in_folder: false,
+    });
     let _ = triage.finish();
 }

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bstr::ByteSlice;
 
-use crate::model::address::Site;
+use crate::model::address::{Image, Site};
 
 /// Labels the other side of a data race.
 pub(super) const PREVIOUS_ACCESS: &str = "previous access";
@@ -26,7 +26,11 @@ pub(super) struct Crash {
     pub is_sample: bool,
     /// For a sample, the event that was counted and how many of them it stands for.
     pub weight: Option<(String, u64)>,
-    pub is_kernel: bool,
+    pub runtime: Runtime,
+    /// What its report says of the bug. These are the keys if the stack gives none.
+    pub stated_keys: Option<Vec<String>>,
+    /// The stack may start in a handler that has raised a second signal.
+    pub may_raise_again: bool,
     /// The input starts or ends within the stack.
     pub is_cut_off: bool,
     /// Frames were found without unwind tables, so callers may be missing from the middle.
@@ -35,6 +39,61 @@ pub(super) struct Crash {
     pub is_complete: bool,
     /// Its lines were mixed with another report's, with no prefix to tell them apart.
     pub is_interleaved: bool,
+}
+
+impl Crash {
+    /// A list of threads may come without a signal. The one that is in `abort` has crashed.
+    pub fn infer_signal(&mut self) {
+        if self.kind != "crash" || !self.may_raise_again {
+            return;
+        }
+        let is_aborting = |stack: &Stack| {
+            stack
+                .frames
+                .iter()
+                .any(|frame| matches!(&*frame.source.function, "abort" | "__GI_abort"))
+        };
+        if let Some(thread) = self
+            .related
+            .iter_mut()
+            .find(|stack| is_aborting(stack))
+            .filter(|_| !is_aborting(&self.stack))
+        {
+            std::mem::swap(&mut thread.frames, &mut self.stack.frames);
+        }
+        if is_aborting(&self.stack) && !self.stack.frames.iter().any(|frame| frame.is_trampoline) {
+            self.kind = "ABRT".to_owned();
+        }
+    }
+
+    /// Only the sanitizers and Valgrind say that a stack has run out. A `SEGV` at the bottom of a
+    /// recursion is taken for that if the stack is very deep, or longer than the report.
+    pub fn recognize_stack_overflow(&mut self) {
+        let names = || self.stack.frames.iter().map(CrashFrame::title);
+        let top: Vec<_> = names().take(60).collect();
+        let is_recursive = top.len() == 60
+            && top[30..].iter().all(|name| top.iter().filter(|other| *other == name).count() > 2);
+        let has_end = names()
+            .take(200)
+            .any(|name| matches!(&*name, "main" | "_start" | "start_thread" | "clone" | "clone3"));
+        if self.kind == "SEGV" && self.may_raise_again && is_recursive && !has_end {
+            self.kind = "stack-overflow".to_owned();
+        }
+    }
+}
+
+/// What was running the code that crashed. Each has its own machinery, which signatures leave out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Runtime {
+    #[default]
+    Native,
+    Kernel,
+    Firmware,
+    Rust,
+    Go,
+    Python,
+    Java,
+    Node,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -49,6 +108,8 @@ pub(super) struct Stack {
 pub(super) struct CrashFrame {
     pub source: SourceFrame,
     pub site: Option<Rc<Site>>,
+    /// For a frame without a site: its binary, which may have no name, and its run-time address.
+    pub unplaced: Option<Rc<(Image, Option<u64>)>>,
     /// The other functions that share this code, where the stack does not say which one ran.
     pub alternatives: Vec<SourceFrame>,
     /// A signal handler returns here: the frames above are the handler's.
@@ -56,14 +117,28 @@ pub(super) struct CrashFrame {
 }
 
 impl CrashFrame {
-    /// The function, else `MODULE+0xOFFSET`.
-    pub fn title(&self) -> String {
-        match &self.site {
-            Some(site) if self.source.function.is_empty() => {
-                format!("{}+{}", site.image.base_name(), site.place)
+    pub fn image(&self) -> Option<&Image> {
+        self.site
+            .as_ref()
+            .map(|site| &site.image)
+            .or(self.unplaced.as_ref().map(|unplaced| &unplaced.0))
+    }
+
+    /// `MODULE+0xOFFSET`, or the digits of the address that loading does not change.
+    pub fn address(&self) -> Option<String> {
+        match (&self.site, self.unplaced.as_deref()) {
+            (Some(site), _) => Some(format!("{}+{}", site.image.base_name(), site.place)),
+            (None, Some((image, Some(pc)))) => {
+                Some(format!("{}+0x…{:03x}", image.base_name(), pc & 0xfff))
             }
-            _ => self.source.name().to_owned(),
+            _ => None,
         }
+    }
+
+    /// The function, else the address.
+    pub fn title(&self) -> String {
+        let address = self.source.function.is_empty().then(|| self.address()).flatten();
+        address.unwrap_or_else(|| self.source.name().to_owned())
     }
 }
 
@@ -118,14 +193,4 @@ pub(super) fn signal_kind(number: u64) -> String {
         STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
     let name = (1..).zip(NAMES.split(' ')).find(|&(own, _)| own == number);
     name.map_or_else(|| format!("signal-{number}"), |(_, name)| name.to_owned())
-}
-
-// For `report/folded.rs`, until it uses the names above.
-pub(super) use self::CrashFrame as Frame;
-impl std::ops::Deref for Crash {
-    type Target = Stack;
-
-    fn deref(&self) -> &Stack {
-        &self.stack
-    }
 }

@@ -29,3 +29,21 @@ pub(crate) const REPORT_SIZE: usize = 32 << 20;
 
 /// Bytes in a list of known signatures or of frames to skip.
 pub(crate) const LIST_SIZE: u64 = 64 << 20;
+
+/// Bytes in a line that is matched against a pattern.
+pub(crate) const LOG_PATTERN: usize = 64 << 10;
+
+/// Bytes before a line that are searched for the test that it belongs to.
+pub(crate) const LOG_LOOK_BACK: usize = 16 << 10;
+
+/// Deaths that wait for further reports or for the verdicts on their tests.
+pub(crate) const LOG_DEATHS: usize = 1024;
+
+/// Layers of JSON or XML around a log.
+pub(crate) const LOG_WRAPPERS: usize = 3;
+
+/// Bytes in an XML report, which is read whole.
+pub(crate) const XML_SIZE: u64 = 256 << 20;
+
+/// Bytes of a core that is compressed or comes through a pipe.
+pub(crate) const CORE_SIZE: u64 = 64 << 30;

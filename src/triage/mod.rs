@@ -22,15 +22,9 @@ mod report;
 mod list;
 mod session;
 
-// For `formats/perf.rs`, until it uses `crash::SourceFrame`.
-mod frame {
-    pub(super) use super::crash::SourceFrame as Source;
-}
-
 pub(crate) use self::list::read_list;
 pub(crate) use self::logs::markup::MarkupFilter;
 pub(crate) use self::report::ReportFormat;
-pub(crate) use self::session::{FailOn, TriageFailure, TriageSession, TriageSettings};
+pub(crate) use self::session::{FailOn, TriageInput, TriageSession, TriageSettings};
 pub(crate) use self::signature::skip::SkipList;
 pub(crate) use self::signature::{Recipe, Signature};
-pub(crate) use crate::loader::search_path::is_binary;

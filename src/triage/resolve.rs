@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bstr::ByteSlice;
 use foldhash::HashMap;
 
-use crate::demangle::{Demangler, Dialect};
+use crate::demangle::Demangler;
 use crate::model::address::{Image, Place, Role, Site};
 use crate::model::facts::Query;
 use crate::model::frame::Frame;
@@ -25,6 +25,9 @@ pub(crate) type Chains = Rc<[Vec<SourceFrame>]>;
 /// Bytes of answers to keep.
 const CACHE_SIZE: usize = 32 << 20;
 
+/// The path of a program that its log does not name. Its ID is the start of the file's SHA-256.
+pub(crate) const FIRMWARE: &str = "<firmware>";
+
 const TRAMPOLINES: [&str; 3] = ["__restore_rt", "__restore", "__kernel_rt_sigreturn"];
 
 #[derive(Default)]
@@ -36,8 +39,17 @@ pub(crate) struct ResolvedSite {
     pub is_trampoline: bool,
     /// For whoever takes it first.
     warning: Cell<Option<String>>,
+    /// See [`CrashFrame::unplaced`].
+    unplaced: Option<Rc<(Image, Option<u64>)>>,
     /// For asking again with a caller: the binary, and an address within the instruction.
     place: Option<(Image, Address)>,
+}
+
+impl ResolvedSite {
+    /// For a frame whose log names its binary but no place in it.
+    pub fn unplaced(image: Image, pc: Option<u64>) -> Self {
+        Self { unplaced: Some(Rc::new((image, pc))), ..Self::default() }
+    }
 }
 
 /// A frame of a stack, before its inline frames are added.
@@ -74,7 +86,7 @@ impl Resolver {
         Self {
             symbolizer,
             warnings: Vec::new(),
-            demangler: Demangler::new(Dialect::Llvm).within_budget(CACHE_SIZE as u64),
+            demangler: Demangler::for_crashes(),
             verifier: Verifier::default(),
             caches: Default::default(),
             settled: HashMap::default(),
@@ -131,6 +143,7 @@ impl Resolver {
             if sources.is_empty() {
                 sources.push(SourceFrame::default());
             }
+            let unplaced = entry.found.as_ref().and_then(|found| found.unplaced.clone());
             let is_trampoline = entry.found.is_some_and(|found| found.is_trampoline);
             frames.extend(sources.into_iter().map(|source| CrashFrame {
                 is_trampoline: is_trampoline || TRAMPOLINES.contains(&&*source.function),
@@ -140,6 +153,7 @@ impl Resolver {
                     chains.iter().skip(1).filter_map(|chain| chain.last().cloned()).collect()
                 },
                 site: entry.site.clone(),
+                unplaced: unplaced.clone(),
                 source,
             }));
         }
@@ -226,7 +240,23 @@ impl Resolver {
     }
 
     fn look_up(&mut self, site: &Site, was_interrupted: bool) -> ResolvedSite {
+        if let (FIRMWARE, Place::Linked(address)) = (&*site.image.path, &site.place) {
+            return match self.symbolizer.search_path.find_firmware(&site.image.build_id, *address) {
+                Ok(path) => self.look_up(
+                    &Site {
+                        image: Image::named(path.as_os_str().as_encoded_bytes()),
+                        ..site.clone()
+                    },
+                    false,
+                ),
+                Err(cause) => ResolvedSite {
+                    warning: Some(format!("frames in the firmware stay raw: {cause}")).into(),
+                    ..ResolvedSite::default()
+                },
+            };
+        }
         let outcome = self.symbolizer.find(&site.image);
+        self.warnings.extend(self.symbolizer.search_path.take_warnings());
         let mut found = ResolvedSite {
             warning: outcome.warning.clone().into(),
             is_trampoline: may_be_trampoline(site),
@@ -288,8 +318,7 @@ impl Resolver {
             } else {
                 Personality::Llvm
             };
-            found.chains =
-                sorted_chains(&[Frame::named_as(personality, answer, &module.demangler)]);
+            found.chains = sorted_chains(&[Frame::named_as(personality, answer, &self.demangler)]);
         });
         if module.is_folded(inside) {
             found.chains =

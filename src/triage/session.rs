@@ -1,23 +1,24 @@
-//! One run over any number of logs.
+//! One run over any number of logs and cores.
 
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::path::Path;
 
 use foldhash::HashSet;
 
-use super::logs::assemble::Assembler;
+use super::crash::Crash;
 use super::logs::chunks::{self, Chunk, Chunks};
-use super::logs::event::{Event, EventPosition, LogFrame, ReportRole, What};
-use super::logs::line::{LogLine, PerStream};
-use super::logs::rewrite::Rewriter;
-use super::logs::scan::{LineSink, Scanner};
-use super::resolve::Resolver;
-
+use super::logs::reader::{LogContext, LogReader};
+use super::logs::wrapped;
 use super::report::{self, ReportFormat, ReportWriter, TriagedCrash};
-use super::signature::{Recipe, Signature};
-use crate::model::address::Role;
-use crate::model::error::Error;
+use super::resolve::Resolver;
+use super::signature::{Identity, Recipe, Signature};
+use super::{cores, limits};
+use crate::binary::Contents;
+use crate::loader::search_path::archive::{self, Unpacked};
+use crate::loader::search_path::is_binary;
+use crate::model::error::{Cause, Error};
 use crate::symbolize::symbolizer::Symbolizer;
-use crate::triage::limits;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FailOn {
@@ -34,10 +35,22 @@ pub(crate) struct TriageSettings {
     pub fail_on: Option<FailOn>,
 }
 
-pub(crate) enum TriageFailure {
-    /// This log could not be read, or not to its end.
-    Input(io::Error),
-    Output(io::Error),
+/// A log, a core, or an archive of them.
+pub(crate) struct TriageInput<'a> {
+    pub name: &'a str,
+    pub bytes: &'a mut dyn Read,
+    /// The same, if it is a regular file. Reading anything else may block.
+    pub file: Option<(&'a Path, &'a File)>,
+    /// The user has named only its folder.
+    pub is_in_folder: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct TriageOutcome {
+    /// A crash fails the job.
+    pub has_failed: bool,
+    /// An input could not be read, or not to its end.
+    pub has_missed_input: bool,
 }
 
 pub(crate) struct TriageSession<'a> {
@@ -48,7 +61,7 @@ pub(crate) struct TriageSession<'a> {
     out: &'a mut dyn Write,
     notify: &'a dyn Fn(&str),
     notified: HashSet<String>,
-    has_failed: bool,
+    outcome: TriageOutcome,
     buffer: Vec<u8>,
 }
 
@@ -67,48 +80,160 @@ impl<'a> TriageSession<'a> {
             out,
             notify,
             notified: HashSet::default(),
-            has_failed: false,
+            outcome: TriageOutcome::default(),
             buffer: Vec::new(),
         }
     }
 
-    /// `is_live` says that reading may block, so that output has to be flushed first.
-    pub fn read_log(
+    /// Reports what is wrong with the input itself. An `Err` is about the output.
+    pub fn read(&mut self, input: TriageInput<'_>) -> io::Result<()> {
+        let TriageInput { name, bytes, file, is_in_folder } = input;
+        archive::unpack(name, bytes, file.map(|(_, file)| file), &mut |name, unpacked| {
+            let fault = match unpacked {
+                Err(error) => Some(error.into()),
+                Ok(core) if cores::is_core(core.start) => {
+                    let path = file.map(|(path, _)| path).filter(|_| !core.is_compressed);
+                    self.read_core(name, core, path)?
+                }
+                Ok(dump) if let Some(kind) = find_unreadable_dump(dump.start) => {
+                    Some(Cause::Unsuitable(format!("this is {kind}, which quicksym cannot read")))
+                }
+                // A sanitized program holds the text of every report.
+                Ok(other)
+                    if (is_in_folder || other.is_in_archive) && is_binary(&mut &*other.start) =>
+                {
+                    None
+                }
+                Ok(log) => self.read_log(name, log, file.is_none())?,
+            };
+            fault.into_iter().for_each(|fault| self.miss_log(&fault.at(name)));
+            Ok(())
+        })
+    }
+
+    /// `path` is that of the core itself, which is then mapped in place.
+    fn read_core(
         &mut self,
         name: &str,
-        input: impl Read,
-        is_live: bool,
-    ) -> Result<(), TriageFailure> {
-        let mut buffer = std::mem::take(&mut self.buffer);
-        let mut log = Log {
-            triage: self,
-            name,
-            assembler: Assembler::default(),
-            rewriter: Rewriter::default(),
-            follows_trampoline: PerStream::default(),
-            next_line: 1,
+        core: Unpacked<'_>,
+        path: Option<&Path>,
+    ) -> io::Result<Option<Cause>> {
+        let mut fault = None;
+        let read = || -> Result<Crash, Cause> {
+            if let Some(path) = path {
+                return cores::read(&Contents::open(path)?, &mut self.resolver);
+            }
+            let (copy, end) = core.spool(limits::CORE_SIZE)?;
+            // A core that is cut short says so itself, and gives the frames that it has.
+            fault = end
+                .err()
+                .filter(|error| error.kind() != io::ErrorKind::UnexpectedEof)
+                .map(Cause::from);
+            cores::read(&Contents::open(copy.path())?, &mut self.resolver)
         };
-        let fault = log.read_all(Chunks::new(input, &mut buffer), is_live);
+        let crash = match read() {
+            Ok(crash) => crash,
+            Err(cause) => return Ok(fault.or(Some(cause))),
+        };
+        let identity = self.settings.recipe.identify(&crash);
+        let triaged = TriagedCrash { crash, identity, is_new: None, log: name };
+        if self.report.is_none() {
+            triaged.write_stacks(self.out)?;
+        }
+        self.deliver(name, &mut vec![(triaged.crash, triaged.identity)])?;
+        Ok(fault)
+    }
+
+    fn read_log(
+        &mut self,
+        name: &str,
+        log: Unpacked<'_>,
+        is_live: bool,
+    ) -> io::Result<Option<Cause>> {
+        let mut fault =
+            chunks::find_obstacle(log.start).map(|obstacle| Cause::Unsuitable(obstacle.to_owned()));
+        let (mut reader, mut crashes, mut buffer) =
+            (LogReader::default(), Vec::new(), std::mem::take(&mut self.buffer));
+        let mut step = |session: &mut Self,
+                        read: &mut dyn FnMut(
+            &mut LogReader,
+            &mut LogContext<'_>,
+        ) -> io::Result<()>| {
+            let Self { settings, resolver, report, out, .. } = session;
+            let recipe =
+                (report.is_some() || settings.fail_on.is_some()).then_some(&settings.recipe);
+            let out = report.is_none().then_some(&mut **out as &mut dyn Write);
+            read(
+                &mut reader,
+                &mut LogContext { name, resolver, recipe, crashes: &mut crashes, out },
+            )?;
+            session.deliver(name, &mut crashes)?;
+            if is_live { session.out.flush() } else { Ok(()) }
+        };
+        if wrapped::is_xml(log.start) {
+            let mut document = Vec::new();
+            fault = log
+                .bytes
+                .take(limits::XML_SIZE + 1)
+                .read_to_end(&mut document)
+                .err()
+                .map(Cause::from);
+            if document.len() as u64 > limits::XML_SIZE {
+                return Ok(Some(Cause::Limit(format!(
+                    "an XML report may have at most {} MiB",
+                    limits::XML_SIZE >> 20
+                ))));
+            }
+            step(self, &mut |reader, context| reader.feed_xml(&document, context))?;
+        } else {
+            let mut chunks = Chunks::new(log.bytes, &mut buffer);
+            loop {
+                match chunks.read() {
+                    Ok(Some(Chunk::Lines(lines))) => {
+                        step(self, &mut |reader, context| reader.feed(lines, context))?
+                    }
+                    Ok(Some(Chunk::Overlong(piece))) => {
+                        step(self, &mut |reader, context| reader.skip(piece, context))?
+                    }
+                    Ok(None) => break,
+                    Err(error) => {
+                        fault = Some(error.into());
+                        break;
+                    }
+                }
+            }
+        }
+        step(self, &mut LogReader::finish)?;
         self.buffer = buffer;
-        fault
-            .map_err(TriageFailure::Output)?
-            .map_or(Ok(()), |fault| Err(TriageFailure::Input(fault)))
+        Ok(fault)
+    }
+
+    fn deliver(&mut self, log: &str, crashes: &mut Vec<(Crash, Identity)>) -> io::Result<()> {
+        for warning in std::mem::take(&mut self.resolver.warnings) {
+            self.notify_once(&format!("warning: {warning}"));
+        }
+        crashes.drain(..).try_for_each(|(crash, identity)| {
+            let is_new =
+                self.settings.known.as_ref().map(|known| !known.contains(&identity.signature));
+            self.record(TriagedCrash { crash, identity, is_new, log })
+        })
     }
 
     pub fn miss_log(&mut self, fault: &Error) {
-        (self.notify)(&format!("error: {fault}"));
+        self.outcome.has_missed_input = true;
+        (self.notify)(&report::printable(&format!("error: {fault}")));
         if let Some(report) = &mut self.report {
             report.miss_log();
         }
     }
 
-    /// Writes the rest of the report, and says whether a crash fails the job.
-    pub fn finish(self) -> io::Result<bool> {
+    /// Writes the rest of the report.
+    pub fn finish(self) -> io::Result<TriageOutcome> {
         if let Some(report) = self.report {
             report.finish(self.out)?;
         }
         self.out.flush()?;
-        Ok(self.has_failed)
+        Ok(self.outcome)
     }
 
     fn notify_once(&mut self, message: &str) {
@@ -129,7 +254,7 @@ impl<'a> TriageSession<'a> {
         let is_new = finding.is_new != Some(false);
         if is_crash && self.settings.fail_on.is_some_and(|fail_on| fail_on == FailOn::Any || is_new)
         {
-            self.has_failed = true;
+            self.outcome.has_failed = true;
             let adjective = if finding.is_new == Some(true) { "new " } else { "" };
             self.notify_once(&format!(
                 "{adjective}crash {}: {}",
@@ -156,145 +281,18 @@ impl<'a> TriageSession<'a> {
     }
 }
 
-struct Log<'t, 'a> {
-    triage: &'t mut TriageSession<'a>,
-    name: &'t str,
-    assembler: Assembler,
-    rewriter: Rewriter,
-    follows_trampoline: PerStream<bool>,
-    next_line: u64,
-}
-
-impl Log<'_, '_> {
-    /// Gives what was wrong with the input; an `Err` is about the output.
-    fn read_all(
-        &mut self,
-        mut chunks: Chunks<'_, impl Read>,
-        is_live: bool,
-    ) -> io::Result<Option<io::Error>> {
-        let mut scanner = Scanner::new();
-        let mut fault = None;
-        let mut is_first = true;
-        loop {
-            if is_live {
-                self.triage.out.flush()?;
-            }
-            match chunks.read() {
-                Ok(Some(Chunk::Lines(lines))) => {
-                    if std::mem::take(&mut is_first) {
-                        fault = chunks::find_obstacle(lines).map(io::Error::other);
-                    }
-                    scanner.feed(lines, self)?;
-                }
-                Ok(Some(Chunk::Overlong(piece))) => {
-                    self.warn_of_limit("a line", limits::LOG_LINE, "is copied but not searched");
-                    scanner.skip(piece, self)?;
-                }
-                Ok(None) => break,
-                Err(error) => {
-                    fault = Some(error);
-                    break;
-                }
-            }
-        }
-        scanner.finish(self)?;
-        if scanner.passed_limit {
-            self.warn_of_limit("a report", limits::LOG_PASSAGE, "is read without its end");
-        }
-        self.assembler.finish(self.next_line);
-        self.pass(&[], self.next_line)?;
-        Ok(fault)
-    }
-
-    fn warn_of_limit(&mut self, what: &str, limit: usize, effect: &str) {
-        self.triage.notify_once(&format!(
-            "warning: '{}': {what} of more than {} MiB {effect}",
-            self.name,
-            limit >> 20
-        ));
-    }
-
-    fn wants_crashes(&self) -> bool {
-        self.triage.report.is_some() || self.triage.settings.fail_on.is_some()
-    }
-
-    fn take_frame(&mut self, frame: LogFrame, at: EventPosition<'_>) -> io::Result<()> {
-        let found = frame.site.as_ref().filter(|_| !frame.is_symbolized()).map(|site| {
-            let is_unwound = site.role == Role::Unwound;
-            let was_interrupted = is_unwound && *self.follows_trampoline.get(at.stream);
-            self.triage.resolver.find(site, was_interrupted)
-        });
-        if frame.site.as_ref().is_none_or(|site| site.role == Role::Unwound) {
-            *self.follows_trampoline.reset(at.stream) =
-                found.as_ref().is_some_and(|found| found.is_trampoline);
-        }
-        for warning in std::mem::take(&mut self.triage.resolver.warnings) {
-            self.triage.notify_once(&format!("warning: {warning}"));
-        }
-        if self.wants_crashes() {
-            self.assembler.frame(&frame, found.clone(), at);
-        }
-        if self.triage.report.is_none() {
-            self.rewriter.frame(frame, found, at, &mut self.triage.resolver, self.triage.out)?;
-        }
-        Ok(())
-    }
-
-    fn deliver_crashes(&mut self, next_line: u64) -> io::Result<()> {
-        self.next_line = next_line;
-        self.assembler.expire(next_line);
-        for report in std::mem::take(&mut self.assembler.finished) {
-            if report.passed_limit {
-                self.warn_of_limit(
-                    "a crash with frames",
-                    limits::CRASH_SIZE,
-                    "is reported without its last ones",
-                );
-            }
-            if report.header.role != ReportRole::Consequence {
-                let crash = report.into_crash(&mut self.triage.resolver);
-                let identity = self.triage.settings.recipe.identify(&crash);
-                let is_new = self
-                    .triage
-                    .settings
-                    .known
-                    .as_ref()
-                    .map(|known| !known.contains(&identity.signature));
-                self.triage.record(TriagedCrash { crash, identity, is_new, log: self.name })?;
-            }
-        }
-        Ok(())
-    }
-}
-
-impl LineSink for Log<'_, '_> {
-    fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()> {
-        if self.triage.report.is_none() {
-            self.rewriter.pass(bytes, &mut self.triage.resolver, self.triage.out)?;
-        }
-        self.deliver_crashes(line)
-    }
-
-    fn read(
-        &mut self,
-        line: &LogLine<'_>,
-        events: &mut Vec<(&'static str, Event)>,
-    ) -> io::Result<()> {
-        for (family, Event { margin, what }) in events.drain(..) {
-            let at = EventPosition { line, margin, stream: line.stream(margin), family };
-            match what {
-                What::Frame(frame) => self.take_frame(*frame, at)?,
-                _ if !self.wants_crashes() => {}
-                What::Begin(header) => self.assembler.begin(header, at),
-                What::Section(label) => self.assembler.section(label, at),
-                What::InlinedBy(caller) => self.assembler.inlined_by(caller, at),
-                What::Location(location) => self.assembler.location(location, at),
-                What::End(summary) => self.assembler.end(summary, at),
-            }
-        }
-        if self.triage.report.is_none() {
-            self.rewriter.end_line(line, &mut self.triage.resolver, self.triage.out)?;
-        }
-        self.deliver_crashes(line.number + u64::from(line.raw.ends_with(b"\n")))
-    }
+/// What a file is that starts like this and holds a crash in a form that is not read.
+fn find_unreadable_dump(start: &[u8]) -> Option<&'static str> {
+    const DUMPS: [(&[u8], &str); 6] = [
+        (b"MDMP\x93\xa7", "a minidump"),
+        (b"PAGEDUMP", "a Windows kernel dump"),
+        (b"PAGEDU64", "a Windows kernel dump"),
+        (b"KDUMP   ", "a kernel dump"),
+        (b"makedumpfile\0", "a kernel dump"),
+        (b"ProblemType: Crash\n", "an Apport report with a core inside"),
+    ];
+    let is_mach_o_core =
+        matches!(start, [0xce | 0xcf, 0xfa, 0xed, 0xfe, _, _, _, _, _, _, _, _, 4, 0, 0, 0, ..]);
+    let listed = DUMPS.iter().find(|(magic, _)| start.starts_with(magic)).map(|&(_, kind)| kind);
+    listed.or(is_mach_o_core.then_some("a Mach-O core"))
 }

@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
-use super::event::{EventPosition, LogFrame, Membership, ReportHeader, ReportRole};
+use super::deaths::ReportSpan;
+use super::event::{EventPosition, LogFrame, Membership, ReportHeader, ReportRole, Stage, traits};
 use super::line::LogStream;
-use crate::triage::crash::{Crash, SourceFrame};
+use super::verdict;
+use crate::triage::crash::SourceFrame;
 use crate::triage::limits;
 use crate::triage::resolve::{RawFrame, ResolvedSite, Resolver};
 
@@ -17,6 +19,7 @@ pub(crate) struct LogReport {
     stacks: Vec<(&'static str, Vec<RawFrame>)>,
     /// Frames were left out at [`limits::CRASH_SIZE`].
     pub passed_limit: bool,
+    span: ReportSpan,
     family: &'static str,
     stream: LogStream,
     /// Two of its lines have had the same prefix. A header may follow unfinished output, and some
@@ -29,14 +32,27 @@ pub(crate) struct LogReport {
 }
 
 impl LogReport {
-    pub fn into_crash(self, resolver: &mut Resolver) -> Crash {
-        let mut crash = self.header.crash;
-        crash.is_sample = self.header.role == ReportRole::Sample;
-        for (label, frames) in self.stacks {
-            let stack = resolver.flatten(label, frames);
-            if label.is_empty() { crash.stack = stack } else { crash.related.push(stack) }
+    /// Completes the header's crash, unless the report lacks the frames that would show it to be one.
+    pub fn resolve(self, resolver: &mut Resolver) -> Option<(ReportHeader, ReportSpan)> {
+        let Self { mut header, stacks, span, family, last_line, size, .. } = self;
+        let longest = stacks.iter().map(|(_, frames)| frames.len()).max().unwrap_or(0);
+        if header.traits & traits::NEEDS_STACK != 0 && longest < 1
+            || header.traits & traits::NEEDS_CALLER != 0 && longest < 2
+        {
+            return None;
         }
-        crash
+        let crash = &mut header.crash;
+        crash.is_sample = header.role == ReportRole::Sample;
+        for (label, frames) in stacks {
+            let stack = resolver.flatten(label, frames);
+            if !label.is_empty() {
+                crash.related.push(stack);
+            } else if stack.frames.len() >= crash.stack.frames.len() {
+                crash.stack = stack;
+            }
+        }
+        crash.infer_signal();
+        Some((header, ReportSpan { family, last_line, size, ..span }))
     }
 
     fn has_own_stack(&self) -> bool {
@@ -97,6 +113,13 @@ impl Assembler {
         // Processes that share a stream may each begin a report before the other's is over.
         let is_beside =
             |report: &LogReport| report.stream == at.stream && report.family == at.family;
+        // A header may follow unfinished output, which looks like a longer prefix.
+        let label = at.line.label(at.margin);
+        self.close_if(|report| {
+            report.header.reach.is_some()
+                && report.family == at.family
+                && label.starts_with(&report.span.label)
+        });
         self.close_if(|report| {
             let is_of_another =
                 report.header.process.is_some() && report.header.process != header.process;
@@ -109,6 +132,36 @@ impl Assembler {
                 .filter(|report| is_beside(report))
                 .for_each(|report| report.header.crash.is_interleaved = true);
         }
+    }
+
+    pub fn detail(&mut self, detail: ReportHeader, at: EventPosition<'_>) {
+        let Some(index) = self.find(at, |_| true) else { return };
+        let report = self.touch(index, at);
+        if !report.admits(2 * detail.crash.message.len()) {
+            return;
+        }
+        let header = &mut report.header;
+        if detail.role == ReportRole::Consequence {
+            header.role = detail.role;
+        }
+        header.pid = detail.pid.or(header.pid);
+        if !detail.crash.kind.is_empty() {
+            header.crash.kind = detail.crash.kind;
+        }
+        if header.crash.message.len() < limits::LOG_PREFIX {
+            header.crash.message = format!("{} {}", header.crash.message, detail.crash.message);
+        }
+        header
+            .crash
+            .stated_keys
+            .get_or_insert_default()
+            .extend(detail.crash.stated_keys.into_iter().flatten());
+    }
+
+    /// Where the first report starts that is still open and may be one of several of a death.
+    pub fn first_open_line(&self) -> Option<u64> {
+        let related = self.open.iter().filter(|report| report.header.stage != Stage::Unrelated);
+        related.map(|report| report.span.first_line).min()
     }
 
     pub fn section(&mut self, label: &'static str, at: EventPosition<'_>) {
@@ -143,7 +196,8 @@ impl Assembler {
                     (summary.crash.kind, summary.crash.message);
                 report.header.role = summary.role;
             }
-            (self.has_ended, report.header.crash.is_complete) = (true, true);
+            self.has_ended |= report.header.reach.is_none();
+            (report.header.crash.is_complete, report.last_line) = (true, at.line.number);
             self.finished.push(report);
         }
     }
@@ -163,7 +217,14 @@ impl Assembler {
         let report = self.touch(index, at);
         let printed =
             frame.printed.as_ref().map_or(0, |printed| printed.function.len() + printed.file.len());
-        if !report.admits(printed + frame.site.as_ref().map_or(0, |site| site.size())) {
+        if !report.admits(
+            printed
+                + frame.site.as_ref().map_or(0, |site| site.size())
+                + frame
+                    .module
+                    .as_ref()
+                    .map_or(0, |image| size_of::<ResolvedSite>() + image.path.len()),
+        ) {
             return;
         }
         if starts_stack {
@@ -179,7 +240,8 @@ impl Assembler {
         let entry = RawFrame {
             pc: frame.pc,
             site: frame.site.clone().map(Rc::new),
-            found,
+            found: found
+                .or_else(|| Some(Rc::new(ResolvedSite::unplaced(frame.module.clone()?, frame.pc)))),
             printed: frame.printed.iter().cloned().collect(),
         };
         let is_complete = frame.bounds.is_some_and(|bounds| entry.is_any_of(bounds.roots));
@@ -198,13 +260,17 @@ impl Assembler {
 
     pub fn location(&mut self, location: SourceFrame, at: EventPosition<'_>) {
         if let Some(source) = self.amend(&location, at).and_then(|printed| printed.last_mut()) {
-            (source.file, source.line) = (location.file, location.line);
+            (source.file, source.line, source.column) =
+                (location.file, location.line, location.column);
         }
     }
 
     /// The log has reached `line`.
     pub fn expire(&mut self, line: u64) {
-        self.close_if(|report| line - report.last_line > MOST_IDLE_LINES);
+        self.close_if(|report| {
+            line.saturating_sub(report.last_line)
+                > report.header.reach.map_or(MOST_IDLE_LINES, |reach| reach + 1)
+        });
     }
 
     /// The log is over, and `line` is the one after its last line ending.
@@ -217,8 +283,10 @@ impl Assembler {
                     .and_then(|entry| entry.site.as_ref())
                     .is_some_and(|site| site.image.is_system());
             let is_in_own_stack = report.stacks.len() <= 1 && report.next_label.is_none();
+            // Many formats have no last line of their own.
+            let slack = u64::from(report.header.reach.is_none());
             report.header.crash.is_cut_off |=
-                is_in_own_stack && !may_be_whole && line - report.last_line <= 1;
+                is_in_own_stack && !may_be_whole && line - report.last_line <= slack;
         }
         self.close_if(|_| true);
     }
@@ -269,7 +337,7 @@ impl Assembler {
         let Membership::Starts(kind) = frame.membership else {
             return None;
         };
-        Some((self.start(ReportHeader::new(kind, b""), false, at), true))
+        Some((self.start(ReportHeader::new(kind, b"").told_as(Stage::Trace, 0), false, at), true))
     }
 
     fn start(
@@ -282,10 +350,27 @@ impl Assembler {
             self.finished.push(self.open.remove(0));
         }
         if header.crash.line == 0 {
-            header.crash.line = at.line.number;
+            header.crash.line = at.line.origin;
+        }
+        let mut span = ReportSpan { first_line: at.line.number, ..ReportSpan::default() };
+        if header.stage != Stage::Unrelated {
+            span.label = at.line.label(at.margin);
+            span.running_test = verdict::running_test(at.line);
+            let test = span.running_test.as_ref().map(|(name, _)| name.clone());
+            // A sanitizer may be what kills the child of a death test.
+            if test.as_ref().is_some_and(|test| test.contains("DeathTest"))
+                && header.stage == Stage::Trace
+            {
+                header.traits |= traits::PROVISIONAL;
+            }
+            if header.traits & traits::PROVISIONAL != 0 {
+                header.tests.extend(test.into_iter().chain(verdict::unnamed_tests(at.line)));
+            }
+            header.tests.extend(verdict::ctest_writer(&span.label));
         }
         self.open.push(LogReport {
             header,
+            span,
             stacks: Vec::new(),
 
             passed_limit: false,

@@ -131,5 +131,3 @@ pub(crate) fn opening_parenthesis(text: &[u8], close: usize) -> Option<usize> {
 pub(crate) fn owned(text: &[u8]) -> String {
     text.to_str_lossy().into_owned()
 }
-
-pub(crate) use self::LineCursor as Cursor;

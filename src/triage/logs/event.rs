@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::cursor;
 use super::line::{LogLine, LogStream};
-use crate::model::address::Site;
+use crate::model::address::{Image, Site};
 use crate::triage::crash::{Crash, SourceFrame};
 use crate::triage::limits;
 
@@ -23,6 +23,8 @@ impl Event {
 
 pub(crate) enum What {
     Begin(ReportHeader),
+    /// More of the open report's header.
+    Detail(ReportHeader),
     /// The next stack is not the crash's own but explains it, such as where memory was freed.
     Section(&'static str),
     Frame(Box<LogFrame>),
@@ -46,6 +48,14 @@ pub(crate) struct ReportHeader {
     /// As far as the header describes it. Its line is 0 unless it lies before the event's.
     pub crash: Crash,
     pub role: ReportRole,
+    pub stage: Stage,
+    pub traits: u16,
+    /// The process that died.
+    pub pid: Option<u64>,
+    /// The tests that the report lies in. If one of them passes, a provisional report is no crash.
+    pub tests: Vec<String>,
+    /// The report is over after this many lines without an event, in place of the usual number.
+    pub reach: Option<u64>,
     /// The report may have more than one stack.
     pub has_sections: bool,
     /// The run-time address of the crash, which pairs interleaved headers with their stacks.
@@ -62,6 +72,10 @@ impl ReportHeader {
         Self { crash: Crash { kind: kind.into(), message, ..Crash::default() }, ..Self::default() }
     }
 
+    pub fn told_as(self, stage: Stage, traits: u16) -> Self {
+        Self { stage, traits, ..self }
+    }
+
     pub fn with_sections(self) -> Self {
         Self { has_sections: true, ..self }
     }
@@ -69,6 +83,48 @@ impl ReportHeader {
     pub fn with_role(self, role: ReportRole) -> Self {
         Self { role, ..self }
     }
+}
+
+/// When in the death of a process a report is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// No other report tells of the same event.
+    #[default]
+    Unrelated,
+    /// A checker's, after which the process goes on if it can.
+    Finding,
+    /// The process says why it is about to abort.
+    Message,
+    /// It says more, in words that may also stand alone.
+    Sequel,
+    /// A handler or a debugger has caught the signal.
+    Trace,
+    /// A tool has read what is left of the process.
+    PostMortem,
+    /// Its parent says how it ended.
+    Exit,
+}
+
+pub(crate) mod traits {
+    /// It waits for the other reports of its death, and for the verdict on its test.
+    pub const PROVISIONAL: u16 = 1;
+    /// It counts even in a test that passes.
+    pub const FIRM: u16 = 1 << 1;
+    /// Any other stack of the same death says more.
+    pub const WEAK: u16 = 1 << 2;
+    /// Many bugs share its words, so the name of its test or program is a key too.
+    pub const VAGUE: u16 = 1 << 3;
+    /// It is no report unless it has a frame, or two.
+    pub const NEEDS_STACK: u16 = 1 << 4;
+    pub const NEEDS_CALLER: u16 = 1 << 5;
+    /// A test runner names the test that died.
+    pub const FAILED_TEST: u16 = 1 << 6;
+    /// The test's output may follow it.
+    pub const HEADING: u16 = 1 << 7;
+    /// It counts only if no earlier line has told of the death.
+    pub const RECAP: u16 = 1 << 8;
+    /// It counts only if no sanitizer's report follows.
+    pub const ANNOUNCES: u16 = 1 << 9;
 }
 
 /// Where an event stands in the log.
@@ -112,6 +168,10 @@ pub(crate) struct LogFrame {
     /// The run-time address.
     pub pc: Option<u64>,
     pub site: Option<Site>,
+    /// The binary of a frame that has no site.
+    pub module: Option<Image>,
+    /// Its writer, where the prefix does not show that.
+    pub stream: Option<LogStream>,
     /// In formats whose frames refer to a table of images.
     pub image_index: Option<usize>,
     /// What the log itself says. A frame that has its file is left as it is.
@@ -128,6 +188,8 @@ impl LogFrame {
             bounds: None,
             pc: None,
             site: None,
+            module: None,
+            stream: None,
             image_index: None,
             printed: None,
         }
@@ -198,15 +260,5 @@ pub(crate) fn without_alternatives(text: &[u8]) -> &[u8] {
     match text.last() {
         Some(b']') => &text[..cursor::find(text, ALTERNATIVES).unwrap_or(text.len())],
         _ => text,
-    }
-}
-
-// For `formats/perf.rs`, until it uses the names above.
-pub(crate) use self::{
-    ReportHeader as Header, ReportRole as Standing, without_alternatives as without_doubt,
-};
-impl ReportHeader {
-    pub fn standing(self, role: ReportRole) -> Self {
-        self.with_role(role)
     }
 }

@@ -18,8 +18,14 @@ pub(crate) struct LogLine<'a> {
     pub escapes: &'a [(usize, usize)],
     /// The raw line before this one.
     pub previous: &'a [u8],
+    /// The end of the log before this line.
+    pub recent: &'a [u8],
+    /// Who wrote it, where a wrapper says so.
+    pub writer: &'a [u8],
     /// From 1.
     pub number: u64,
+    /// Its number in the file, which is its wrapper's if it has one.
+    pub origin: u64,
     /// Of its first byte in the log.
     pub offset: u64,
 }
@@ -45,7 +51,35 @@ impl LogLine<'_> {
 
     /// The writer of this line, judging by its first `margin` bytes.
     pub fn stream(&self, margin: usize) -> LogStream {
-        LogStream::of(self.prefix(margin))
+        self.stream_of(self.prefix(margin))
+    }
+
+    pub fn stream_of(&self, prefix: &[u8]) -> LogStream {
+        let LogStream(own) = LogStream::of(prefix);
+        if self.writer.is_empty() {
+            LogStream(own)
+        } else {
+            LogStream(own ^ LogStream::of(self.writer).0.rotate_left(1))
+        }
+    }
+
+    /// What names the writer in the first `margin` bytes.
+    pub fn label(&self, margin: usize) -> Vec<u8> {
+        let prefix = if self.is_numbered(margin) { &[][..] } else { self.prefix(margin) };
+        [self.writer, &label(prefix)].concat()
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.number + u64::from(self.raw.ends_with(b"\n"))
+    }
+
+    /// The texts of the lines before this one, the nearest first.
+    pub fn earlier(&self) -> impl Iterator<Item = Vec<u8>> {
+        self.recent.lines().rev().map(|raw| {
+            let mut visible = Visible::default();
+            visible.set(raw);
+            visible.text.trim_ascii_end().to_vec()
+        })
     }
 
     fn prefix(&self, margin: usize) -> &[u8] {
@@ -182,8 +216,6 @@ impl<T: Default> PerStream<T> {
     }
 }
 
-pub(crate) use self::LogLine as Line;
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -224,7 +256,10 @@ mod tests {
             text: b"abcd",
             escapes: &visible.escapes,
             previous: b"",
+            recent: b"",
+            writer: b"",
             number: 1,
+            origin: 1,
             offset: 0,
         };
         assert_eq!(&raw[line.raw_range(&(0..4))], b"ab\x1b[0mcd");

@@ -12,8 +12,8 @@ use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
 use regex_automata::util::{start, syntax};
 
-use super::formats;
 use super::line::{self, ESCAPE};
+use super::{formats, pattern, wrapped};
 
 const NEVER_GIVES_UP: &str = "the DFA has no bytes to quit on and no limit on clearing its cache";
 
@@ -31,6 +31,7 @@ pub(crate) fn find(lines: &[u8]) -> Option<usize> {
 }
 
 /// Sets the flags of the formats whose marks are in a line, in the order of [`formats::all`].
+/// One more flag is for the marks of wrappers.
 pub(crate) fn find_formats(text: &[u8], marked: &mut [bool]) {
     marked.fill(false);
     SEARCHER.with_borrow_mut(|searcher| {
@@ -57,13 +58,14 @@ struct SearchState {
 
 impl Searcher {
     fn new() -> Self {
-        let pattern = |marks: &[&str]| marks.join("|").replace(r"\h", "[[:xdigit:]]");
-        let patterns: Vec<_> =
-            formats::all().iter().map(|format| pattern(format.marks())).collect();
+        let marks = formats::all().into_iter().map(|format| format.marks()).chain([wrapped::MARKS]);
+        let patterns: Vec<_> = marks.map(|marks| pattern::expand(&marks.join("|"))).collect();
         let dfa = DFA::builder()
-            .configure(DFA::config().match_kind(MatchKind::All))
+            .configure(DFA::config().match_kind(MatchKind::All).cache_capacity(8 << 20))
             .syntax(syntax::Config::new().unicode(false).utf8(false).crlf(true))
-            .thompson(thompson::Config::new().utf8(false))
+            .thompson(
+                thompson::Config::new().utf8(false).which_captures(thompson::WhichCaptures::None),
+            )
             .build_many(&patterns)
             .expect("the marks are valid patterns");
         Self { cache: dfa.create_cache(), dfa }

@@ -1,16 +1,28 @@
 //! From the text of a log to crashes, and to the same text with its frames symbolized.
+//!
+//! ```text
+//! chunks ─▶ scan ─▶ formats ─▶ events ─┬▶ assemble ─▶ deaths ─▶ crashes
+//!                                      └▶ rewrite ─▶ the log, symbolized
+//! ```
 
 // Each module uses only those above it.
-pub(super) mod cursor;
-pub(super) mod line;
+mod cursor;
+mod line;
+mod pattern;
 
 pub(super) mod chunks;
-pub(super) mod event;
+mod event;
 pub(super) mod markup;
+mod verdict;
+pub(super) mod wrapped;
 
-pub(super) mod formats;
-pub(super) mod marks;
-pub(super) mod scan;
+mod formats;
+mod marks;
+mod scan;
 
-pub(super) mod assemble;
-pub(super) mod rewrite;
+mod deaths;
+mod rewrite;
+
+mod assemble;
+
+pub(super) mod reader;

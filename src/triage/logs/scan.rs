@@ -13,6 +13,10 @@ use crate::triage::limits;
 
 /// Receives every byte of the log once, in order.
 pub(crate) trait LineSink {
+    /// Lines without marks are to be read too, though they hold no events.
+    fn wants_every_line(&self) -> bool;
+    /// Takes a line that has a log within it, and says whether this is one.
+    fn unwrap(&mut self, line: &LogLine<'_>) -> io::Result<bool>;
     /// Bytes that mean nothing to any format; `line` is the number of the line after them.
     fn pass(&mut self, bytes: &[u8], line: u64) -> io::Result<()>;
     /// A line, and what it holds along with the family of the format that found it.
@@ -47,6 +51,13 @@ pub(crate) struct Scanner {
     number: u64,
     offset: u64,
     previous: Vec<u8>,
+    /// Ends with the last [`limits::LOG_LOOK_BACK`] bytes.
+    recent: Vec<u8>,
+    /// A format wants the next line, marked or not.
+    is_following: bool,
+    /// For a log within wrappers, the line of the current one and the writer that it names.
+    pub origin: Option<u64>,
+    pub writer: Vec<u8>,
     visible: Visible,
     found: Vec<Event>,
     events: Vec<(&'static str, Event)>,
@@ -54,32 +65,51 @@ pub(crate) struct Scanner {
     pub passed_limit: bool,
 }
 
-impl Scanner {
-    pub fn new() -> Self {
+impl Default for Scanner {
+    fn default() -> Self {
         let readers: Vec<_> = formats::all()
             .into_iter()
             .map(|format| FormatReader { format, previewed: 0 })
             .collect();
         Self {
-            marked: vec![false; readers.len()],
+            marked: vec![false; readers.len() + 1],
             readers,
             passage: None,
             previewed: 0,
             number: 1,
             offset: 0,
             previous: Vec::new(),
+            recent: Vec::new(),
+            is_following: false,
+            origin: None,
+            writer: Vec::new(),
             visible: Visible::default(),
             found: Vec::new(),
             events: Vec::new(),
             passed_limit: false,
         }
     }
+}
+
+impl Scanner {
+    pub fn is_following(&self) -> bool {
+        self.is_following || self.is_holding()
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.passage.is_some()
+    }
+
+    /// The lines so far are another test's.
+    pub fn forget(&mut self) {
+        self.recent.clear();
+    }
 
     /// Takes whole lines.
     pub fn feed(&mut self, lines: &[u8], sink: &mut impl LineSink) -> io::Result<()> {
         let mut at = 0;
         while at < lines.len() {
-            if self.passage.is_none() && self.previewed <= self.offset {
+            if !self.is_following() && self.previewed <= self.offset && !sink.wants_every_line() {
                 let mark = marks::find(&lines[at..]);
                 let start =
                     mark.map_or(lines.len(), |mark| at + line::last_start(&lines[at..at + mark]));
@@ -121,6 +151,10 @@ impl Scanner {
         self.number += memchr::memchr_iter(b'\n', bytes).count() as u64;
         self.offset += bytes.len() as u64;
         let last = &bytes[line::last_start(bytes.trim_ascii_end())..];
+        if self.recent.len() > 3 * limits::LOG_LOOK_BACK {
+            self.recent.drain(..self.recent.len() - limits::LOG_LOOK_BACK);
+        }
+        self.recent.extend_from_slice(&bytes[bytes.len().saturating_sub(limits::LOG_LOOK_BACK)..]);
         self.previous.clear();
         self.previous.extend_from_slice(&last[..last.len().min(limits::LOG_PREFIX)]);
     }
@@ -132,7 +166,10 @@ impl Scanner {
             text: self.visible.text.trim_ascii_end(),
             escapes: &self.visible.escapes,
             previous: &self.previous,
+            recent: &self.recent[self.recent.len().saturating_sub(limits::LOG_LOOK_BACK)..],
+            writer: &self.writer,
             number: self.number,
+            origin: self.origin.unwrap_or(self.number),
             offset: self.offset,
         };
         if let Some(passage) = &mut self.passage {
@@ -149,8 +186,9 @@ impl Scanner {
         }
 
         marks::find_formats(line.text, &mut self.marked);
-        if !self.marked.contains(&true) && self.previewed <= line.offset {
-            return self.pass(raw, sink);
+        if self.previewed <= line.offset && sink.unwrap(&line)? {
+            self.advance(raw);
+            return Ok(());
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
             if !self.marked[index] || reader.previewed > line.offset {
@@ -163,7 +201,10 @@ impl Scanner {
             }
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            if self.marked[index] || reader.previewed > line.offset {
+            if self.marked[index]
+                || reader.previewed > line.offset
+                || self.is_following && reader.format.follows()
+            {
                 reader.format.read(&line, &mut self.found);
                 let has_frame = self.found.iter().any(Event::is_frame);
                 let family = reader.format.family();
@@ -173,7 +214,8 @@ impl Scanner {
                 }
             }
         }
-        if self.events.is_empty() {
+        self.is_following = self.readers.iter().any(|reader| reader.format.follows());
+        if self.events.is_empty() && !sink.wants_every_line() {
             return self.pass(raw, sink);
         }
         sink.read(&line, &mut self.events)?;

@@ -153,7 +153,9 @@ impl Bug {
         let TriagedCrash { crash, identity, .. } = finding;
         let mut rows = Vec::new();
         add_stack(&crash.stack.frames, identity.culprit, &mut rows);
-        for stack in crash.related.iter().filter(|stack| stack.label != "related") {
+        for stack in
+            crash.related.iter().filter(|stack| !matches!(stack.label, "related" | "other thread"))
+        {
             rows.push(BugRow::Remark(format!("{}:", stack.label)));
             add_stack(&stack.frames, None, &mut rows);
         }
@@ -163,7 +165,11 @@ impl Bug {
             is_new: finding.is_new,
             title: shorten(&finding.title()),
             message: shorten(&crash.message),
-            first_seen: shorten(&format!("{}:{}", finding.log, crash.line)),
+            first_seen: shorten(&if crash.line == 0 {
+                finding.log.to_owned()
+            } else {
+                format!("{}:{}", finding.log, crash.line)
+            }),
             caveat: identity.caveat,
             rows,
             places: BTreeSet::new(),
@@ -180,22 +186,27 @@ impl Bug {
     }
 }
 
+/// What is shown after a frame's title.
+pub(super) fn place(frame: &CrashFrame) -> String {
+    let source = &frame.source;
+    match frame.image().map(|image| image.base_name()) {
+        _ if source.has_file() => {
+            format!("{}{}", source.location(), if source.inlined { " (inlined)" } else { "" })
+        }
+        Some(module) if !source.function.is_empty() && !module.is_empty() => format!("({module})"),
+        _ => String::new(),
+    }
+}
+
 fn add_stack(frames: &[CrashFrame], culprit: Option<usize>, rows: &mut Vec<BugRow>) {
     let shown = culprit.unwrap_or(0) + SHOWN_FRAMES;
     for (number, frame) in frames.iter().enumerate().take(shown) {
         let source = &frame.source;
-        let place = match &frame.site {
-            _ if source.has_file() => {
-                format!("{}{}", source.location(), if source.inlined { " (inlined)" } else { "" })
-            }
-            Some(site) if !source.function.is_empty() => format!("({})", site.image.base_name()),
-            _ => String::new(),
-        };
         let is_culprit = culprit == Some(number);
         rows.push(BugRow::Frame {
             number,
             name: shorten(&frame.title()),
-            place: shorten(&place),
+            place: shorten(&place(frame)),
             is_culprit,
         });
         rows.extend(is_culprit.then(|| read_excerpt(source)).flatten().map(BugRow::Excerpt));

@@ -72,7 +72,7 @@ impl<'a> From<&'a CrashFrame> for FrameObject<'a> {
         Self {
             source: (&frame.source).into(),
             inlined: frame.source.inlined,
-            module: site.map(|site| &*site.image.path),
+            module: frame.image().map(|image| &*image.path).filter(|path| !path.is_empty()),
             offset: site.map(|site| site.place.to_string()),
             build_id: site
                 .map(|site| hex::encode(&site.image.build_id))

@@ -8,8 +8,9 @@ mod summary;
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use super::crash::Crash;
+use super::crash::{Crash, Runtime};
 use super::signature::{Identity, name};
+use crate::model::address::base_name;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ReportFormat {
@@ -65,16 +66,40 @@ impl TriagedCrash<'_> {
     pub fn title(&self) -> String {
         let kind = &self.crash.kind;
         let culprit = self.identity.culprit.map(|index| &self.crash.stack.frames[index]);
+        let stated = self.crash.stated_keys.as_ref().and_then(|keys| keys.first());
         match (culprit, &self.crash.location) {
             (Some(frame), _) if frame.source.function.is_empty() => {
                 format!("{kind} in {}", frame.title())
             }
-            (Some(frame), _) => format!("{kind} in {}", name::normalize(&frame.source.function)),
-            (None, Some(location)) => {
-                format!("{kind} in {}", crate::model::address::base_name(&location.file))
+            (Some(_), _) if !matches!(self.crash.runtime, Runtime::Native | Runtime::Kernel) => {
+                format!("{kind} in {}", self.identity.keys[0])
             }
-            (None, None) => kind.clone(),
+            (Some(frame), _) => format!("{kind} in {}", name::normalize(&frame.source.function)),
+            (None, Some(location)) => format!("{kind} in {}", base_name(&location.file)),
+            (None, None) => stated.map_or_else(|| kind.clone(), |key| format!("{kind}: {key}")),
         }
+    }
+
+    /// The stacks of a crash that no log has, as text.
+    pub fn write_stacks(&self, out: &mut dyn Write) -> io::Result<()> {
+        writeln!(out, "{}", printable(&format!("{}: {}", self.log, self.crash.message)))?;
+        for stack in std::iter::once(&self.crash.stack).chain(&self.crash.related) {
+            if !stack.label.is_empty() {
+                writeln!(out, "{}:", stack.label)?;
+            }
+            for (number, frame) in stack.frames.iter().enumerate() {
+                let mut text = format!("#{number} {} {}", frame.title(), bugs::place(frame));
+                for other in frame.alternatives.iter().take(8) {
+                    text += &format!(
+                        " [or, folded into the same code: {} {}]",
+                        other.name(),
+                        other.location()
+                    );
+                }
+                writeln!(out, "    {}", printable(text.trim_end()))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -86,6 +111,3 @@ pub(super) fn printable(text: &str) -> Cow<'_, str> {
         text.into()
     }
 }
-
-use self::ReportWriter as Report;
-use self::TriagedCrash as Finding;

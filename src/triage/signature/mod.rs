@@ -14,8 +14,8 @@ use sha2::{Digest, Sha256};
 
 use self::name::LAMBDA;
 use self::skip::SkipList;
-use super::crash::{Crash, CrashFrame, PREVIOUS_ACCESS};
-use crate::model::address::{self, Image};
+use super::crash::{Crash, CrashFrame, PREVIOUS_ACCESS, Runtime};
+use crate::model::address::{Image, base_name};
 
 /// Frames without names may be machinery too, so they do not count toward the depth.
 const MOST_KEYS: usize = 32;
@@ -71,7 +71,7 @@ impl Caveat {
                 "grouped by address, so the signature will change with the next build; give the binaries with --search-path"
             }
             Self::NoStack => {
-                "grouped by file and message for lack of a stack, so several bugs may share the signature (UBSan prints stacks with UBSAN_OPTIONS=print_stacktrace=1)"
+                "grouped by what the report says for lack of a stack, so several bugs may share the signature (UBSan prints stacks with UBSAN_OPTIONS=print_stacktrace=1)"
             }
             Self::Folded => {
                 "a frame lies in code that several functions share, and the first by name stands for all"
@@ -99,6 +99,14 @@ pub(super) struct Identity {
     pub culprit: Option<usize>,
 }
 
+impl Identity {
+    /// The keys that are names of the user's functions.
+    pub(in crate::triage) fn names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.keys.iter().filter(|_| self.culprit.is_some());
+        keys.map(String::as_str).filter(|key| *key != "--" && !key.contains("+0x"))
+    }
+}
+
 pub(crate) struct Recipe {
     pub skip: SkipList,
     /// How many named frames count.
@@ -114,7 +122,7 @@ struct FrameKey {
 impl FrameKey {
     /// Nothing below it is the user's.
     fn is_root(&self) -> bool {
-        matches!(&*self.text, "main" | "LLVMFuzzerTestOneInput")
+        matches!(&*self.text, "main" | "main.main" | "LLVMFuzzerTestOneInput")
     }
 }
 
@@ -155,22 +163,25 @@ impl Recipe {
         if keys.iter().all(|key| key == LAMBDA || key == "--") {
             caveat = Some(Caveat::Lambda);
         }
+        if let Some(stated) =
+            crash.stated_keys.as_ref().filter(|stated| keys.is_empty() && !stated.is_empty())
+        {
+            (keys, caveat) = (stated.clone(), Some(Caveat::NoStack));
+        }
         if keys.is_empty() {
             let known = crash
                 .stack
                 .frames
                 .iter()
                 .enumerate()
-                .filter_map(|(index, frame)| key(frame, index));
+                .filter_map(|(index, frame)| key(frame, index, crash.runtime));
             keys = known.map(|key| key.text).take(MOST_KEYS).collect();
             caveat = Some(Caveat::NoUserCode);
         }
         if keys.is_empty() {
-            let file = crash
-                .location
-                .as_ref()
-                .map(|location| address::base_name(&location.file).to_owned());
-            keys = file.into_iter().chain([mask_numbers(&crash.message)]).collect();
+            let file = crash.location.as_ref().map(|location| base_name(&location.file).to_owned());
+            let said = || file.into_iter().chain([mask_numbers(&crash.message)]).collect();
+            keys = crash.stated_keys.clone().unwrap_or_else(said);
             caveat = Some(Caveat::NoStack);
         }
         if crash.is_interleaved {
@@ -202,8 +213,13 @@ impl Recipe {
         }
         // A program that prints its own stack does so in a signal handler, the same for every bug.
         let is_own_trace = matches!(&*crash.kind, "backtrace" | "llvm-crash");
-        let trampoline =
-            frames.iter().position(|frame| frame.is_trampoline).filter(|_| is_own_trace);
+        if let Some(start) = self.start(crash).filter(|_| !is_own_trace) {
+            let top = self.take_top(self.user_frames(crash, frames, start));
+            if !top.is_empty() {
+                return (top, false);
+            }
+        }
+        let trampoline = frames.iter().position(may_be_trampoline).filter(|_| is_own_trace);
         let interrupted =
             trampoline.map(|index| self.take_top(self.user_frames(crash, frames, index + 1)));
         // Every stack ends in a `_start`, whose name may not be known.
@@ -220,20 +236,53 @@ impl Recipe {
         (self.take_top(self.user_frames(crash, frames, 0)), is_handler)
     }
 
+    /// The frame below the code that has caught a crash and reported it or raised it again.
+    fn start(&self, crash: &Crash) -> Option<usize> {
+        let frames = &crash.stack.frames;
+        let below_last = |is_mark: fn(&str) -> bool| {
+            frames.iter().rposition(|frame| is_mark(&frame.source.function)).map(|index| index + 1)
+        };
+        match runtime_of(crash) {
+            Runtime::Kernel => self.skip.interrupted_in_kernel(frames),
+            Runtime::Rust => below_last(|name| name.contains("__rust_end_short_backtrace")),
+            Runtime::Go => below_last(|name| name == "panic" || name == "runtime.gopanic"),
+            _ if crash.may_raise_again => {
+                // A handler that has a fault of its own is the place of the crash.
+                let raises = |part: &&[CrashFrame]| {
+                    let is_raise = |frame: &CrashFrame| {
+                        ["raise", "abort", "kill", "gsignal"]
+                            .iter()
+                            .any(|word| frame.source.function.contains(word))
+                    };
+                    part.last().is_some_and(|last| last.is_trampoline)
+                        && part.iter().take(6).any(is_raise)
+                };
+                let handlers =
+                    frames.split_inclusive(|frame| frame.is_trampoline).take_while(raises);
+                Some(handlers.map(<[_]>::len).sum()).filter(|&start| start > 0)
+            }
+            _ => None,
+        }
+    }
+
     fn user_frames(
         &self,
         crash: &Crash,
         frames: &[CrashFrame],
         from: usize,
     ) -> impl Iterator<Item = FrameKey> {
-        let image = |key: &FrameKey| frames[key.index].site.as_ref().map(|site| &site.image);
-        let keys = (from..frames.len()).filter_map(|index| key(&frames[index], index)).filter(
-            move |key| {
+        let image = |key: &FrameKey| frames[key.index].image();
+        let (runtime, is_in_cpython) = (runtime_of(crash), frames.iter().any(is_of_cpython));
+        let keys = (from..frames.len())
+            .filter_map(move |index| key(&frames[index], index, runtime))
+            .filter(move |key| {
                 (key.is_named || !image(key).is_some_and(Image::is_system))
-                    && !self.skip.contains(&frames[key.index..], &key.text, crash.is_kernel)
-            },
-        );
-        let is_own = move |key: &FrameKey| !image(key).is_some_and(Image::is_platform);
+                    && !self.skip.contains(&frames[key.index..], &key.text, runtime)
+            });
+        let is_own = move |key: &FrameKey| {
+            !image(key).is_some_and(Image::is_platform)
+                && !self.skip.is_of_host(&frames[key.index], &key.text, runtime, is_in_cpython)
+        };
         // All the crashes of an event loop have `main` for their only own frame.
         let has_own = keys.clone().find(is_own).is_some_and(|key| !key.is_root());
         keys.filter(move |key| !has_own || is_own(key)).map(move |key| match &*key.text {
@@ -251,7 +300,11 @@ impl Recipe {
             let function = &caller.source.function;
             let found = name::find_lambda_argument(function);
             if found.is_some()
-                || !self.skip.contains(&callers[index..], &name::normalize(function), false)
+                || !self.skip.contains(
+                    &callers[index..],
+                    &name::normalize(function),
+                    Runtime::Native,
+                )
             {
                 return found;
             }
@@ -289,10 +342,58 @@ impl Recipe {
     }
 }
 
-fn key(frame: &CrashFrame, index: usize) -> Option<FrameKey> {
-    let name = name::normalize(&frame.source.function);
+/// A debugger does not say that a program is written in Go.
+fn runtime_of(crash: &Crash) -> Runtime {
+    let is_go = || {
+        crash
+            .stack
+            .frames
+            .last()
+            .is_some_and(|root| root.source.function.starts_with("runtime.goexit"))
+    };
+    if crash.runtime == Runtime::Native && is_go() { Runtime::Go } else { crash.runtime }
+}
+
+fn is_of_cpython(frame: &CrashFrame) -> bool {
+    let module = frame.image().map_or("", Image::base_name);
+    ["_Py", "Py_", "PyEval_", "PyObject_"]
+        .iter()
+        .any(|start| frame.source.function.starts_with(start))
+        || ["python", "libpython"].iter().any(|start| module.starts_with(start))
+}
+
+/// Where a frame cannot be looked up, glibc's trampoline is known by its alignment or a neighbour's name.
+fn may_be_trampoline(frame: &CrashFrame) -> bool {
+    frame.is_trampoline
+        || frame.unplaced.as_deref().is_some_and(|(image, pc)| match &*frame.source.function {
+            "" => {
+                ["libc.so", "libpthread"].iter().any(|name| image.base_name().starts_with(name))
+                    && pc.is_some_and(|pc| pc % 16 == 0)
+            }
+            name => matches!(name, "_sigtramp" | "killpg"),
+        })
+}
+
+fn key(frame: &CrashFrame, index: usize, runtime: Runtime) -> Option<FrameKey> {
+    let function = &frame.source.function;
+    let is_dotted = function.contains('.') && !function.contains([':', ' ']);
+    let name = match runtime {
+        // These have no name of their own.
+        Runtime::Python | Runtime::Node if function.ends_with('>') => {
+            base_name(&frame.source.file).to_owned()
+        }
+        Runtime::Python => function.clone(),
+        Runtime::Go | Runtime::Java | Runtime::Node if is_dotted => {
+            function.replace("[...]", "").replace(['(', '*', ')'], "")
+        }
+        _ => name::normalize(function),
+    };
     if name.is_empty() || name == "??" {
-        frame.site.as_ref().map(|_| FrameKey { text: frame.title(), is_named: false, index })
+        frame.address().map(|address| FrameKey {
+            text: if function.is_empty() { address } else { frame.title() },
+            is_named: false,
+            index,
+        })
     } else {
         Some(FrameKey { text: name, is_named: true, index })
     }

@@ -19,7 +19,11 @@ pub(crate) fn normalize(name: &str) -> String {
     if name.starts_with("-[") || name.starts_with("+[") {
         return name.split_inclusive(']').next().unwrap_or(name).to_owned();
     }
-    let name = tidy_rust(name);
+    // MSVC's functions that build and destroy a global variable go by the variable's name.
+    let variable = name
+        .strip_prefix("`dynamic ")
+        .and_then(|rest| rest.split_once(" for '")?.1.rsplit_once("''"));
+    let name = tidy_rust(variable.map_or(name, |(variable, _)| variable));
     let bare = strip_brackets(&unwrap_self_type(&name));
     let mut scopes: Vec<&str> = Vec::new();
     for scope in bare.split("::").map(strip_suffixes) {
@@ -91,6 +95,10 @@ fn strip_brackets(name: &str) -> String {
     let mut bare = String::new();
     let mut rest = name;
     while let Some(first) = rest.chars().next() {
+        if rest.starts_with(" requires ") {
+            rest = crate::demangle::after_requires_clause(rest);
+            continue;
+        }
         let starts_scope = bare.is_empty() || bare.ends_with("::");
         let operator =
             rest.strip_prefix("operator").filter(|_| starts_scope).and_then(operator_length);
@@ -287,6 +295,14 @@ mod tests {
             ("A::operator()", &["A::operator()(int) const"]),
             ("A::operator bool", &["A::operator bool() const"]),
             ("operator new[]", &["operator new[](unsigned long)"]),
+            ("Box::Box", &["Box<int>::Box() requires Small<T>"]),
+            (
+                "v::size::{lambda}",
+                &[
+                    "auto v<int>::size() const requires (r<T> && ...)::'lambda'(auto)::operator()<int>(int) const",
+                ],
+            ),
+            ("n::tl", &["`dynamic initializer for 'n::tl''(void)"]),
             ("A::~A", &["A<int>::~A()"]),
             ("operators::run", &["operators::run()"]),
             ("main.serve", &["main.serve"]),

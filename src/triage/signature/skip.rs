@@ -1,51 +1,140 @@
 //! Which frames are machinery and not the user's code.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::name;
-use crate::triage::crash::CrashFrame;
+use crate::model::address::base_name;
+use crate::triage::crash::{CrashFrame, Runtime};
 
 const ANYWHERE: &str = include_str!("skip.txt");
 const IN_KERNEL: &str = include_str!("skip-kernel.txt");
+const BY_RUNTIME: &str = include_str!("runtimes.txt");
 const WITHOUT_SOURCE: &str = include_str!("interceptors.txt");
 
 /// Bounds the search for the function that a frame is inlined into.
 const DEEPEST_INLINING: usize = 32;
 
 pub(crate) struct SkipList {
+    own: Patterns,
     anywhere: Patterns,
     in_kernel: Patterns,
     without_source: Patterns,
+    /// Those of `runtimes.txt`, by name.
+    sections: HashMap<&'static str, Patterns>,
 }
 
 impl SkipList {
     /// The default lists and `patterns`: `NAME`, `module:NAME` or `file:PATH`, with `*` and `?`.
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a str>) -> Self {
+        let sections =
+            BY_RUNTIME.split("\n[").skip(1).filter_map(|section| section.split_once(']'));
         Self {
-            anywhere: Patterns::new(words(ANYWHERE).chain(patterns)),
+            own: Patterns::new(patterns.into_iter()),
+            anywhere: Patterns::new(words(ANYWHERE)),
             in_kernel: Patterns::new(words(IN_KERNEL)),
             without_source: Patterns::new(words(WITHOUT_SOURCE)),
+            sections: sections.map(|(name, list)| (name, Patterns::new(words(list)))).collect(),
         }
     }
 
+    fn is_in(&self, section: &str, frame: &CrashFrame, name: &str) -> bool {
+        self.sections[section].contains(frame, name)
+    }
+
     /// Whether the first of `frames`, whose normalized name is `name`, is machinery.
-    pub(crate) fn contains(&self, frames: &[CrashFrame], name: &str, is_kernel: bool) -> bool {
+    pub(super) fn contains(&self, frames: &[CrashFrame], name: &str, runtime: Runtime) -> bool {
         let Some(frame) = frames.first() else {
             return false;
         };
-        if self.anywhere.contains(frame, name) {
+        if self.own.contains(frame, name) {
             return true;
         }
-        if !is_kernel {
-            return !frame.source.has_file() && self.without_source.contains(frame, name);
+        let is_native = || {
+            self.anywhere.contains(frame, name)
+                || self.is_in("tools", frame, name)
+                || self.is_of_windows(frame, name)
+        };
+        let is_intercepted =
+            || !frame.source.has_file() && self.without_source.contains(frame, name);
+        // A language's own functions may have the names of the C library's.
+        let has_address = frame.image().is_some();
+        match runtime {
+            Runtime::Python => false,
+            Runtime::Native | Runtime::Java => is_native() || is_intercepted(),
+            Runtime::Node => self.is_in("node", frame, name) || has_address && is_native(),
+            Runtime::Go => self.is_in("go", frame, name) || has_address && is_native(),
+            Runtime::Rust => self.is_in("rust", frame, name) || is_native(),
+            Runtime::Firmware => self.is_in("firmware", frame, name) || is_native(),
+            Runtime::Kernel => {
+                let is_listed = |frame: &CrashFrame, name: &str| {
+                    self.in_kernel.contains(frame, name) || self.is_in("kernel", frame, name)
+                };
+                // The kernel's machinery inlines only its own helpers, whose names change often.
+                self.anywhere.contains(frame, name)
+                    || is_listed(frame, name)
+                    || host(frames).is_some_and(|(host, name)| is_listed(host, &name))
+            }
         }
-        // The kernel's machinery inlines only its own helpers, whose names change often.
-        let host = frames.iter().take(DEEPEST_INLINING).find(|frame| !frame.source.inlined);
-        self.in_kernel.contains(frame, name)
-            || host.is_some_and(|host| {
-                self.in_kernel.contains(host, &name::normalize(&host.source.function))
-            })
     }
+
+    fn is_of_windows(&self, frame: &CrashFrame, name: &str) -> bool {
+        let (path, file) = (frame.image().map_or("", |image| &image.path), &frame.source.file);
+        if !path.contains('\\') && !file.contains('\\') && path.contains('/') {
+            return false;
+        }
+        let [path, file] = [path, file].map(|text| text.to_ascii_lowercase().replace('\\', "/"));
+        path.contains(":/windows/")
+            || self.sections["windows"].contains_parts(name, base_name(&path), &file)
+    }
+
+    /// Whether a frame is of the interpreter, the virtual machine or the standard library that the
+    /// user's code runs in. Such frames count only in a stack that has no others.
+    pub(super) fn is_of_host(
+        &self,
+        frame: &CrashFrame,
+        name: &str,
+        runtime: Runtime,
+        is_in_cpython: bool,
+    ) -> bool {
+        let file = &frame.source.file;
+        match runtime {
+            Runtime::Java => self.is_in("java", frame, name),
+            Runtime::Python => {
+                self.is_in("python", frame, name)
+                    || file.contains("/lib/python") && !file.contains("-packages/")
+            }
+            _ => is_in_cpython && self.is_in("cpython", frame, name),
+        }
+    }
+
+    /// Where a kernel's stack starts, if it was printed from the handler of a fault or a timer.
+    pub(super) fn interrupted_in_kernel(&self, frames: &[CrashFrame]) -> Option<usize> {
+        let is_in = |section, index: usize| {
+            host(&frames[index..]).is_some_and(|(host, name)| self.is_in(section, host, &name))
+        };
+        let is_skipped = |&index: &usize| {
+            self.contains(
+                &frames[index..],
+                &name::normalize(&frames[index].source.function),
+                Runtime::Kernel,
+            )
+        };
+        let first = (0..frames.len()).find(|index| !is_skipped(index))?;
+        let last_mark = (0..=first)
+            .rfind(|&index| is_in("kernel-tick", index) || is_in("kernel-vector", index));
+        let is_in_handler = is_in("kernel-fault", first)
+            || last_mark.is_some_and(|index| is_in("kernel-tick", index));
+        let vector = (first..frames.len())
+            .filter(|_| is_in_handler)
+            .find(|&index| is_in("kernel-vector", index))?;
+        (vector..frames.len()).find(|&index| !is_in("kernel-vector", index))
+    }
+}
+
+/// The function that the first of `frames` is inlined into, or is itself, and its normalized name.
+fn host(frames: &[CrashFrame]) -> Option<(&CrashFrame, String)> {
+    let host = frames.iter().take(DEEPEST_INLINING).find(|frame| !frame.source.inlined)?;
+    Some((host, name::normalize(&host.source.function)))
 }
 
 fn words(list: &str) -> impl Iterator<Item = &str> {
@@ -83,14 +172,19 @@ impl Patterns {
     }
 
     fn contains(&self, frame: &CrashFrame, name: &str) -> bool {
+        let file = frame.source.file.strip_prefix("./").unwrap_or(&frame.source.file);
+        self.contains_parts(name, frame.image().map_or("", |image| image.base_name()), file)
+    }
+
+    fn contains_parts(&self, name: &str, module: &str, file: &str) -> bool {
         let any = |patterns: &[String], text: &str| {
             !text.is_empty()
                 && patterns.iter().any(|pattern| matches(pattern.as_bytes(), text.as_bytes()))
         };
         self.names.contains(name)
-            || frame.site.as_ref().is_some_and(|site| any(&self.modules, site.image.base_name()))
+            || any(&self.modules, module)
             || any(&self.functions, name)
-            || any(&self.files, frame.source.file.strip_prefix("./").unwrap_or(&frame.source.file))
+            || any(&self.files, file)
     }
 }
 

@@ -38,7 +38,7 @@ pub(super) fn parse(after_frame: &[u8]) -> Option<SourceFrame> {
     after_frame.strip_prefix(b" in ").map(parse_level)
 }
 
-fn parse_level(text: &[u8]) -> SourceFrame {
+pub(super) fn parse_level(text: &[u8]) -> SourceFrame {
     let text = event::without_alternatives(text);
     let (function, location) = text.split_once_str(" at ").unwrap_or((text, b""));
     SourceFrame::parse(function, location)

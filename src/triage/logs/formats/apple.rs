@@ -17,7 +17,7 @@ use std::ops::RangeInclusive;
 
 use bstr::ByteSlice;
 
-use super::{LogFormat, Preview, kind};
+use super::{LogFormat, Preview, annotation, kind};
 use crate::model::address::{self, Image, Place, Role, Site};
 use crate::triage::crash::SourceFrame;
 use crate::triage::limits;
@@ -105,8 +105,12 @@ impl LogFormat for Apple {
             }
             self.has_exception_stack |= thread == AppleThread::Exception;
             self.thread = thread;
+        } else if self.thread == AppleThread::Exception
+            && self.read_address_list(line.text, events).is_some()
+        {
         } else if let Some(frame) = parse_frame(line.text) {
-            events.push(self.locate(frame));
+            let margin = frame.start;
+            events.push(self.locate(frame).at(margin));
         }
         if line.offset == last_line {
             events.push(What::End(None).at(0));
@@ -115,7 +119,41 @@ impl LogFormat for Apple {
 }
 
 impl Apple {
-    fn locate(&self, parsed: AppleFrame<'_>) -> Event {
+    /// Older versions of iOS give an exception's stack as `(0x18f74c114 0x102500380)`. Each address
+    /// gains a `{FUNCTION at FILE:LINE}` for each level.
+    fn read_address_list(&self, text: &[u8], events: &mut Vec<Event>) -> Option<()> {
+        let margin = cursor::find(text, "(0x")
+            .filter(|&at| text[..at].last().is_none_or(|last| !last.is_ascii_alphanumeric()))?;
+        let mut rest = LineCursor::new(text.strip_suffix(b")")?, margin + 1);
+        for number in 0..limits::LOG_MAPPINGS as u64 {
+            let Some(pc) = rest.hex() else { break };
+            let (start, mut levels) = (rest.at, Vec::new());
+            while rest.eat(" {").is_some() {
+                let level = rest.rest();
+                let ends_level =
+                    |&at: &usize| matches!(level[at + 1..], [] | [b' ', b'{' | b'0', ..]);
+                let end = memchr::memchr_iter(b'}', level).find(ends_level).unwrap_or(level.len());
+                levels.push(annotation::parse_level(&level[..end]));
+                rest.at += level.len().min(end + 1);
+            }
+            rest.spaces();
+            let mut levels = levels.into_iter();
+            let parsed = AppleFrame {
+                start,
+                end: start,
+                number,
+                module: b"",
+                pc,
+                base: None,
+                printed: levels.next(),
+            };
+            events.push(LogFrame { style: write_listed, ..self.locate(parsed) }.at(margin));
+            events.extend(levels.map(|caller| What::InlinedBy(caller).at(margin)));
+        }
+        Some(())
+    }
+
+    fn locate(&self, parsed: AppleFrame<'_>) -> LogFrame {
         let membership = if self.thread == AppleThread::Other {
             Membership::Bystander
         } else {
@@ -129,14 +167,13 @@ impl Apple {
             place: Place::FromBase(offset),
             role: if is_top { Role::Exact } else { Role::Return },
         });
-        let frame = LogFrame {
+        LogFrame {
             number: Some(parsed.number),
             pc: Some(parsed.pc),
             site,
             printed: parsed.printed,
             ..LogFrame::new(parsed.start..parsed.end, write_frame, membership)
-        };
-        frame.at(parsed.start)
+        }
     }
 }
 
@@ -266,5 +303,12 @@ fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
             write!(out, " ({}:{})", address::base_name(&source.file), source.line)?;
         }
         out.write_str(if source.inlined { " [inlined]" } else { "" })
+    })
+}
+
+fn write_listed(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
+    found.chain.iter().try_for_each(|source| match source.has_file() {
+        true => write!(out, " {{{} at {}}}", source.name(), source.location()),
+        false => write!(out, " {{{}}}", source.name()),
     })
 }

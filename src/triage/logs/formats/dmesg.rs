@@ -10,7 +10,7 @@
 use super::{LogFormat, annotation, kind};
 use crate::model::address::{Image, Place, Role, Site};
 use crate::triage::logs::cursor::{self, LineCursor};
-use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, What};
+use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, Stage, What, traits};
 use crate::triage::logs::line::LogLine;
 
 /// The signal that each cause raises.
@@ -50,7 +50,14 @@ fn read_fault(text: &[u8], events: &mut Vec<Event>) -> Option<()> {
     let process_end = memchr::memrchr(b']', &text[..cause_end])?;
     let signal = kind::find(&text[process_end..cause_end], SIGNALS)?;
     let margin = cursor::last_field_start(&text[..process_end]);
-    events.push(What::Begin(ReportHeader::new(signal, &text[margin..cause_end])).at(margin));
+    // In a journal, systemd-coredump may go on to give the whole stack.
+    let is_in_journal = cursor::contains(&text[..margin], " kernel: ");
+    let traits = if is_in_journal { traits::PROVISIONAL | traits::FIRM | traits::WEAK } else { 0 };
+    let mut header =
+        ReportHeader::new(signal, &text[margin..cause_end]).told_as(Stage::PostMortem, traits);
+    header.pid = memchr::memrchr(b'[', &text[..process_end])
+        .and_then(|open| LineCursor::new(text, open + 1).decimal());
+    events.push(What::Begin(header).at(margin));
 
     let mut frame = LogFrame::new(text.len()..text.len(), annotation::write, Membership::Continues);
     (frame.number, frame.pc) = (Some(0), Some(pc));

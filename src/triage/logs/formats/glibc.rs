@@ -4,6 +4,7 @@
 //! ./app(+0x196c) [0x55c4b93ca96c]                        a link-time address
 //! libc.so.6(__libc_start_main+0x85) [0x7f7f4ee03305]     from an exported symbol
 //! ./app() [0x40115f]    ./app[0x40115f]                  not position-independent
+//! [bt]: (2) ./app(Store::read(int)+0x91) [0x18cdc42]     numbered and demangled by the program
 //! ```
 
 use std::ops::Range;
@@ -13,26 +14,50 @@ use bstr::ByteSlice;
 use super::{LogFormat, annotation};
 use crate::model::address::{Image, Place, Role, Site, SymbolCheck};
 use crate::triage::crash::SourceFrame;
+use crate::triage::limits;
 use crate::triage::logs::cursor::{self, LineCursor};
 use crate::triage::logs::event::{Event, LogFrame, Membership, StackBounds};
-use crate::triage::logs::line::LogLine;
+use crate::triage::logs::line::{LogLine, LogStream};
+use crate::triage::logs::pattern::{self, Fields};
 
 /// Where linkers put a program that is not position-independent.
 const FIXED_ADDRESSES: Range<u64> = 1 << 16..1 << 40;
+
+/// Lines from a numbered frame to the next, at most.
+const NUMBERED_REACH: u64 = 20;
 
 /// A new backtrace starts after other output of the same writer, or with the same call to
 /// `backtrace()` as the one before.
 const BOUNDS: StackBounds = StackBounds {
     starts: |frame, at, top, lines| {
-        top == frame.site.as_ref()
+        top.is_some() && top == frame.site.as_ref()
             || lines > 1
                 && (at.line.is_numbered(at.margin) || !at.line.follows_another_stream(at.margin))
     },
     roots: &["_start", "clone", "clone3", "__clone", "__clone3"],
 };
 
+/// A frame's number, in the styles that programs put before a line.
+const NUMBER: &str = r"(?:[#(\[] *|\b)(?P<number>\d{1,4})[\]):.]*[ \t]*(?:- )?$";
+
+/// `argv[0]` stands for the program, and servers overwrite it with a title.
+const TITLE: &str =
+    r"(?P<program>[^\s:|\]]+) \S*:\d+(?: \[\w+\])?$|\b(?P<server>postgres|nginx|php-fpm|sshd): .*";
+
 #[derive(Default)]
-pub(super) struct Glibc;
+pub(super) struct Glibc {
+    /// For each prefix without its number, the last frame line; the newest last.
+    last: Vec<LastFrame>,
+}
+
+struct LastFrame {
+    label: Vec<u8>,
+    line: u64,
+    number: Option<u64>,
+    /// The numbers have been seen to count the frames. One that stays the same names the writer.
+    is_counted: bool,
+    stream: LogStream,
+}
 
 impl LogFormat for Glibc {
     fn family(&self) -> &'static str {
@@ -44,15 +69,69 @@ impl LogFormat for Glibc {
     }
 
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
-        events.extend(
-            memchr::memchr_iter(b'[', line.text)
-                .take(8)
-                .find_map(|bracket| read_frame(line.text, bracket)),
-        );
+        let mut brackets = memchr::memchr_iter(b'[', line.text)
+            .filter(|&at| line.text[at..].starts_with(b"[0x"))
+            .take(8);
+        if let Some((margin, mut frame)) =
+            brackets.find_map(|bracket| read_frame(line.text, bracket))
+        {
+            let margin = self.connect(&mut frame, line, margin);
+            events.extend(margin.map(|margin| frame.at(margin)));
+        }
     }
 }
 
-fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
+impl Glibc {
+    /// Ties a frame to the one before, whose prefix may have another number, and gives its margin.
+    fn connect(
+        &mut self,
+        frame: &mut LogFrame,
+        line: &LogLine<'_>,
+        margin: usize,
+    ) -> Option<usize> {
+        let prefix = &line.text[..margin];
+        let has_digit = prefix[margin.saturating_sub(12)..].iter().any(u8::is_ascii_digit);
+        let numbered = has_digit.then(|| pattern::find(NUMBER, prefix)).flatten();
+        let number = numbered.as_ref().and_then(|fields| fields.number("number", 10));
+        let label = line.label(numbered.as_ref().map_or(margin, Fields::start));
+        let index = self.last.iter().rposition(|last| last.label == label);
+        let last = index
+            .map(|index| self.last.remove(index))
+            .filter(|last| line.number - last.line <= NUMBERED_REACH);
+        let is_next = |last: &&LastFrame| {
+            last.number.is_some_and(|before| {
+                number == Some(before + 1) && (last.is_counted || before <= 2)
+            })
+        };
+        let mut own = LastFrame {
+            label,
+            line: line.number,
+            number,
+            is_counted: false,
+            stream: line.stream(margin),
+        };
+        if let Some(last) = last.as_ref().filter(is_next).filter(|_| !line.is_numbered(margin)) {
+            (own.stream, own.is_counted, frame.number) = (last.stream, true, number);
+        } else if last
+            .as_ref()
+            .is_some_and(|last| last.is_counted && number.is_some_and(|number| number <= 1))
+        {
+            frame.number = Some(0);
+        }
+        frame.stream = Some(own.stream);
+        // An address alone is a frame only among others.
+        if frame.membership == Membership::Continues
+            && last.is_none_or(|last| last.line + 1 != line.number)
+        {
+            return None;
+        }
+        self.last.drain(..self.last.len().saturating_sub(limits::LOG_STREAMS));
+        self.last.push(own);
+        Some(margin)
+    }
+}
+
+fn read_frame(text: &[u8], bracket: usize) -> Option<(usize, LogFrame)> {
     let mut rest = LineCursor::new(text, bracket);
     rest.eat("[0x")?;
     let pc = rest.hex()?;
@@ -64,20 +143,33 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
 
     let head = &text[..bracket];
     let (path, inside) = match head.strip_suffix(b") ").or_else(|| head.strip_suffix(b")")) {
-        Some(head) => head.rsplit_once_str("(")?,
+        // A program may have demangled the name.
+        Some(head) => {
+            let open = cursor::opening_parenthesis(text, head.len())?;
+            (&head[..open], &head[open + 1..])
+        }
         None => (head, &b""[..]),
     };
-    let start = path_start(path);
-    let image = Image::named(&path[start..]);
-    let mut exported = None;
+    let mut start = path_start(path);
+    let mut image = Image::named(&path[start..]);
+    if let Some(title) = (!cursor::is_rooted(&path[start..]) || path[start..].contains(&b':'))
+        .then(|| pattern::find(TITLE, path))
+        .flatten()
+    {
+        (start, image) =
+            (title.start(), Image::named(title.get("program").or(title.get("server"))?));
+    }
+    let mut frame =
+        LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts("backtrace"));
+    (frame.pc, frame.bounds, frame.printed) = (Some(pc), Some(&BOUNDS), annotated);
     let place = match inside.rsplit_once_str("+") {
         Some((name, offset)) => {
             let mut digits = LineCursor::new(offset, 0);
             let offset = digits.hex().filter(|_| digits.is_at_end())?;
-            if name.is_empty() {
+            if name.is_empty() || name == b"()" {
                 Place::Linked(offset)
             } else {
-                exported = Some(SourceFrame::parse(name, b""));
+                frame.printed.get_or_insert_with(|| SourceFrame::parse(name, b""));
                 Place::Symbol {
                     name: cursor::owned(name),
                     offset,
@@ -85,23 +177,22 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<Event> {
                 }
             }
         }
+        None if !inside.is_empty() => return None,
         // Without an offset, only a path tells a frame from `table[0x10]`.
-        None if inside.is_empty() && image.path.contains('/') && FIXED_ADDRESSES.contains(&pc) => {
-            Place::Linked(pc)
+        None if image.path.contains('/') && FIXED_ADDRESSES.contains(&pc) => Place::Linked(pc),
+        None => {
+            frame.membership = Membership::Continues;
+            return Some((start, frame)).filter(|_| pc >= FIXED_ADDRESSES.start);
         }
-        None => return None,
     };
-    if image.path.is_empty() {
-        return None;
+    if !image.path.is_empty() {
+        frame.site = Some(Site { image, place, role: Role::Unwound });
+    } else if !matches!(place, Place::Symbol { offset: 1.., .. })
+        || !cursor::contains(inside, "+0x")
+    {
+        frame.membership = Membership::Continues;
     }
-    let frame = LogFrame {
-        pc: Some(pc),
-        bounds: Some(&BOUNDS),
-        site: Some(Site { image, place, role: Role::Unwound }),
-        printed: annotated.or(exported),
-        ..LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts("backtrace"))
-    };
-    Some(frame.at(start))
+    Some((start, frame))
 }
 
 /// A path may hold spaces, so a relative last word belongs to a rooted word before it, unless

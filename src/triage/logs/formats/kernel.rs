@@ -1,4 +1,5 @@
-//! Linux oopses, warnings and panics, and the reports of the kernel's checkers, on x86 and arm64.
+//! Linux oopses, warnings and panics, and the reports of the kernel's checkers, on x86, arm64,
+//! 32-bit Arm, RISC-V and PowerPC.
 //!
 //! ```text
 //! BUG: kernel NULL pointer dereference, address: 0000000000000008
@@ -17,18 +18,20 @@ use bstr::ByteSlice;
 
 use super::{LogFormat, kind};
 use crate::model::address::{Image, Place, Role, Site, SymbolCheck};
-use crate::triage::crash::PREVIOUS_ACCESS;
 use crate::triage::crash::SourceFrame;
+use crate::triage::crash::{PREVIOUS_ACCESS, Runtime};
 use crate::triage::logs::cursor::{self, LineCursor};
 use crate::triage::logs::event::{
     self, Event, LogFrame, Membership, ReportHeader, ReportRole, Symbolized, What,
 };
 use crate::triage::logs::line::LogLine;
+use crate::triage::logs::pattern;
 
 /// The phrase that starts a report, and its kind. Without one, the words after the phrase give it.
 const HEADERS: &[(&str, Option<&str>)] = &[
     ("BUG: kernel NULL pointer", Some("kernel-null-dereference")),
     ("Unable to handle kernel NULL pointer", Some("kernel-null-dereference")),
+    ("BUG: Kernel NULL pointer", Some("kernel-null-dereference")),
     ("BUG: unable to handle ", Some("kernel-page-fault")),
     ("Unable to handle kernel ", Some("kernel-page-fault")),
     ("BUG: KASAN: ", None),
@@ -80,6 +83,13 @@ const SECTIONS: &[(&str, &str)] = &[
 /// Lines without frames from a header to its trace, at most.
 const HEADER_REACH: u64 = 100;
 
+/// What Arm and PowerPC put before a function's name.
+const LEAD: &str = concat!(
+    r"(?:(?P<top>PC is at |NIP \[\h+\] )|(?P<mention>LR is at )|(?P<link>LR \[\h+\] )",
+    r"|(?P<interrupted>--- interrupt: \h+ at )|\[\h{8,}\] \[\h{8,}\] ",
+    r"|(?P<callee>(?:\[<\h+>\] \()?[\w.]+(?:\+0x\h+/0x\h+)?(?: \[\w+\])?\)? from (?:\[<\h+>\] \()?))$",
+);
+
 const INLINE: &str = " [inline]";
 
 #[derive(Default)]
@@ -89,6 +99,8 @@ pub(super) struct Kernel {
     build_id: Vec<u8>,
     /// arm64 and KFENCE start a trace with the faulting address, which they have printed before.
     faulting: Option<Place>,
+    /// The function of the top frame, where a line before the trace has given it.
+    top: Option<String>,
 }
 
 /// A header counts only once a frame or the `CPU: … Comm:` line shows that a kernel wrote it.
@@ -128,6 +140,9 @@ impl LogFormat for Kernel {
             "INFO: (task |rcu_[a-z]+ (self-)?detected)",
             "unreferenced object 0x",
             "Oops: ",
+            r"(Oops|Oops - .*|Kernel BUG) \[#",
+            "Internal error: ",
+            "divide error: ",
             "general protection fault",
             "Unable to handle kernel ",
             "Kernel panic",
@@ -176,7 +191,7 @@ impl LogFormat for Kernel {
 
 impl PendingReport {
     fn new(mut header: ReportHeader, line: &LogLine<'_>) -> Self {
-        (header.crash.line, header.crash.is_kernel) = (line.number, true);
+        (header.crash.line, header.crash.runtime) = (line.origin, Runtime::Kernel);
         Self { is_at_trace: is_bare(&header), header, last_line: line.number }
     }
 
@@ -187,6 +202,18 @@ impl PendingReport {
 
 fn is_bare(header: &ReportHeader) -> bool {
     BARE.iter().any(|phrase| header.crash.message.starts_with(phrase))
+}
+
+/// The line of each architecture's `die`, which numbers the oops, where it says more than `Oops: `.
+fn read_die(text: &[u8]) -> Option<ReportHeader> {
+    const DIE: &str = r"(?:Oops: )?(?P<divide>divide error): \h+ \[#|Internal error: (?:Oops - )?(?P<cause>[^:]+): \h+ \[#|Oops(?: - (?P<trap>[^\[]+))? \[#|Kernel (?P<bug>BUG) \[#";
+    let fields = cursor::contains(text, " [#").then(|| pattern::find(DIE, text))??;
+    let kind = match ["divide", "cause", "trap", "bug"].iter().find_map(|name| fields.get(name)) {
+        None | Some(b"Oops") => "kernel-oops".to_owned(),
+        Some(b"BUG") => "kernel-bug".to_owned(),
+        Some(cause) => kind::from_words(cause).to_ascii_lowercase(),
+    };
+    Some(ReportHeader::new(kind, &text[fields.start()..]).with_sections())
 }
 
 fn read_header(text: &[u8]) -> Option<ReportHeader> {
@@ -225,8 +252,11 @@ fn read_section(text: &[u8]) -> Option<Event> {
 impl Kernel {
     /// An oops has several lines that could start one. The first says most.
     fn note_header(&mut self, line: &LogLine<'_>) -> Option<()> {
-        let header = read_header(line.text)?;
-        let is_sequel = header.role == ReportRole::Consequence
+        let die = read_die(line.text);
+        let is_die = die.is_some();
+        let header = die.or_else(|| read_header(line.text))?;
+        let is_sequel = is_die
+            || header.role == ReportRole::Consequence
             || matches!(&*header.crash.kind, "kernel-oops" | "general-protection-fault");
         let has_first = self
             .pending
@@ -295,23 +325,65 @@ impl Kernel {
         let address = before.strip_suffix(b">] ").and_then(|before| before.rfind("[<"));
         let mut margin = address.unwrap_or(before.len());
         let mut role = if is_exact { Role::Exact } else { Role::Return };
-        let rip = before.rfind("RIP: ");
+        let mut rip = before.rfind("RIP: ");
+        let name = frame
+            .printed
+            .as_ref()
+            .filter(|printed| !printed.inlined)
+            .map(|printed| &printed.function);
+        let may_have_lead = cursor::contains(before, "] [")
+            || cursor::contains(before, "NIP [")
+            || cursor::contains(before, "LR [")
+            || before.ends_with(b" at ")
+            || cursor::contains(before, " from ");
+        let mut is_in_trace =
+            address.is_some() && self.faulting.is_some() && self.state == KernelState::BeforeTrace;
+        let mut is_link = false;
         if let Some(start) = rip {
             (margin, role) = (start, Role::Exact);
-        } else if let Some(start) = before.strip_suffix(b"pc : ") {
+        } else if let Some(lead) = may_have_lead.then(|| pattern::find(LEAD, before)).flatten() {
+            margin = lead.start();
+            if lead.get("top").is_some() {
+                (rip, role) = (Some(margin), Role::Exact);
+                self.top = name.cloned();
+            } else if lead.get("interrupted").is_some() {
+                role = Role::Exact;
+            } else if lead.get("mention").is_some() {
+                frame.membership = Membership::Mention;
+            } else if lead.get("link").is_some() {
+                // PowerPC's link register names the caller only while the function has made no call.
+                is_link = true;
+                name.is_none_or(|name| self.top.as_ref() != Some(name)).then_some(())?;
+            } else {
+                is_in_trace |= lead.get("callee").is_some();
+                self.top = None;
+            }
+        } else if let Some(start) =
+            before.strip_suffix(b"epc : ").or_else(|| before.strip_suffix(b"pc : "))
+        {
             (margin, role, frame.membership) = (start.len(), Role::Exact, Membership::Mention);
             self.faulting = place.cloned();
-        } else if let Some(start) =
-            before.strip_suffix(b"? ").or_else(|| before.strip_suffix(b"lr : "))
+        } else if let Some(start) = before
+            .strip_suffix(b"? ")
+            .or_else(|| before.strip_suffix(b"lr : "))
+            .or_else(|| before.strip_suffix(b"ra : "))
         {
             (margin, frame.membership) = (start.len(), Membership::Mention);
         } else if self.faulting.take_if(|faulting| place == Some(faulting)).is_some() {
             role = Role::Exact;
         }
         events.extend(self.begin(line, rip.is_some()).map(|header| What::Begin(header).at(margin)));
+        // Arm and RISC-V may have no heading before the trace.
+        if is_in_trace && self.state == KernelState::BeforeTrace {
+            self.state = KernelState::InTrace;
+        }
+        // Before Linux 4.17, arm64 gives its top frame as Arm does, and then again in the trace.
+        if address.is_some() && self.state == KernelState::InTrace && self.top.take().is_some() {
+            events.push(What::Section("").at(margin));
+        }
         let is_outside = match self.state {
             KernelState::Outside | KernelState::Ended => true,
-            KernelState::BeforeTrace => rip.is_none(),
+            KernelState::BeforeTrace => rip.is_none() && !is_link,
             KernelState::InTrace | KernelState::InBareTrace => false,
         };
         if is_outside && frame.membership == Membership::Continues {
@@ -327,7 +399,12 @@ impl Kernel {
 
     /// Also says whether the address cannot be a return address.
     fn parse_frame(&self, text: &[u8]) -> Option<(LogFrame, bool)> {
-        if let Some(inlined) = text.strip_suffix(INLINE.as_bytes()) {
+        let marked = || {
+            text.rsplit_once_str(" [inline] (")
+                .filter(|(_, mark)| mark.len() <= 4)
+                .map(|(inlined, _)| inlined)
+        };
+        if let Some(inlined) = text.strip_suffix(INLINE.as_bytes()).or_else(marked) {
             let location = cursor::last_word_start(inlined);
             let name_end = location.checked_sub(1)?;
             let start = name_start(&text[..name_end]);
@@ -338,7 +415,12 @@ impl Kernel {
             });
             return Some((frame, true));
         }
-        let (name_end, mut rest) = LineCursor::after(text, "+0x")?;
+        // Arm names the callee first.
+        let from = cursor::find(text, " from ")
+            .filter(|&at| cursor::contains(&text[at..], "+0x"))
+            .unwrap_or(0);
+        let name_end = from + cursor::find(&text[from..], "+0x")?;
+        let mut rest = LineCursor::new(text, name_end + 3);
         let start = name_start(&text[..name_end]);
         let name = Some(&text[start..name_end]).filter(|name| !name.is_empty())?;
         let offset = rest.hex()?;
@@ -348,7 +430,11 @@ impl Kernel {
         let mut image = Image { path: "vmlinux".to_owned(), build_id: self.build_id.clone() };
         let mut location = &b""[..];
         let mut is_exact = offset == 0;
-        while rest.spaces() > 0 {
+        // Arm may have the frame in parentheses.
+        while {
+            rest.eat(")");
+            rest.spaces() > 0
+        } {
             if rest.eat("[").is_some() {
                 let module = rest.until("]")?;
                 let (module, id) = module.split_once_str(" ").unwrap_or((module, b""));
@@ -356,7 +442,8 @@ impl Kernel {
                     Image { path: cursor::owned(module) + ".ko", build_id: hex::decode(id).ok()? };
             } else if rest.eat("(").is_some() {
                 // arm64 marks where the unwinder got an address: `P` is an interrupted pc.
-                is_exact |= rest.until(")")?.starts_with(b"P");
+                let mark = Some(rest.until(")")?).filter(|mark| *mark != b"unreliable")?;
+                is_exact |= mark.starts_with(b"P");
             } else {
                 location = Some(rest.word()).filter(|word| word.contains(&b'.'))?;
             }
@@ -380,7 +467,8 @@ fn name_start(text: &[u8]) -> usize {
 
 /// The span starts at the `RIP: 0010:` or `? `, which every level repeats.
 fn write_frame(found: &Symbolized<'_>, out: &mut String) -> fmt::Result {
-    let before_offset = found.original.split("+0x").next().unwrap_or_default();
+    let before_offset =
+        found.original.rsplit_once("+0x").map_or(found.original, |(before, _)| before);
     let lead = &before_offset[..name_start(before_offset.as_bytes())];
     found.write_levels(out, |_, source, out| {
         if source.inlined {

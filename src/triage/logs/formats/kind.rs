@@ -1,6 +1,8 @@
 //! Turns the message of a report into its kind. Kinds are part of signatures and must not change.
 
-use crate::triage::logs::cursor;
+use crate::triage::crash::signal_kind;
+use crate::triage::logs::event::Stage;
+use crate::triage::logs::{cursor, pattern};
 
 /// The kind that the first matching phrase stands for.
 pub(super) fn find(message: &[u8], phrases: &[(&str, &'static str)]) -> Option<&'static str> {
@@ -65,6 +67,83 @@ pub(super) const UNDEFINED_BEHAVIOR: &[(&str, &str)] = &[
     ("assumption of", "alignment-assumption"),
     ("passing zero to", "invalid-builtin-use"),
 ];
+
+/// From a signal's name or number, or from the words of a shell, a test runner or Windows.
+pub(super) fn from_any_signal(text: &[u8]) -> String {
+    const WORDS: &[(&str, &str)] = &[
+        ("seg", "SEGV"),
+        ("access", "SEGV"),
+        ("0xc0000005", "SEGV"),
+        ("stack_overflow", "stack-overflow"),
+        ("abort", "ABRT"),
+        ("iot", "ABRT"),
+        ("bus", "BUS"),
+        ("illegal", "ILL"),
+        ("bad_instruction", "ILL"),
+        ("floating", "FPE"),
+        ("arithmetic", "FPE"),
+        ("numerical", "FPE"),
+        ("divide", "FPE"),
+        ("trap", "TRAP"),
+        ("system call", "SYS"),
+        ("kill", "KILL"),
+        ("terminated", "TERM"),
+        ("other", "crash"),
+        ("exit code", "crash"),
+    ];
+    let text = text.trim_ascii();
+    if let Some(number) = cursor::LineCursor::new(text, 0).decimal() {
+        return signal_kind(number);
+    }
+    let is_name =
+        text.iter().all(u8::is_ascii_uppercase) && (text.starts_with(b"SIG") || text.len() <= 4);
+    let described = || find(&text.to_ascii_lowercase(), WORDS).unwrap_or("crash").to_owned();
+    if is_name && !text.is_empty() { from_signal(text) } else { described() }
+}
+
+/// Whether a kind from [`from_any_signal`] is that of a crash. Other signals are sent on purpose.
+pub(crate) fn is_fatal(kind: &str) -> bool {
+    matches!(
+        kind,
+        "SEGV" | "ABRT" | "BUS" | "FPE" | "ILL" | "TRAP" | "SYS" | "stack-overflow" | "crash"
+    )
+}
+
+/// The signal that goes with a kind of report, or the kind itself if none does. `None` for any.
+pub(crate) fn signal_of(kind: &str, stage: Stage) -> Option<String> {
+    let signal = match kind {
+        "backtrace" | "llvm-crash" | "stack-trace" | "crash" | "deadly-signal" => return None,
+        "stack-overflow"
+        | "invalid-read"
+        | "invalid-write"
+        | "invalid-jump"
+        | "null-pointer-use"
+        | "misaligned-pointer-use" => "SEGV",
+        "divide-by-zero" => "FPE",
+        _ if matches!(stage, Stage::Message | Stage::Sequel) && !is_fatal(kind) => "ABRT",
+        _ => kind,
+    };
+    Some(signal.to_owned())
+}
+
+fn mask(text: &[u8], values: &'static str, replacement: &[u8]) -> Vec<u8> {
+    pattern::with(values, |regex| regex.replace_all(text, replacement).into_owned())
+}
+
+fn join_words(text: &[u8]) -> String {
+    cursor::owned(text).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// A message with `N` for each number, quoted string and absolute path.
+pub(super) fn mask_values(message: &[u8]) -> String {
+    join_words(&mask(message, r#""[^"]*"|\B'[^']*'|\B/[^\s:,]+|-?\b\d[\w.]*|\b\h{8,}\b"#, b"N"))
+}
+
+/// A command without its folders and redirections, and with `N` for long numbers and hashes.
+pub(super) fn mask_command(command: &[u8]) -> String {
+    let bare = mask(command, r#" \d?[<>]&? ?\S+|[^\s='"]*[/\\]"#, b"");
+    join_words(&mask(&bare, r"\h{12,}|\d{4,}|\btmp[._-]?\w{6,}|\b\h{8}(-\h{4}){3}-\h{12}", b"N"))
+}
 
 #[cfg(test)]
 mod tests {

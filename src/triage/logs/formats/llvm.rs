@@ -16,7 +16,9 @@ use super::{LogFormat, annotation, numbered};
 use crate::model::address::{Image, Place, Role, Site, SymbolCheck};
 use crate::triage::crash::SourceFrame;
 use crate::triage::logs::cursor::{self, LineCursor};
-use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, Symbolized, What};
+use crate::triage::logs::event::{
+    Event, LogFrame, Membership, ReportHeader, Stage, Symbolized, What,
+};
 use crate::triage::logs::line::LogLine;
 
 const KIND: &str = "llvm-crash";
@@ -39,7 +41,9 @@ impl LogFormat for Llvm {
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         if let Some(before) = line.text.strip_suffix(b"Stack dump:") {
             self.lacks_symbolizer = false;
-            events.push(What::Begin(ReportHeader::new(KIND, b"")).at(before.len()));
+            events.push(
+                What::Begin(ReportHeader::new(KIND, b"").told_as(Stage::Trace, 0)).at(before.len()),
+            );
         } else if cursor::contains(line.text, "Stack dump without symbol names") {
             self.lacks_symbolizer = true;
         } else {

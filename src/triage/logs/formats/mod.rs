@@ -5,23 +5,31 @@
 mod annotation;
 mod apple;
 mod dmesg;
+mod esp;
+mod gdb;
 mod glibc;
 mod ips;
 mod kernel;
-mod kind;
+pub(super) mod kind;
+mod languages;
 mod llvm;
 mod markup;
+mod messages;
 mod numbered;
 mod perf;
 mod sanitizer;
+mod shape;
 mod tombstone;
+mod tools;
 
+use self::shape::{Shape, ShapeReader};
 use super::event::Event;
 use super::line::LogLine;
 
 /// A fresh reader for each format. Of those that see a frame in a line, the first has it.
 pub(crate) fn all() -> Vec<Box<dyn LogFormat>> {
-    vec![
+    let mut formats: Vec<Box<dyn LogFormat>> = vec![
+        Box::<gdb::Gdb>::default(),
         Box::<sanitizer::Sanitizer>::default(),
         Box::<llvm::Llvm>::default(),
         Box::<markup::Markup>::default(),
@@ -33,8 +41,36 @@ pub(crate) fn all() -> Vec<Box<dyn LogFormat>> {
         Box::<perf::Perf>::default(),
         Box::<kernel::Kernel>::default(),
         Box::<annotation::Annotation>::default(),
-    ]
+        Box::<esp::Esp>::default(),
+        Box::<languages::NodeException>::default(),
+    ];
+    formats.extend(SHAPES.map(|shape| Box::new(ShapeReader::new(shape)) as _));
+    formats
 }
+
+const SHAPES: [&Shape; 21] = [
+    &languages::RUST,
+    &languages::GO,
+    &languages::PYTHON,
+    &languages::JAVA,
+    &languages::NODE,
+    &tools::GLOG,
+    &tools::VALGRIND,
+    &tools::SYSTEMD,
+    &tools::EU_STACK,
+    &tools::LLDB,
+    &tools::STACKTRACE,
+    &tools::DARWIN,
+    &messages::ASSERT,
+    &messages::TERMINATE,
+    &messages::ABORT,
+    &messages::SANITIZER,
+    &messages::SHELL,
+    &messages::CTEST,
+    &messages::TEST_RUNNER,
+    &messages::PARENT,
+    &messages::STATUS,
+];
 
 pub(crate) trait LogFormat {
     /// A frame joins only a report that a format of its own family began.
@@ -45,6 +81,11 @@ pub(crate) trait LogFormat {
     fn marks(&self) -> &'static [&'static str];
 
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>);
+
+    /// It is within a report, and reads the next line whether that has a mark or not.
+    fn follows(&self) -> bool {
+        false
+    }
 
     /// For a format whose frames depend on later lines. From a marked line on, it is shown every
     /// line for as long as it asks; then it reads all of those, marked or not.
@@ -63,5 +104,3 @@ pub(crate) enum Preview {
     More,
     Last,
 }
-
-use self::LogFormat as Format;

@@ -85,7 +85,13 @@ pub(super) fn parse_names(names: &[u8]) -> Option<SourceFrame> {
         cursor::find(names, " /").or_else(|| memchr::memchr_iter(b' ', names).find(is_drive));
     let last = names.rfind_byte(b' ').filter(|&space| {
         let word = &names[space + 1..];
-        word == b"<null>" || word.contains(&b'.') && !word.ends_with(b")") && !word.ends_with(b"]")
+        // The C++ library's headers have no extension.
+        let has_line = word.contains(&b':')
+            && word.last().is_some_and(u8::is_ascii_digit)
+            && SourceFrame::parse(b"", word).line != 0;
+        word == b"<null>"
+            || has_line
+            || word.contains(&b'.') && !word.ends_with(b")") && !word.ends_with(b"]")
     });
     let (function, location) =
         absolute.or(last).map_or((names, &b""[..]), |at| (&names[..at], &names[at + 1..]));
@@ -112,6 +118,12 @@ mod tests {
             ("f(int) (.cold)", "f(int) (.cold)", "", 0),
             ("printf(char const*, ...)", "printf(char const*, ...)", "", 0),
             ("usleep <null>", "usleep", "", 0),
+            (
+                "std::vector<int>::size() const vector:916",
+                "std::vector<int>::size() const",
+                "vector",
+                916,
+            ),
         ] {
             let source = parse_names(names.as_bytes()).unwrap();
             assert_eq!((&*source.function, &*source.file, source.line), (function, file, line));

@@ -19,8 +19,8 @@ use crate::triage::crash::PREVIOUS_ACCESS;
 use crate::triage::crash::SourceFrame;
 use crate::triage::logs::cursor::{self, LineCursor};
 use crate::triage::logs::event::{
-    Event, EventPosition, FrameStyle, LogFrame, Membership, ReportHeader, ReportRole, Symbolized,
-    What,
+    Event, EventPosition, FrameStyle, LogFrame, Membership, ReportHeader, ReportRole, Stage,
+    Symbolized, What, traits,
 };
 use crate::triage::logs::line::{LogLine, PerStream};
 
@@ -119,7 +119,11 @@ impl Sanitizer {
             None => (start, LineCursor::after(message, "(pid=")?.1),
         };
         let kind = find_kind(message);
-        let mut header = ReportHeader::new(&kind, named).with_sections();
+        let mut header = ReportHeader::new(&kind, named).with_sections().told_as(Stage::Trace, 0);
+        // A tombstone quotes the report, which logcat may also have on its own.
+        if cursor::contains(&text[..margin], "Abort message: ") {
+            header = header.told_as(Stage::PostMortem, traits::PROVISIONAL | traits::FIRM);
+        }
         header.pc = LineCursor::after(message, "pc 0x").and_then(|(_, mut pc)| pc.hex());
         header.process = process.decimal();
         if kind == LEAK {
@@ -138,7 +142,7 @@ impl Sanitizer {
             None => (cursor::find(text, "Indirect leak of ")?, false),
         };
         let mut header = ReportHeader::new(LEAK, text[start..].strip_suffix(b" allocated from:")?);
-        header.process = *self.leaking.get(line.stream(start));
+        (header.process, header.stage) = (*self.leaking.get(line.stream(start)), Stage::Trace);
         self.has_direct_leak |= is_direct;
         if self.has_direct_leak && !is_direct {
             header.role = ReportRole::Consequence;
@@ -168,7 +172,7 @@ fn read_runtime_error(text: &[u8]) -> Option<Event> {
         return None;
     }
     let kind = known.unwrap_or("undefined-behavior");
-    let mut header = ReportHeader::new(kind, rest.rest());
+    let mut header = ReportHeader::new(kind, rest.rest()).told_as(Stage::Finding, 0);
     header.crash.location = location;
     header.takes_stack = Some(|frame, at: EventPosition<'_>, lines| {
         // With markup, all the modules of the process come first.

@@ -13,13 +13,16 @@ use super::{LogFormat, annotation, kind};
 use crate::model::address::{Image, Place, Role, Site};
 use crate::triage::crash::SourceFrame;
 use crate::triage::logs::cursor::{self, LineCursor};
-use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, What};
+use crate::triage::logs::event::{Event, LogFrame, Membership, ReportHeader, Stage, What, traits};
 use crate::triage::logs::line::LogLine;
 
 #[derive(Default)]
 pub(super) struct Tombstone {
     /// The stacks of the threads that did not crash have begun.
     in_other_threads: bool,
+    pid: Option<u64>,
+    /// The number of the next frame, in a stack whose frames all have the number 0.
+    next_number: u64,
 }
 
 const NEXT_THREAD: &str = "--- --- --- ";
@@ -30,13 +33,16 @@ impl LogFormat for Tombstone {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &[r"#\d+ +pc ", r"\(SIG[A-Z]+\), code ", NEXT_THREAD]
+        &[r"#\d+ +pc ", r"\(SIG[A-Z]+\), code ", NEXT_THREAD, r"pid: \d+, tid: \d+, name: "]
     }
 
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
-        if let Some(header) = read_signal(line.text) {
-            self.in_other_threads = false;
-            events.push(header);
+        if let Some((margin, header)) = read_signal(line.text) {
+            (self.in_other_threads, self.next_number) = (false, 0);
+            let header = header.told_as(Stage::Trace, traits::PROVISIONAL | traits::FIRM);
+            events.push(What::Begin(ReportHeader { pid: self.pid.take(), ..header }).at(margin));
+        } else if let Some((_, mut rest)) = LineCursor::after(line.text, "pid: ") {
+            self.pid = rest.decimal();
         } else if let Some(margin) = cursor::find(line.text, NEXT_THREAD) {
             self.in_other_threads = true;
             events.push(What::End(None).at(margin));
@@ -48,22 +54,43 @@ impl LogFormat for Tombstone {
             } else {
                 Membership::Starts("backtrace")
             };
-            events.extend(read_frame(line.text, membership));
+            if let Some((margin, mut frame)) = read_frame(line.text, membership) {
+                frame.number = frame.number.map(|number| self.renumber(number, line));
+                events.push(frame.at(margin));
+            }
         }
     }
 }
 
-fn read_signal(text: &[u8]) -> Option<Event> {
+impl Tombstone {
+    /// The Play Console gives every frame the number 0, and puts Java's frames between them.
+    fn renumber(&mut self, number: u64, line: &LogLine<'_>) -> u64 {
+        let is_in_stack = || {
+            ["#00 ", " at ", "(inlined by) "]
+                .iter()
+                .any(|part| cursor::contains(line.previous, part))
+        };
+        let own = if number == 0 && self.next_number > 0 && is_in_stack() {
+            self.next_number
+        } else {
+            number
+        };
+        self.next_number = if number == 0 { own + 1 } else { 0 };
+        own
+    }
+}
+
+fn read_signal(text: &[u8]) -> Option<(usize, ReportHeader)> {
     let (start, mut rest) = LineCursor::after(text, "signal ")?;
     rest.decimal()?;
     rest.eat(" (")?;
     let signal = rest.until("), code ")?;
     let header = ReportHeader::new(kind::from_signal(signal), &text[start..]).with_sections();
     // libc logs the same line just before the tombstone.
-    (!text[..start].ends_with(b"Fatal ")).then(|| What::Begin(header).at(start))
+    (!text[..start].ends_with(b"Fatal ")).then_some((start, header))
 }
 
-fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
+fn read_frame(text: &[u8], membership: Membership) -> Option<(usize, LogFrame)> {
     let (start, number, mut rest) = memchr::memchr_iter(b'#', text).find_map(|start| {
         let mut rest = LineCursor::new(text, start + 1);
         let number = rest.decimal()?;
@@ -102,7 +129,7 @@ fn read_frame(text: &[u8], membership: Membership) -> Option<Event> {
         printed: annotation::parse(rest.rest()).or(exported),
         ..LogFrame::new(text.len()..text.len(), annotation::write, membership)
     };
-    Some(frame.at(start))
+    Some((start, frame))
 }
 
 /// A path may hold ` (1)`, but a note has a space or nothing after it.

@@ -1,0 +1,292 @@
+//! The files under the folders of `--search-path`, by name and by build ID.
+//!
+//! The folders are listed when a frame first needs them, and the files are opened when one first
+//! has a build ID; each happens once.
+
+#[cfg(feature = "cli")]
+pub(crate) mod archive;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use foldhash::{HashMap, HashSet};
+use object::FileKind;
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+use crate::binary::{self, Binary, Contents, SectionKind};
+use crate::format::gsym;
+use crate::model::error::{Cause, Error};
+use crate::runtime::workers;
+
+pub(crate) struct SearchPath {
+    directories: Vec<PathBuf>,
+    loose: OnceLock<Listing>,
+    /// The binaries in the archives among the loose files.
+    #[cfg(feature = "cli")]
+    packed: OnceLock<(Listing, Option<tempfile::TempDir>)>,
+    firmware: OnceLock<Vec<Firmware>>,
+    warnings: Mutex<Vec<String>>,
+}
+
+struct Listing {
+    paths: Vec<PathBuf>,
+    by_name: HashMap<String, Vec<usize>>,
+    by_build_id: OnceLock<HashMap<Vec<u8>, Vec<usize>>>,
+}
+
+/// A program that is linked to run at fixed addresses.
+struct Firmware {
+    path: PathBuf,
+    code: Vec<Range<u64>>,
+    digest: OnceLock<Vec<u8>>,
+}
+
+impl SearchPath {
+    pub fn new(directories: Vec<PathBuf>) -> Self {
+        Self {
+            directories,
+            loose: OnceLock::new(),
+            #[cfg(feature = "cli")]
+            packed: OnceLock::new(),
+            firmware: OnceLock::new(),
+            warnings: Mutex::default(),
+        }
+    }
+
+    pub fn find_named(&self, base_name: &str) -> impl Iterator<Item = &Path> {
+        let name = plain_name(base_name);
+        let found =
+            self.listings().find_map(|listing| Some((listing, listing.by_name.get(&name)?)));
+        found.into_iter().flat_map(|(listing, indexes)| listing.paths(Some(indexes)))
+    }
+
+    pub fn find_build_id(&self, build_id: &[u8]) -> impl Iterator<Item = &Path> {
+        self.listings().flat_map(move |listing| {
+            listing.paths(
+                listing.by_build_id.get_or_init(|| read_build_ids(&listing.paths)).get(build_id),
+            )
+        })
+    }
+
+    /// The one program that has code at `address`, and whose SHA-256 starts with `digest`.
+    pub fn find_firmware(&self, digest: &[u8], address: u64) -> Result<&Path, String> {
+        let paths = || self.listings().flat_map(|listing| &listing.paths);
+        let all =
+            self.firmware.get_or_init(|| paths().filter_map(|path| Firmware::read(path)).collect());
+        let covering: Vec<_> =
+            all.iter().filter(|one| one.code.iter().any(|code| code.contains(&address))).collect();
+        let mut matching =
+            covering.iter().filter(|one| digest.is_empty() || one.digest().starts_with(digest));
+        let Some(first) = matching.next() else {
+            return Err(covering.first().map_or_else(
+                || {
+                    "no program has code at their addresses; give its folder with --search-path"
+                        .to_owned()
+                },
+                |other| {
+                    format!("'{}' is another build, with another SHA-256", other.path.display())
+                },
+            ));
+        };
+        match matching.find(|other| other.digest() != first.digest()) {
+            Some(other) => Err(format!(
+                "the log has no digest to choose between '{}' and '{}'",
+                first.path.display(),
+                other.path.display()
+            )),
+            None => Ok(&first.path),
+        }
+    }
+
+    /// What was wrong with the archives, once.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.warnings.lock())
+    }
+
+    /// The archives are opened only when the loose files have not been enough.
+    fn listings(&self) -> impl Iterator<Item = &Listing> {
+        let loose = self
+            .loose
+            .get_or_init(|| Listing::new(FileWalk::new(&self.directories).flatten().collect()));
+        let listings = std::iter::once(loose);
+        #[cfg(feature = "cli")]
+        let listings = listings.chain(std::iter::once_with(|| {
+            let extract = || {
+                let (paths, folder) =
+                    archive::extract_binaries(&loose.paths, &mut self.warnings.lock());
+                (Listing::new(paths), folder)
+            };
+            &self.packed.get_or_init(extract).0
+        }));
+        listings
+    }
+}
+
+impl Listing {
+    fn new(paths: Vec<PathBuf>) -> Self {
+        let mut by_name = HashMap::<_, Vec<_>>::default();
+        for (index, path) in paths.iter().enumerate() {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            by_name.entry(plain_name(&name)).or_default().push(index);
+        }
+        Self { paths, by_name, by_build_id: OnceLock::new() }
+    }
+
+    fn paths<'a>(&'a self, indexes: Option<&'a Vec<usize>>) -> impl Iterator<Item = &'a Path> {
+        indexes.into_iter().flatten().map(|&index| &*self.paths[index])
+    }
+}
+
+impl Firmware {
+    fn read(path: &Path) -> Option<Self> {
+        // ESP-IDF builds a boot loader beside each program, for some of the same addresses.
+        let is_loader = path.file_name()?.to_string_lossy().starts_with("bootloader");
+        let binary = Binary::parse(path, open_binary(path).filter(|_| !is_loader)?).ok()?;
+        let sections = binary
+            .sections
+            .iter()
+            .filter(|section| section.kind == SectionKind::Code && !binary.is_relocatable);
+        let code = sections
+            .map(|section| section.address..section.address.saturating_add(section.size))
+            .collect();
+        Some(Self { path: path.to_owned(), code, digest: OnceLock::new() })
+    }
+
+    fn digest(&self) -> &[u8] {
+        self.digest.get_or_init(|| {
+            Contents::open(&self.path)
+                .map(|contents| Sha256::digest(contents.bytes()).to_vec())
+                .unwrap_or_default()
+        })
+    }
+}
+
+/// The regular files under some folders, in order of name. Links are followed, because Bazel and
+/// Nix hand out their results as links, but last, and no folder is entered twice.
+pub(crate) struct FileWalk {
+    waiting: VecDeque<PathBuf>,
+    current: Option<walkdir::IntoIter>,
+    visited: HashSet<PathBuf>,
+}
+
+impl FileWalk {
+    pub fn new(roots: &[PathBuf]) -> Self {
+        Self {
+            waiting: roots.iter().cloned().collect(),
+            current: None,
+            visited: HashSet::default(),
+        }
+    }
+
+    /// Says whether the entry is a file.
+    fn visit(&mut self, entry: &walkdir::DirEntry) -> std::io::Result<bool> {
+        let (path, is_link) = (entry.path(), entry.path_is_symlink());
+        let (is_file, is_folder) = if is_link {
+            path.metadata().map(|target| (target.is_file(), target.is_dir()))?
+        } else {
+            (entry.file_type().is_file(), entry.file_type().is_dir())
+        };
+        if !is_folder {
+            return Ok(is_file);
+        }
+        if is_link && entry.depth() > 0 {
+            // A path through a long chain of links could not be opened.
+            let parent = path.parent().unwrap_or(path);
+            let is_long = path.components().count() > 16;
+            let parent = if is_long { parent.canonicalize()? } else { parent.to_owned() };
+            self.waiting.push_back(parent.join(entry.file_name()));
+        } else if !self.visited.insert(path.canonicalize()?) {
+            self.current.iter_mut().for_each(walkdir::IntoIter::skip_current_dir);
+        }
+        Ok(false)
+    }
+}
+
+impl Iterator for FileWalk {
+    type Item = Result<PathBuf, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.current.as_mut().and_then(Iterator::next) {
+                Some(Ok(entry)) => match self.visit(&entry) {
+                    Ok(true) => return Some(Ok(entry.into_path())),
+                    Ok(false) => {}
+                    Err(error) => return Some(Err(Cause::from(error).at(entry.path()))),
+                },
+                Some(Err(error)) => {
+                    let path = error.path().map(Path::to_owned).unwrap_or_default();
+                    if let Some(error) = error.into_io_error() {
+                        return Some(Err(Cause::from(error).at(path)));
+                    }
+                }
+                None => {
+                    let root = self.waiting.pop_front()?;
+
+                    self.current = Some(WalkDir::new(root).sort_by_file_name().into_iter());
+                }
+            }
+        }
+    }
+}
+
+/// The name that a log would use for a file.
+fn plain_name(name: &str) -> String {
+    let name = [".xz", ".zst", ".gz", ".debug", ".dbg"]
+        .iter()
+        .fold(name, |name, suffix| name.strip_suffix(suffix).unwrap_or(name));
+    if name.starts_with("vmlinux-") {
+        "vmlinux".to_owned()
+    } else if name.ends_with(".ko") {
+        // The kernel does this to a module's name.
+        name.replace('-', "_")
+    } else {
+        name.to_owned()
+    }
+}
+
+fn read_build_ids(paths: &[PathBuf]) -> HashMap<Vec<u8>, Vec<usize>> {
+    let threads = workers::count().min(paths.len().div_ceil(64)).max(1);
+    let read = |found: &mut Vec<_>, index: usize| {
+        found.extend(read_own_ids(&paths[index]).into_iter().map(|id| (index, id)))
+    };
+    let mut found = workers::run(threads, paths.len(), Vec::new, read).concat();
+    found.sort_unstable();
+    let mut by_build_id = HashMap::<_, Vec<_>>::default();
+    for (index, build_id) in found {
+        by_build_id.entry(build_id).or_default().push(index);
+    }
+    by_build_id
+}
+
+fn open_binary(path: &Path) -> Option<Contents> {
+    let mut start = BufReader::with_capacity(1024, File::open(path).ok()?);
+    is_binary(&mut start).then(|| Contents::open(path).ok())?
+}
+
+/// A universal Mach-O file has one for each architecture.
+fn read_own_ids(path: &Path) -> Vec<Vec<u8>> {
+    let Some(contents) = open_binary(path) else {
+        return Vec::new();
+    };
+    let parts = match binary::slices(&contents) {
+        Ok(Some(slices)) => slices.into_iter().map(|slice| slice.contents).collect(),
+        _ => vec![contents],
+    };
+    let binaries = parts.into_iter().filter_map(|part| Binary::parse(path, part).ok());
+    binaries.map(|binary| binary.build_id.to_vec()).filter(|id| !id.is_empty()).collect()
+}
+
+/// Judges a file by its first bytes, so that the rest of a build folder is never read.
+pub(crate) fn is_binary(input: &mut impl BufRead) -> bool {
+    input.fill_buf().is_ok_and(|start| {
+        let is_core =
+            start.starts_with(b"\x7fELF") && matches!(start.get(16..18), Some([4, 0] | [0, 4]));
+        !is_core && (FileKind::parse(start).is_ok() || gsym::is_gsym(start))
+    })
+}

@@ -1,0 +1,123 @@
+//! What test runners say of their tests. A death within a test that passed was meant to happen.
+
+use bstr::ByteSlice;
+
+use super::cursor::{self, LineCursor};
+use super::line::{self, LogLine, Visible};
+
+/// Stands for all the tests of one run of a Rust test program.
+pub(super) const RUST_TESTS: &str = "<libtest>";
+
+/// Stands for the test that a runner is on, where its verdict has no name.
+const AUTOMAKE_TEST: &str = "<automake>";
+const CTEST_LOG_TEST: &str = "<ctest>";
+const PYTEST_TEST: &str = "<pytest>";
+
+pub(super) enum Verdict {
+    /// The test starts or has failed, so a later pass says nothing of earlier deaths.
+    Settled(String),
+    Passed(String),
+    /// CTest goes on to another test, whose name is given if it has passed.
+    Next(Option<String>),
+}
+
+pub(super) fn ctest_name(number: u64) -> String {
+    format!("#{number}")
+}
+
+/// The test that `ctest --verbose` has put before a line, given that line's label.
+pub(super) fn ctest_writer(label: &[u8]) -> Option<String> {
+    let before = &label[..memchr::memchr(b':', label)?];
+    let digits = before.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    LineCursor::new(before, before.len() - digits).decimal().map(ctest_name)
+}
+
+/// How GoogleTest and Go start a test, and how they end one.
+const RUNNERS: [(&str, &str, &str); 2] =
+    [("[ RUN      ]", "[       OK ]", "[  FAILED  ]"), ("=== RUN ", "--- PASS:", "--- FAIL:")];
+
+fn name_after(text: &[u8], phrase: &str) -> Option<String> {
+    let (_, mut rest) = LineCursor::after(text, phrase)?;
+    rest.spaces();
+    Some(cursor::owned(rest.word()).trim_end_matches(',').to_owned())
+}
+
+pub(super) fn read(text: &[u8]) -> Option<Verdict> {
+    let has = |phrase| cursor::contains(text, phrase);
+    for (start, passed, failed) in RUNNERS {
+        if let Some(name) = name_after(text, start).or_else(|| name_after(text, failed)) {
+            return Some(Verdict::Settled(name));
+        } else if let Some(name) = name_after(text, passed) {
+            return Some(Verdict::Passed(name));
+        }
+    }
+    let number_after = |phrase, next| {
+        let (_, mut rest) = LineCursor::after(text, phrase)?;
+        rest.take_while(|byte| byte == b' ' || byte == b'#');
+        rest.decimal().filter(|_| rest.eat(next).is_some())
+    };
+    let (name, has_passed) = if let Some(number) = number_after("Test ", ": ") {
+        return Some(Verdict::Next(has("  Passed ").then(|| ctest_name(number))));
+    } else if number_after("Start ", ": ").is_some() || has("% tests passed") {
+        return Some(Verdict::Next(None));
+    } else if has("test result: ") || number_after("running ", " test").is_some() {
+        (RUST_TESTS, has("test result: ok"))
+    } else if text.ends_with(b" ... ok") {
+        return name_after(text, "test ").map(Verdict::Passed);
+    } else if has("FAIL: ") {
+        (AUTOMAKE_TEST, has("XFAIL: "))
+    } else if text.ends_with(b"Test Passed.") || text.ends_with(b"Test Failed.") {
+        (CTEST_LOG_TEST, text.ends_with(b"Passed."))
+    } else if has("PASSED") || has(".py::") || has("test session starts") {
+        (PYTEST_TEST, has("PASSED") && !has("::") && !has("PASSED  ]"))
+    } else {
+        return None;
+    };
+    Some(if has_passed { Verdict::Passed } else { Verdict::Settled }(name.to_owned()))
+}
+
+/// The rest of the last line before this one that has `phrase`, what follows, and its offset.
+fn find_last<'a>(line: &LogLine<'a>, phrase: &str) -> Option<(Vec<u8>, &'a [u8], u64)> {
+    let rest = &line.recent[memchr::memmem::rfind(line.recent, phrase.as_bytes())?..];
+    let (own, later) = rest.split_at(line::first_length(rest));
+    let mut visible = Visible::default();
+    visible.set(own);
+    Some((visible.text, later, line.offset.saturating_sub(rest.len() as u64)))
+}
+
+/// The test that has started before this line and not ended, and the offset of its start.
+pub(super) fn running_test(line: &LogLine<'_>) -> Option<(String, u64)> {
+    RUNNERS.iter().find_map(|&(start, passed, failed)| {
+        let (text, later, offset) = find_last(line, start)?;
+        let is_over =
+            [passed, failed, "[  SKIPPED ]", "--- SKIP:"].iter().any(|end| later.contains_str(end));
+        Some((name_after(&text, start).filter(|_| !is_over)?, offset))
+    })
+}
+
+/// The runners without names in their verdicts that are within a test at this line.
+pub(super) fn unnamed_tests(line: &LogLine<'_>) -> impl Iterator<Item = String> {
+    let is_within = |start, end| {
+        find_last(line, start)
+            .is_some_and(|(text, later, _)| !text.contains_str(end) && !later.contains_str(end))
+    };
+    let tests = [
+        cursor::contains(line.text, "test-driver: ").then_some(AUTOMAKE_TEST),
+        is_within(" Testing: ", "<end of output>").then_some(CTEST_LOG_TEST),
+        (is_within(".py::", "PASSED") || cursor::contains(line.text, ".py::"))
+            .then_some(PYTEST_TEST),
+    ];
+    tests.into_iter().flatten().map(str::to_owned)
+}
+
+/// Whether the Rust test of this name should panic, or is known to have passed.
+pub(super) fn expects_panic(line: &LogLine<'_>, test: &str) -> bool {
+    let start = format!("test {test} ");
+    let excuses = |text: &[u8]| {
+        (text.contains_str(" - should panic") || text.contains_str("... ok"))
+            && !text.contains_str("FAILED")
+    };
+    line.text.find(&start).is_some_and(|at| excuses(&line.text[at..]))
+        || find_last(line, &start)
+            .is_some_and(|(text, later, _)| excuses(&text) && !later.contains_str("test result: "))
+}
