@@ -7,10 +7,11 @@ use std::ops::Range;
 use object::{Object, ObjectSection};
 
 libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |input: &[u8]| {
-    quicksym::fuzzing::binary(quicksym_fuzz::save_binary(input));
+    quicksym_fuzz::run_binary(input);
 });
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, _most: usize, seed: u32| {
+    quicksym_fuzz::mutate_task(&mut data[..size], seed);
     let sections = debug_sections(&data[..size]);
     if let Some(choice) = (seed as usize).checked_rem(sections.len()) {
         quicksym_fuzz::mutate_within(data, sections[choice].clone(), seed.rotate_right(8));

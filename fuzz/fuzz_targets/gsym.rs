@@ -12,7 +12,7 @@ const PAGE_SIZE: usize = 4096;
 
 libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |file: &[u8]| {
     fuzzing::gsym(file);
-    fuzzing::binary(quicksym_fuzz::save(file));
+    (0..4).for_each(|task| fuzzing::binary(task, &[("input", file)]));
 });
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {

@@ -2,15 +2,12 @@
 
 #![no_main]
 
-use quicksym::fuzzing;
-
 libfuzzer_sys::fuzz_target!(init: quicksym_fuzz::start(), |input: &[u8]| {
-    let path = quicksym_fuzz::save_binary(input);
-    fuzzing::binary(path);
-    fuzzing::reports(path);
+    quicksym_fuzz::run_binary(input);
 });
 
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
+    quicksym_fuzz::mutate_task(&mut data[..size], seed);
     if seed % 8 == 0 || size == 0 {
         return libfuzzer_sys::fuzzer_mutate(data, size, most);
     }

@@ -8,10 +8,14 @@ use std::sync::LazyLock;
 /// The most that one mutation of a range may shift, so that the offsets after it stay right.
 const WINDOW: usize = 48;
 
-/// Each line of `companions.txt`: a binary, and a file that it needs.
-static COMPANIONS: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-    let lines = include_str!("../companions.txt").lines();
-    lines.filter_map(|line| line.split_once(' ')).collect()
+/// The last byte of a whole file's input has the task in its low bits, and above them the line of
+/// `companions.txt`.
+const TASK_BITS: u8 = 3;
+
+/// Each line of `companions.txt`: a binary, with its bytes, and a file that it needs.
+static COMPANIONS: LazyLock<Vec<(&str, Vec<u8>, &str)>> = LazyLock::new(|| {
+    let lines = include_str!("../companions.txt").lines().filter_map(|line| line.split_once(' '));
+    lines.map(|(binary, companion)| (binary, fs::read(binary).unwrap(), companion)).collect()
 });
 
 pub fn start() {
@@ -25,18 +29,22 @@ pub fn save(input: &[u8]) -> &'static Path {
     Path::new("input")
 }
 
-/// Saves a binary, or else the companion whose line number is the input's last byte. Gives the
-/// binary to open.
-pub fn save_binary(input: &[u8]) -> &'static Path {
-    let Some((&line, file)) = input.split_last() else {
-        return save(input);
-    };
-    match COMPANIONS.get(usize::from(line.wrapping_sub(1))) {
-        Some((binary, companion)) => {
-            fs::write(companion, file).unwrap();
-            Path::new(binary)
+/// Uses the input as a binary, or else as the companion that its last byte picks.
+pub fn run_binary(input: &[u8]) {
+    let Some((&last, file)) = input.split_last() else { return };
+    let task = last % (1 << TASK_BITS);
+    match COMPANIONS.get(usize::from((last >> TASK_BITS).wrapping_sub(1))) {
+        Some((binary, bytes, companion)) => {
+            quicksym::fuzzing::binary(task, &[(binary, bytes), (companion, file)]);
         }
-        None => save(file),
+        None => quicksym::fuzzing::binary(task, &[("input", file)]),
+    }
+}
+
+/// Gives the input another task now and then.
+pub fn mutate_task(input: &mut [u8], seed: u32) {
+    if let Some(last) = input.last_mut().filter(|_| seed.is_multiple_of(5)) {
+        *last ^= (seed >> 16) as u8 % (1 << TASK_BITS);
     }
 }
 

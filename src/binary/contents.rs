@@ -18,6 +18,13 @@ const HELD_FILES: usize = 48;
 /// Each held file keeps a clone, so the reference count is their number.
 static HELD: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 
+#[cfg(fuzzing)]
+thread_local! {
+    /// While it is set, these are all the files that there are, and none is read from the disk.
+    pub(crate) static FUZZED_FILES: std::cell::RefCell<Option<Vec<(std::path::PathBuf, Bytes)>>> =
+        const { std::cell::RefCell::new(None) };
+}
+
 struct HeldFile {
     file: File,
     _count: Arc<()>,
@@ -34,6 +41,12 @@ pub(crate) struct Contents {
 impl Contents {
     /// Refuses pipes and devices, since opening or reading one may never return.
     pub fn open(path: &Path) -> Result<Self> {
+        #[cfg(fuzzing)]
+        if let Some(found) = FUZZED_FILES.with_borrow(|files| {
+            Some(files.as_ref()?.iter().find(|(name, _)| name == path).map(|it| it.1.clone()))
+        }) {
+            return found.map(Self::from).ok_or(Cause::Io(io::ErrorKind::NotFound, String::new()));
+        }
         let metadata = std::fs::metadata(path)?;
         if metadata.is_dir() {
             return Err(Cause::Directory);
@@ -79,7 +92,6 @@ impl Contents {
 
     /// Takes the pages that [`Self::bytes`] has touched out of resident memory, where the system
     /// can. They come back when they are next read.
-    #[allow(dead_code)]
     pub fn release_pages(&self) {
         #[cfg(unix)]
         if self.is_mapped && !self.bytes.is_empty() {

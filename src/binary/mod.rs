@@ -24,6 +24,8 @@ use bytes::Bytes;
 
 pub(crate) use self::compression::unpack;
 pub(crate) use self::contents::Contents;
+#[cfg(fuzzing)]
+pub(crate) use self::contents::FUZZED_FILES;
 pub(crate) use self::listed::SymbolList;
 pub(crate) use self::macho::{Slice, slices};
 pub(crate) use self::section_data::{Relocations, SectionData};

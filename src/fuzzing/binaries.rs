@@ -1,76 +1,100 @@
 //! Whole files of every container, and the tables in them.
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 
 use super::{printer, symbolizer};
 use crate::Module;
 use crate::backend::{Backend, Enumerate, go};
-use crate::format::gsym::{Reader, SourceFrames};
+use crate::binary::FUZZED_FILES;
+use crate::format::gsym::{Detail, Reader, SourceFrames};
 use crate::format::index::Index;
+use crate::generate::gsym::{ConversionSettings, convert};
 use crate::generate::index as indexer;
 use crate::model::facts::Query;
 use crate::protocol::output::{Printer, Subject};
 use crate::symbolize::inspect;
 
 /// Of each binary, no more are asked about, so that a run stays short.
-const ADDRESSES: usize = 24;
+const ADDRESSES: usize = 6;
 
-/// Look-ups of every kind, a conversion and an index, for a file of any format.
-pub fn binary(path: &Path) {
-    let Ok(module) = symbolizer().open(path) else {
-        return;
+/// Uses a file of any format in the way that `task` picks: one way to an input keeps inputs fast.
+/// The first of `files` is the binary, and the others are all else that the disk holds.
+pub fn binary(task: u8, files: &[(&str, &[u8])]) {
+    let files: Vec<_> =
+        files.iter().map(|&(path, bytes)| (path.into(), Bytes::copy_from_slice(bytes))).collect();
+    let (path, bytes): (PathBuf, _) = files[0].clone();
+    FUZZED_FILES.set(Some(files));
+    // Only a path can choose an architecture.
+    let opened = match bytes.starts_with(b"\xca\xfe") {
+        true => symbolizer().open(format!("{}:arm64", path.display())),
+        false => symbolizer().open_bytes(path, bytes),
     };
-    let addresses = interesting_addresses(&module);
-    for (number, &address) in addresses.iter().enumerate() {
-        ask(&module, address, &printer(number * 5));
+    if let Ok(module) = opened {
+        run(&module, task);
     }
-    let _ = module.symbolize_all(&addresses);
-    // Within the limit, a large function takes seconds when every comparison is traced.
-    let is_slow = |size| (1 << 12..=crate::runtime::limits::FUNCTION_SIZE).contains(&size);
-    if !module.find_symbols(b"main").iter().any(|symbol| is_slow(symbol.size)) {
-        let _ = module.symbolize_function("main");
-    }
-    let stack: Vec<_> = addresses.iter().map(|&at| (&module, at)).take(4).collect();
-    let _ = Module::symbolize_stack(&stack);
-    if let Ok(built) = indexer::build(&module, &|_| {}) {
-        let index = Index::parse(&built.bytes).expect("an index that was written can be read");
-        for address in addresses {
-            let mut finder = index.finder(Query::default());
-            finder.find(address).expect("an index that was written is sound");
-        }
-    }
+    FUZZED_FILES.set(None);
 }
 
-/// What `quicksym inspect` and `quicksym index --verify` read besides.
-pub fn reports(path: &Path) {
-    if let Ok(module) = symbolizer().open(path) {
-        inspect::Report::new(&module);
-        if let Ok(built) = indexer::build(&module, &|_| {}) {
-            let _ = indexer::verify(&module, &built.bytes);
+fn run(module: &Module, task: u8) {
+    match task % 8 {
+        0 | 1 => {
+            for (address, number) in addresses(module, task).into_iter().zip(0..) {
+                ask(module, address, &printer(number * 37 + usize::from(task)));
+            }
+        }
+        2 => drop(module.symbolize_all(&addresses(module, task))),
+        3 => {
+            let stack: Vec<_> = addresses(module, task).iter().map(|&at| (module, at)).collect();
+            let _ = Module::symbolize_stack(&stack);
+            stack.iter().for_each(|&(_, at)| _ = (module.candidates(at), module.callees(at)));
+        }
+        4 => {
+            let detail = Detail::ALL;
+            let _ = convert(
+                &module.sources,
+                &ConversionSettings { detail, ..ConversionSettings::default() },
+            );
+        }
+        5 | 6 => {
+            let Ok(built) = indexer::build(module, &|_| {}) else { return };
+            let index = Index::parse(&built.bytes).expect("an index that was written can be read");
+            for address in addresses(module, task) {
+                let mut finder = index.finder(Query::default());
+                finder.find(address).expect("an index that was written is sound");
+            }
+            if task % 8 == 6 {
+                let _ = indexer::verify(module, &built.bytes);
+            }
+        }
+        _ => {
+            inspect::Report::new(module);
+            // Within the limit, a large function takes seconds when every branch is traced.
+            let is_slow = |size| (1 << 8..=crate::runtime::limits::FUNCTION_SIZE).contains(&size);
+            if !module.find_symbols(b"main").iter().any(|symbol| is_slow(symbol.size)) {
+                let _ = module.symbolize_function("main");
+            }
         }
     }
 }
 
 /// Some at which the debug data's answer changes, and some in the loaded sections.
-fn interesting_addresses(module: &Module) -> Vec<u64> {
+fn addresses(module: &Module, skipped: u8) -> Vec<u64> {
     let boundaries =
         module.sources.backends().filter_map(Backend::enumeration).flat_map(|backend| {
             (0..backend.parts().min(ADDRESSES)).flat_map(|part| backend.boundaries(part))
         });
-    let in_sections = module.sources.sections.iter().flat_map(|section| {
-        (0..4).map(|quarter| section.address.wrapping_add(section.size / 4 * quarter))
-    });
+    let sections = module.sources.sections.iter();
+    let in_sections = sections.map(|section| section.address.wrapping_add(section.size / 2));
     let sample = |all: Vec<u64>| {
         let step = all.len() / ADDRESSES + 1;
-        all.into_iter().step_by(step)
+        all.into_iter().skip(usize::from(skipped) % step).step_by(step)
     };
     sample(boundaries.collect()).chain(sample(in_sections.collect())).chain([0, u64::MAX]).collect()
 }
 
 fn ask(module: &Module, number: u64, printer: &Printer) {
-    let _ = (module.candidates(number), module.callees(number));
     module.locate_file_offset(number);
     let Some(address) = module.locate(number) else {
         return;
@@ -83,6 +107,9 @@ fn ask(module: &Module, number: u64, printer: &Printer) {
     let out = &mut Vec::new();
     module.answer(address, printer.query(), |answer| {
         printer.write_code(subject, answer, out);
+        if let Some(frame) = answer.frames.first() {
+            module.sources.find_source(address.get(), frame.location.file);
+        }
     });
     let global = module.find_global(address).unwrap_or_default();
     module.find_symbols(&global.name);
@@ -96,7 +123,7 @@ pub fn gsym(file: &[u8]) {
     let (Ok(reader), index) = (Reader::parse(file.clone()), Index::parse(&file).ok()) else {
         return;
     };
-    for position in 0..reader.record_count().min(ADDRESSES) {
+    for position in 0..reader.record_count().min(4 * ADDRESSES) {
         let Ok(view) = reader.record(position) else {
             continue;
         };
