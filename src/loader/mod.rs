@@ -292,8 +292,7 @@ impl Sources {
     /// does not, and they are not worth a download.
     pub fn find_source(&self, address: u64, file: SourceFile<'_>) -> Option<Vec<u8>> {
         (self.index().is_none() || self.has_local_dwarf()).then_some(())?;
-        let _ = (address, file);
-        None
+        self.debug().backends().find_map(|backend| backend.find_source(address, file))
     }
 
     /// In address order.

@@ -11,7 +11,7 @@ use crate::binary::{Binary, Format, SectionKind};
 /// The bits of a Mach-O chained fix-up that hold its target.
 const FIX_UP_TARGET: u64 = (1 << 36) - 1;
 
-pub(super) struct Image {
+pub(super) struct GoImage {
     /// Each loaded data section, with its address.
     pub sections: Vec<(u64, Bytes)>,
     pub endian: RunTimeEndian,
@@ -24,7 +24,7 @@ pub(super) struct Image {
     relocated: OnceLock<Vec<(u64, u64)>>,
 }
 
-impl Image {
+impl GoImage {
     pub fn new(sections: Vec<(u64, Bytes)>, endian: RunTimeEndian, pointer_size: u8) -> Self {
         let pointer_size = pointer_size.into();
         Self {

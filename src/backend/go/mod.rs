@@ -13,8 +13,8 @@ use std::sync::OnceLock;
 use memchr::memmem;
 use smallvec::SmallVec;
 
-use self::image::Image;
-use self::table::{Record, Table, Version};
+use self::image::GoImage;
+use self::table::{FunctionRecord, FunctionTable, TableVersion};
 use super::symtab::NameIndex;
 use super::{Backend, Enumerate, Rank};
 use crate::binary::{Binary, Format, SectionKind};
@@ -31,8 +31,8 @@ const MODULE_SECTIONS: [&str; 5] =
 const FUNCTIONS_PER_PART: u64 = 512;
 
 pub(crate) struct Go {
-    image: Image,
-    table: Table,
+    image: GoImage,
+    table: FunctionTable,
     names: OnceLock<NameIndex>,
 }
 
@@ -45,15 +45,15 @@ impl Go {
         if (named.is_none() && !has_build_info) || binary.is_relocatable {
             return None;
         }
-        let image = Image::of(binary);
+        let image = GoImage::of(binary);
         let module_sections: Vec<_> = MODULE_SECTIONS.iter().filter_map(address_of).collect();
         // PE has no section for it, and an external linker merges it into `.data.rel.ro`.
-        let header = named.or_else(|| Table::find_header(&image, &module_sections));
+        let header = named.or_else(|| FunctionTable::find_header(&image, &module_sections));
         let table = (header.ok_or_else(|| Cause::damaged("not found")))
-            .and_then(|address| Table::parse(&image, address, &module_sections));
+            .and_then(|address| FunctionTable::parse(&image, address, &module_sections));
         Some(table.map_err(|cause| cause.within("Go's function table")).and_then(|mut table| {
             // Before Go 1.13, which also brought the build information, inlined calls had other layouts.
-            if table.version() == Version::Go1_2 && !has_build_info {
+            if table.version() == TableVersion::Go1_2 && !has_build_info {
                 table.function_data = None;
             }
             let is_code = |entry| {
@@ -77,7 +77,6 @@ impl Go {
     }
 
     /// How far the stack pointer at `address` is below its value at the function's entry.
-    #[allow(dead_code)]
     pub fn find_frame_size(&self, address: u64) -> Option<u32> {
         let record = self.find_record(address)?;
         self.value(record.frame_sizes, address.checked_sub(record.entry)?)
@@ -94,7 +93,7 @@ impl Go {
         })
     }
 
-    fn find_record(&self, address: u64) -> Option<Record> {
+    fn find_record(&self, address: u64) -> Option<FunctionRecord> {
         // Counts the entries at or before `address`.
         let (mut low, mut high) = (0, self.table.function_count + 1);
         while low < high {
@@ -117,7 +116,13 @@ impl Go {
     }
 
     /// `None` in padding and in C code that lies between Go functions.
-    fn frame(&self, record: &Record, offset: u64, name: u32, start_line: u32) -> Option<Frame<'_>> {
+    fn frame(
+        &self,
+        record: &FunctionRecord,
+        offset: u64,
+        name: u32,
+        start_line: u32,
+    ) -> Option<Frame<'_>> {
         let line = self.value(record.lines, offset)?;
         let file = SourceFile::from_path(self.table.file(
             &self.image,

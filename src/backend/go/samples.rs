@@ -19,13 +19,13 @@ const FILE_NAMES: u64 = 0x180;
 const RUNS: u64 = 0x1a0;
 const CALLS: u64 = 0x1e0;
 
-struct Writer {
+struct SampleWriter {
     bytes: Vec<u8>,
     endian: RunTimeEndian,
     pointer_size: usize,
 }
 
-impl Writer {
+impl SampleWriter {
     fn at(&mut self, offset: u64) -> &mut Self {
         assert!(self.bytes.len() <= offset as usize);
         self.bytes.resize(offset as usize, 0);
@@ -56,20 +56,20 @@ impl Writer {
 /// b.go:3 in an inlined `main.g`, and bytes 12 to 16, which stand for that call, at a.go:11.
 pub(super) fn build(
     magic: u32,
-    version: Version,
+    version: TableVersion,
     endian: RunTimeEndian,
     pointer_size: usize,
 ) -> Vec<u8> {
-    let mut out = Writer { bytes: Vec::new(), endian, pointer_size };
+    let mut out = SampleWriter { bytes: Vec::new(), endian, pointer_size };
     // The first version counts every offset from the start of the table.
     let within = |part, offset| {
-        if version == Version::Go1_2 { part + offset } else { offset }
+        if version == TableVersion::Go1_2 { part + offset } else { offset }
     };
     let parts = [NAMES, UNIT_FILES, FILE_NAMES, RUNS, FUNCTIONS];
     out.numbers(4, &[magic.into()]).bytes(&[0, 0, 4, pointer_size as u8]).words(&[1]);
     match version {
-        Version::Go1_2 => out.words(&[TEXT, RECORD, TEXT + 32]).numbers(4, &[UNIT_FILES]),
-        Version::Go1_16 => out.words(&[2]).words(&parts).at(FUNCTIONS).words(&[
+        TableVersion::Go1_2 => out.words(&[TEXT, RECORD, TEXT + 32]).numbers(4, &[UNIT_FILES]),
+        TableVersion::Go1_16 => out.words(&[2]).words(&parts).at(FUNCTIONS).words(&[
             TEXT,
             RECORD - FUNCTIONS,
             TEXT + 32,
@@ -81,7 +81,7 @@ pub(super) fn build(
             .numbers(4, &[0, RECORD - FUNCTIONS, 32]),
     };
 
-    let is_relative = version >= Version::Go1_18;
+    let is_relative = version >= TableVersion::Go1_18;
     if is_relative {
         out.at(RECORD).numbers(4, &[0])
     } else {
@@ -90,8 +90,8 @@ pub(super) fn build(
     // Name, arguments, deferred return, stack table, file table, line table, number of extra tables.
     out.numbers(4, &[within(NAMES, 0), 0, 0, 0, within(RUNS, 1), within(RUNS, 8), 3]);
     let first_file_and_start_line: &[u64] = match version {
-        Version::Go1_2 => &[],
-        Version::Go1_20 => &[0, 9],
+        TableVersion::Go1_2 => &[],
+        TableVersion::Go1_20 => &[0, 9],
         _ => &[0],
     };
     out.numbers(4, first_file_and_start_line)
@@ -99,8 +99,8 @@ pub(super) fn build(
         .numbers(4, &[0, 0, within(RUNS, 15)]);
     let aligned = out.bytes.len().next_multiple_of(pointer_size) as u64;
     match version {
-        Version::Go1_2 => out.at(aligned).words(&[0, 0, 0, 0, TABLE + CALLS]),
-        Version::Go1_16 => out.at(aligned).words(&[0, 0, 0, TABLE + CALLS, 0]),
+        TableVersion::Go1_2 => out.at(aligned).words(&[0, 0, 0, 0, TABLE + CALLS]),
+        TableVersion::Go1_16 => out.at(aligned).words(&[0, 0, 0, TABLE + CALLS, 0]),
         _ => out.numbers(4, &[!0, !0, !0, 8, !0]),
     };
 
@@ -112,14 +112,14 @@ pub(super) fn build(
     out.bytes(&[0, 2, 2, 1, 1, 1, 0]); // Inlined calls -1, 0, -1.
     match version {
         // Kind, name, caller, start line.
-        Version::Go1_20 => out.at(CALLS).numbers(4, &[0, 7, 12, 2]),
+        TableVersion::Go1_20 => out.at(CALLS).numbers(4, &[0, 7, 12, 2]),
         // Parent and kind, file, line, name, caller.
         _ => out.at(CALLS).numbers(4, &[0, 1, 11, within(NAMES, 7), 12]),
     };
 
     // After the header come the names or, in the first version, two sizes and the functions.
     let module = match version {
-        Version::Go1_2 => [TABLE, 0, 0, TABLE + 8 + pointer_size as u64],
+        TableVersion::Go1_2 => [TABLE, 0, 0, TABLE + 8 + pointer_size as u64],
         _ => [TABLE, TABLE + NAMES, 0, 0],
     };
     out.at(MODULE - TABLE).words(&[0]).words(&module).words(&[0; 16]).words(&[
@@ -127,14 +127,18 @@ pub(super) fn build(
         TEXT + 32,
         TEXT,
     ]);
-    out.words(&vec![0; if version == Version::Go1_20 { 17 } else { 15 }])
+    out.words(&vec![0; if version == TableVersion::Go1_20 { 17 } else { 15 }])
         .words(&[TABLE + CALLS - 8]);
     out.bytes
 }
 
 pub(super) fn parse(bytes: Vec<u8>, endian: RunTimeEndian, pointer_size: usize) -> Result<Go> {
-    let image = Image::new(vec![(TABLE, bytes.into())], endian, pointer_size as u8);
-    Table::parse(&image, TABLE, &[MODULE]).map(|table| Go { image, table, names: OnceLock::new() })
+    let image = GoImage::new(vec![(TABLE, bytes.into())], endian, pointer_size as u8);
+    FunctionTable::parse(&image, TABLE, &[MODULE]).map(|table| Go {
+        image,
+        table,
+        names: OnceLock::new(),
+    })
 }
 
 /// One of the tables, with the bits flipped that are set in `changes`.

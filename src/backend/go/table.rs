@@ -9,23 +9,23 @@
 
 use gimli::{EndianSlice, LittleEndian, Reader};
 
-use super::image::{Image, element};
+use super::image::{GoImage, element};
 use crate::binary::string_at;
 use crate::model::error::{Cause, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Version {
+pub(super) enum TableVersion {
     Go1_2,
     Go1_16,
     Go1_18,
     Go1_20,
 }
 
-pub(super) const VERSIONS: [(u32, Version); 4] = [
-    (0xffff_fffb, Version::Go1_2),
-    (0xffff_fffa, Version::Go1_16),
-    (0xffff_fff0, Version::Go1_18),
-    (0xffff_fff1, Version::Go1_20),
+pub(super) const VERSIONS: [(u32, TableVersion); 4] = [
+    (0xffff_fffb, TableVersion::Go1_2),
+    (0xffff_fffa, TableVersion::Go1_16),
+    (0xffff_fff0, TableVersion::Go1_18),
+    (0xffff_fff1, TableVersion::Go1_20),
 ];
 
 /// Positions in `moduledata`, in words.
@@ -41,8 +41,8 @@ const INLINE_INDEX_TABLE: u64 = 2;
 
 /// The addresses of a table's parts.
 #[derive(Clone, Copy)]
-pub(super) struct Table {
-    version: Version,
+pub(super) struct FunctionTable {
+    version: TableVersion,
     /// The unit in which the run-length tables count bytes of code.
     quantum: u64,
     pub function_count: u64,
@@ -61,7 +61,7 @@ pub(super) struct Table {
 }
 
 /// A function's record.
-pub(super) struct Record {
+pub(super) struct FunctionRecord {
     pub entry: u64,
     pub name: u32,
     pub start_line: u32,
@@ -80,12 +80,12 @@ pub(super) struct InlinedCall {
     pub caller: u32,
 }
 
-impl Table {
+impl FunctionTable {
     /// `module_sections` are the addresses of the sections that may hold `moduledata`.
-    pub fn parse(image: &Image, address: u64, module_sections: &[u64]) -> Result<Self> {
+    pub fn parse(image: &GoImage, address: u64, module_sections: &[u64]) -> Result<Self> {
         let mut table = Self::parse_header(image, address)
             .ok_or_else(|| Cause::damaged("unknown or damaged header"))?;
-        if table.version >= Version::Go1_18 {
+        if table.version >= TableVersion::Go1_18 {
             table.read_module(image, address, module_sections)?;
         }
         let end = table.entry(image, table.function_count);
@@ -97,7 +97,7 @@ impl Table {
 
     /// The address of the header that the run time uses. Searching for a header's bytes would also
     /// find the table of another Go program that this one embeds.
-    pub fn find_header(image: &Image, module_sections: &[u64]) -> Option<u64> {
+    pub fn find_header(image: &GoImage, module_sections: &[u64]) -> Option<u64> {
         let mut pointers = module_sections.iter().flat_map(|&section| image.pointers(section));
         pointers.find_map(|(place, target)| {
             Self::parse_header(image, target)?.has_module_at(image, place).then_some(target)
@@ -105,14 +105,16 @@ impl Table {
     }
 
     /// Whether the pointer to the header at `place` is the first field of `moduledata`.
-    fn has_module_at(&self, image: &Image, place: u64) -> bool {
+    fn has_module_at(&self, image: &GoImage, place: u64) -> bool {
         match self.version {
-            Version::Go1_2 => image.pointer(place, MODULE_FUNCTIONS_1_2) == Some(self.functions),
+            TableVersion::Go1_2 => {
+                image.pointer(place, MODULE_FUNCTIONS_1_2) == Some(self.functions)
+            }
             _ => image.pointer(place, MODULE_NAMES) == Some(self.names),
         }
     }
 
-    fn parse_header(image: &Image, address: u64) -> Option<Self> {
+    fn parse_header(image: &GoImage, address: u64) -> Option<Self> {
         let magic = image.u32(address, 0)?;
         let version = VERSIONS.iter().find(|(known, _)| *known == magic)?.1;
         let [_, _, _, _, 0, 0, quantum @ (1 | 2 | 4), pointer_size @ (4 | 8), ..] =
@@ -127,8 +129,8 @@ impl Table {
         let function_count =
             image.word(words, 0).filter(|&count| count <= room.min(u32::MAX.into()))?;
         let part = |index: u64| match version {
-            Version::Go1_2 => Some(address),
-            Version::Go1_16 => address.checked_add(image.word(words, 2 + index)?),
+            TableVersion::Go1_2 => Some(address),
+            TableVersion::Go1_16 => address.checked_add(image.word(words, 2 + index)?),
             _ => address.checked_add(image.word(words, 3 + index)?),
         };
         let mut table = Self {
@@ -141,10 +143,10 @@ impl Table {
             runs: part(3)?,
             functions: part(4)?,
             records: part(4)?,
-            text: if version >= Version::Go1_18 { image.pointer(words, 2)? } else { 0 },
-            function_data: (version < Version::Go1_18).then_some(0),
+            text: if version >= TableVersion::Go1_18 { image.pointer(words, 2)? } else { 0 },
+            function_data: (version < TableVersion::Go1_18).then_some(0),
         };
-        if version == Version::Go1_2 {
+        if version == TableVersion::Go1_2 {
             table.functions = element(words, 1, image.pointer_size)?;
             let after_functions =
                 element(table.functions, 2 * function_count + 1, image.pointer_size)?;
@@ -154,7 +156,7 @@ impl Table {
     }
 
     /// With cgo, C code comes first in `.text`, so the section's address will not do for `text`.
-    fn read_module(&mut self, image: &Image, address: u64, sections: &[u64]) -> Result<()> {
+    fn read_module(&mut self, image: &GoImage, address: u64, sections: &[u64]) -> Result<()> {
         let mut pointers = sections.iter().flat_map(|&section| image.pointers(section));
         let Some((module, _)) =
             pointers.find(|&(place, target)| target == address && self.has_module_at(image, place))
@@ -167,7 +169,7 @@ impl Table {
         };
         let field = |index| image.pointer(module, index);
         self.function_data = match self.version {
-            Version::Go1_18 => field(MODULE_FUNCTION_DATA_1_18),
+            TableVersion::Go1_18 => field(MODULE_FUNCTION_DATA_1_18),
             _ if self.text != 0 => field(MODULE_FUNCTION_DATA_1_20),
             // Go 1.26 dropped `text` from the header and moved the data into the table, after the
             // records. No earlier field points there, which holds as releases insert fields.
@@ -185,25 +187,25 @@ impl Table {
         Ok(())
     }
 
-    pub fn version(&self) -> Version {
+    pub fn version(&self) -> TableVersion {
         self.version
     }
 
     /// Where function `index` starts. One past the last is where the code ends.
-    pub fn entry(&self, image: &Image, index: u64) -> Option<u64> {
+    pub fn entry(&self, image: &GoImage, index: u64) -> Option<u64> {
         self.read_entry(image, self.functions, 2 * index)
     }
 
-    fn read_entry(&self, image: &Image, array: u64, index: u64) -> Option<u64> {
-        if self.version >= Version::Go1_18 {
+    fn read_entry(&self, image: &GoImage, array: u64, index: u64) -> Option<u64> {
+        if self.version >= TableVersion::Go1_18 {
             self.text.checked_add(image.u32(array, index)?.into())
         } else {
             image.pointer(array, index)
         }
     }
 
-    pub fn record(&self, image: &Image, index: u64) -> Option<Record> {
-        let (offset, entry_size) = match self.version >= Version::Go1_18 {
+    pub fn record(&self, image: &GoImage, index: u64) -> Option<FunctionRecord> {
+        let (offset, entry_size) = match self.version >= TableVersion::Go1_18 {
             true => (image.u32(self.functions, 2 * index + 1)?.into(), 4),
             false => (image.word(self.functions, 2 * index + 1)?, image.pointer_size),
         };
@@ -211,9 +213,9 @@ impl Table {
         let fields = start.checked_add(entry_size)?;
         let field = |index| image.u32(fields, index);
         let field_count = match self.version {
-            Version::Go1_2 => 8,
-            Version::Go1_16 | Version::Go1_18 => 9,
-            Version::Go1_20 => 10,
+            TableVersion::Go1_2 => 8,
+            TableVersion::Go1_16 | TableVersion::Go1_18 => 9,
+            TableVersion::Go1_20 => 10,
         };
         // The fields end with a byte that counts the data references. The offsets of the extra
         // run-length tables follow, and then those references.
@@ -222,24 +224,24 @@ impl Table {
         let inlined_calls =
             self.inlined_calls(image, element(fields, field_count + table_count, 4)?, data_count);
         let has_inlines = inlined_calls.is_some() && table_count > INLINE_INDEX_TABLE;
-        Some(Record {
+        Some(FunctionRecord {
             entry: self.read_entry(image, start, 0)?,
             name: field(0)?,
             frame_sizes: field(3)?,
             files: field(4)?,
             lines: field(5)?,
-            first_file: if self.version >= Version::Go1_16 { field(7)? } else { 0 },
-            start_line: if self.version >= Version::Go1_20 { field(8)? } else { 0 },
+            first_file: if self.version >= TableVersion::Go1_16 { field(7)? } else { 0 },
+            start_line: if self.version >= TableVersion::Go1_20 { field(8)? } else { 0 },
             inline_indexes: if has_inlines { field(field_count + INLINE_INDEX_TABLE)? } else { 0 },
             inlined_calls,
         })
     }
 
-    fn inlined_calls(&self, image: &Image, references: u64, count: u64) -> Option<u64> {
-        let index = Some(if self.version == Version::Go1_2 { 4 } else { 3 })
+    fn inlined_calls(&self, image: &GoImage, references: u64, count: u64) -> Option<u64> {
+        let index = Some(if self.version == TableVersion::Go1_2 { 4 } else { 3 })
             .filter(|&index| index < count)?;
         let base = self.function_data?;
-        if self.version >= Version::Go1_18 {
+        if self.version >= TableVersion::Go1_18 {
             base.checked_add(
                 image.u32(references, index).filter(|&offset| offset != u32::MAX)?.into(),
             )
@@ -250,21 +252,31 @@ impl Table {
         }
     }
 
-    pub fn inlined_call(&self, image: &Image, record: &Record, index: u32) -> Option<InlinedCall> {
-        let (size, name) = if self.version >= Version::Go1_20 { (16, 1) } else { (20, 3) };
+    pub fn inlined_call(
+        &self,
+        image: &GoImage,
+        record: &FunctionRecord,
+        index: u32,
+    ) -> Option<InlinedCall> {
+        let (size, name) = if self.version >= TableVersion::Go1_20 { (16, 1) } else { (20, 3) };
         let call = element(record.inlined_calls?, index.into(), size)?;
         Some(InlinedCall {
             name: image.u32(call, name)?,
             caller: image.u32(call, name + 1)?,
-            start_line: if self.version >= Version::Go1_20 { image.u32(call, 3)? } else { 0 },
+            start_line: if self.version >= TableVersion::Go1_20 { image.u32(call, 3)? } else { 0 },
         })
     }
 
-    pub fn name<'a>(&self, image: &'a Image, offset: u32) -> &'a [u8] {
+    pub fn name<'a>(&self, image: &'a GoImage, offset: u32) -> &'a [u8] {
         string_at(image.bytes(self.names).unwrap_or_default(), offset as usize)
     }
 
-    pub fn file<'a>(&self, image: &'a Image, record: &Record, number: u32) -> Option<&'a [u8]> {
+    pub fn file<'a>(
+        &self,
+        image: &'a GoImage,
+        record: &FunctionRecord,
+        number: u32,
+    ) -> Option<&'a [u8]> {
         let offset =
             image.u32(self.unit_files, u64::from(record.first_file) + u64::from(number))?;
         Some(string_at(image.bytes(self.file_names)?, offset as usize))
@@ -272,7 +284,7 @@ impl Table {
 
     /// The runs of the table at `offset`, each as where it ends (from the function's entry) and its
     /// value. A run is a zigzag change of the value, which starts at -1, and a length.
-    pub fn runs(&self, image: &Image, offset: u32) -> impl Iterator<Item = (u64, i32)> {
+    pub fn runs(&self, image: &GoImage, offset: u32) -> impl Iterator<Item = (u64, i32)> {
         let bytes = element(self.runs, offset.into(), 1)
             .filter(|_| offset != 0)
             .and_then(|start| image.bytes(start));

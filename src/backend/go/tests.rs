@@ -38,9 +38,13 @@ fn the_table_of_an_embedded_program_is_passed_over() {
         // The variable that holds the embedded bytes points at them too.
         let variable = [EMBEDDED, bytes.len() as u64, 0, 0].map(u64::to_le_bytes).concat();
         let sections = vec![(0x100, variable.into()), (EMBEDDED, bytes.clone()), (TABLE, bytes)];
-        let image = Image::new(sections, RunTimeEndian::Little, 8);
-        assert_eq!(Table::find_header(&image, &[0x100, MODULE]), Some(TABLE), "{version:?}");
-        assert_eq!(Table::find_header(&image, &[0x100]), None, "{version:?}");
+        let image = GoImage::new(sections, RunTimeEndian::Little, 8);
+        assert_eq!(
+            FunctionTable::find_header(&image, &[0x100, MODULE]),
+            Some(TABLE),
+            "{version:?}"
+        );
+        assert_eq!(FunctionTable::find_header(&image, &[0x100]), None, "{version:?}");
     }
 }
 

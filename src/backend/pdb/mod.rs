@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use pdb::{AddressMap, DebugInformation, FallibleIterator, PDB, PdbInternalRva, Rva, StringTable};
 use smallvec::SmallVec;
 
-use self::module::{Module, Row};
+use self::module::{Compiland, PdbRow};
 use self::names::{Globals, InlineNames};
 use self::source::{Source, guarded};
 use super::spans::SpanMap;
@@ -37,7 +37,7 @@ pub(crate) struct Pdb {
     globals: Globals,
     /// From an address to its module.
     contributions: SpanMap,
-    modules: Vec<Arc<Slot<(Module, Charge)>>>,
+    modules: Vec<Arc<Slot<(Compiland, Charge)>>>,
     inline_names: OnceLock<InlineNames>,
     budget: Arc<Budget>,
     warnings: Warnings,
@@ -150,14 +150,14 @@ impl Pdb {
             .map(move |range| absolute(range.start)..absolute(range.end))
     }
 
-    fn module(&self, index: usize) -> Arc<(Module, Charge)> {
+    fn module(&self, index: usize) -> Arc<(Compiland, Charge)> {
         self.modules[index].get_or_load(&self.budget, || {
             let module = self.read(|| {
                 let Some(entry) = self.directory.modules()?.nth(index)? else {
                     return Ok(None);
                 };
                 let info = self.file.lock().module_info(&entry)?;
-                info.map(|info| Module::parse(&info, &self.map)).transpose()
+                info.map(|info| Compiland::parse(&info, &self.map)).transpose()
             });
             let module = module.flatten().unwrap_or_default();
             let charge = self.budget.charge(module.memory());
@@ -181,7 +181,7 @@ impl Pdb {
         Function { name: names.get(&id).map_or(&[], |name| name), ..Function::default() }
     }
 
-    fn frame<'a>(&'a self, function: Option<Function<'a>>, row: Option<Row>) -> Frame<'a> {
+    fn frame<'a>(&'a self, function: Option<Function<'a>>, row: Option<PdbRow>) -> Frame<'a> {
         let location = row.map(|row| {
             let name =
                 self.strings.as_ref().and_then(|strings| self.read(|| strings.get(row.file)));

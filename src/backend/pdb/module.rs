@@ -22,7 +22,7 @@ pub(super) struct Procedure {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Row {
+pub(super) struct PdbRow {
     pub file: StringRef,
     pub line: u32,
     pub column: u32,
@@ -30,12 +30,12 @@ pub(super) struct Row {
 
 /// Rows by address.
 #[derive(Default)]
-pub(super) struct Lines {
-    rows: Vec<Row>,
+pub(super) struct LineSpans {
+    rows: Vec<PdbRow>,
     spans: SpanMap,
 }
 
-impl Lines {
+impl LineSpans {
     fn parse(
         mut lines: impl FallibleIterator<Item = LineInfo, Error = pdb::Error>,
         program: &LineProgram<'_>,
@@ -50,7 +50,7 @@ impl Lines {
             };
             let is_kept = range.is_empty() && keeps_empty_row(range.start);
             ranges.push(range.start..range.end + u64::from(is_kept));
-            rows.push(Row {
+            rows.push(PdbRow {
                 file: program.get_file_info(line.file_index)?.name,
                 line: if STEPPING_MARKERS.contains(&line.line_start) { 0 } else { line.line_start },
                 column: line.column_start.unwrap_or(0),
@@ -59,7 +59,7 @@ impl Lines {
         Ok((Self { spans: first_wins(&ranges), rows }, ranges))
     }
 
-    pub fn find(&self, address: u64) -> Option<Row> {
+    pub fn find(&self, address: u64) -> Option<PdbRow> {
         Some(self.rows[self.spans.find(address)?])
     }
 
@@ -74,22 +74,22 @@ fn first_wins(ranges: &[Range<u64>]) -> SpanMap {
 }
 
 /// An inlined call. Where it calls another, its own line is that of the call.
-pub(super) struct Inline {
+pub(super) struct InlineSite {
     pub function: IdIndex,
     pub parent: Option<usize>,
-    pub lines: Lines,
+    pub lines: LineSpans,
 }
 
 #[derive(Default)]
-pub(super) struct Module {
+pub(super) struct Compiland {
     procedures: Vec<Procedure>,
     procedure_spans: SpanMap,
-    pub lines: Lines,
-    pub inlines: Vec<Inline>,
+    pub lines: LineSpans,
+    pub inlines: Vec<InlineSite>,
     pub innermost: SpanMap,
 }
 
-impl Module {
+impl Compiland {
     pub fn parse(info: &ModuleInfo<'_>, map: &AddressMap<'_>) -> pdb::Result<Self> {
         let program = info.line_program()?;
         let inlinees: HashMap<_, _> =
@@ -104,11 +104,11 @@ impl Module {
                 return Ok(());
             };
             let (lines, ranges) =
-                Lines::parse(inlinee.lines(procedure, site), &program, map, |_| false)?;
+                LineSpans::parse(inlinee.lines(procedure, site), &program, map, |_| false)?;
             spans.extend(ranges.into_iter().map(|range| (range, inlines.len() as u32)));
             let parent = open.last().map(|&(_, parent)| parent);
             open.push((site.end, inlines.len()));
-            inlines.push(Inline { function: site.inlinee, parent, lines });
+            inlines.push(InlineSite { function: site.inlinee, parent, lines });
             Ok(())
         })?;
         let ranges: Vec<_> = procedures.iter().map(|procedure| procedure.code.clone()).collect();
@@ -118,7 +118,7 @@ impl Module {
         Ok(Self {
             procedure_spans: first_wins(&ranges),
             procedures,
-            lines: Lines::parse(program.lines(), &program, map, |address| {
+            lines: LineSpans::parse(program.lines(), &program, map, |address| {
                 !ends.contains(&address)
             })?
             .0,
@@ -139,7 +139,7 @@ impl Module {
     pub fn memory(&self) -> usize {
         let names: usize = self.procedures.iter().map(|procedure| procedure.name.len()).sum();
         let inlines: usize =
-            self.inlines.iter().map(|inline| size_of::<Inline>() + inline.lines.memory()).sum();
+            self.inlines.iter().map(|inline| size_of::<InlineSite>() + inline.lines.memory()).sum();
         let spans = self.procedure_spans.memory() + self.innermost.memory();
         size_of_val(&*self.procedures) + names + inlines + spans + self.lines.memory()
     }

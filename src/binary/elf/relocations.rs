@@ -95,7 +95,7 @@ fn classifier(machine: elf::Machine) -> Option<Classify> {
     })
 }
 
-struct Table<C> {
+struct RelocationTable<C> {
     entries: Contents,
     /// Without them (`SHT_REL`), the addend is what the field holds.
     has_addends: bool,
@@ -118,7 +118,7 @@ impl<C: Class> Elf<C> {
             elf::SHT_CREL => self.expand(stored.bytes())?,
             kind => (stored, kind == elf::SHT_RELA),
         };
-        let mut table = Table::<C> {
+        let mut table = RelocationTable::<C> {
             entries,
             has_addends,
             endian: self.endian,
@@ -163,7 +163,7 @@ impl<C: Class> Elf<C> {
     }
 }
 
-impl<C: Class> Table<C> {
+impl<C: Class> RelocationTable<C> {
     fn block_size(&self) -> usize {
         ENTRIES_PER_BLOCK
             * if self.has_addends { size_of::<C::Rela>() } else { size_of::<C::Rel>() }
@@ -222,7 +222,7 @@ impl<C: Class> Table<C> {
     }
 }
 
-impl<C: Class> Relocations for Table<C> {
+impl<C: Class> Relocations for RelocationTable<C> {
     fn apply(&self, offset: u64, piece: &mut [u8]) -> Result<()> {
         let range = offset..offset + piece.len() as u64;
         let mut block = vec![0; self.block_size()];

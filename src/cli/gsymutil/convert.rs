@@ -9,14 +9,14 @@ use bstr::ByteSlice;
 use super::{Stop, number};
 use crate::format::gsym::{Detail, Version, Writer};
 use crate::generate::gsym as convert;
-use crate::generate::gsym::{Notice, Settings, Summary};
+use crate::generate::gsym::{ConversionSettings, Notice, Summary};
 use crate::generate::write_atomically;
 use crate::loader::Sources;
 use crate::model::error::{Cause, Error};
 use crate::protocol::Output;
 
 #[derive(clap::Args)]
-pub(super) struct Flags {
+pub(super) struct ConvertFlags {
     /// Convert this binary, debug file or .dSYM bundle
     #[arg(long, value_name = "FILE")]
     pub convert: Option<PathBuf>,
@@ -62,7 +62,7 @@ pub(super) struct Flags {
     quiet: bool,
 }
 
-impl Flags {
+impl ConvertFlags {
     pub fn run(
         &self,
         program: &str,
@@ -75,7 +75,7 @@ impl Flags {
         };
         let mut job = Job {
             flags: self,
-            settings: Settings {
+            settings: ConversionSettings {
                 is_for_index: false,
                 version: if self.output_version == 1 { Version::One } else { Version::Two },
                 detail: Detail {
@@ -113,8 +113,8 @@ impl Flags {
 }
 
 struct Job<'a> {
-    flags: &'a Flags,
-    settings: Settings,
+    flags: &'a ConvertFlags,
+    settings: ConversionSettings,
     /// 0 for one file.
     segment_size: u64,
     /// The warnings so far, by llvm-gsymutil's name for their kind.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use crate::format::gsym::{CallSite, FilePath, Inline, Reader, Record, Version};
+use crate::format::gsym::{CallSite, FilePath, InlineNode, Reader, Record, Version};
 
 pub(super) fn write_file(reader: &Reader, out: &mut impl Write) -> io::Result<()> {
     write_header(reader, out)?;
@@ -118,7 +118,7 @@ pub(super) fn write_record(
 
 fn write_inline(
     reader: &Reader,
-    inline: &Inline,
+    inline: &InlineNode,
     indent: usize,
     out: &mut impl Write,
 ) -> io::Result<()> {

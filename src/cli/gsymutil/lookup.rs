@@ -11,7 +11,7 @@ use crate::format::gsym::{Fault, FilePath, Reader, RecordView, SourceFrame, Sour
 const CONTINUATION: &[u8] = b" [inlined]\n                    ";
 
 /// What to print about an address.
-pub(super) enum Style {
+pub(super) enum AnswerLayout {
     Plain,
     /// The whole record too.
     Verbose,
@@ -21,7 +21,7 @@ pub(super) enum Style {
     },
 }
 
-impl Style {
+impl AnswerLayout {
     pub fn write(&self, reader: &Reader, address: u64, out: &mut impl Write) -> io::Result<()> {
         match self {
             Self::Plain => write_answer(reader, address, out),
@@ -66,20 +66,20 @@ fn write_verbose(reader: &Reader, address: u64, out: &mut impl Write) -> io::Res
     writeln!(out)
 }
 
-struct Candidate<'a> {
+struct MergedFunction<'a> {
     name: &'a [u8],
     frames: SourceFrames<'a>,
     callees: Vec<&'a [u8]>,
 }
 
-fn find_candidates(reader: &Reader, address: u64) -> Result<Vec<Candidate<'_>>, Fault> {
+fn find_candidates(reader: &Reader, address: u64) -> Result<Vec<MergedFunction<'_>>, Fault> {
     let (_, record) = reader.find_record(address)?;
     let mut candidates = Vec::new();
     for member in record.candidates()? {
         let mut frames = SourceFrames::new();
         reader.find_frames(&member, address, &mut frames)?;
         let site = member.find_call_site(address)?.unwrap_or_default();
-        candidates.push(Candidate {
+        candidates.push(MergedFunction {
             name: reader.string(member.name),
             frames,
             callees: site.patterns.iter().map(|&pattern| reader.string(pattern)).collect(),
@@ -89,12 +89,12 @@ fn find_candidates(reader: &Reader, address: u64) -> Result<Vec<Candidate<'_>>, 
 }
 
 fn write_candidates(
-    candidates: &[Candidate<'_>],
+    candidates: &[MergedFunction<'_>],
     filters: Option<&[Regex]>,
     address: u64,
     out: &mut impl Write,
 ) -> io::Result<()> {
-    let is_shown = |candidate: &Candidate<'_>| {
+    let is_shown = |candidate: &MergedFunction<'_>| {
         filters.is_none_or(|filters| filters.iter().any(|filter| filter.is_match(candidate.name)))
     };
     let count = candidates.iter().filter(|candidate| is_shown(candidate)).count();

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use regex::bytes::RegexBuilder;
 
-use self::lookup::Style;
+use self::lookup::AnswerLayout;
 use super::Run;
 use crate::binary::Contents;
 use crate::format::gsym::Reader;
@@ -54,7 +54,7 @@ pub(super) struct Gsymutil {
     version: (),
 
     #[command(flatten, next_help_heading = "Conversion")]
-    conversion: convert::Flags,
+    conversion: convert::ConvertFlags,
 }
 
 /// Why the tool ends with status 1. llvm-gsymutil words these itself, and scripts read them.
@@ -147,15 +147,15 @@ impl Gsymutil {
         Ok(())
     }
 
-    fn style(&self, program: &str) -> Result<Style, Stop> {
+    fn style(&self, program: &str) -> Result<AnswerLayout, Stop> {
         let patterns = &self.merged_functions_filter;
         match (self.merged_functions, patterns.is_empty()) {
-            (false, true) if self.verbose => Ok(Style::Verbose),
-            (false, true) => Ok(Style::Plain),
+            (false, true) if self.verbose => Ok(AnswerLayout::Verbose),
+            (false, true) => Ok(AnswerLayout::Plain),
             (false, false) => Err(Stop::Fault(format!(
                 "{program}: --merged-functions-filter requires --merged-functions"
             ))),
-            (true, true) => Ok(Style::Merged { filters: None }),
+            (true, true) => Ok(AnswerLayout::Merged { filters: None }),
             (true, false) => {
                 let compile = |pattern: &String| {
                     let warn = |_: &_| {
@@ -166,7 +166,9 @@ impl Gsymutil {
                     };
                     RegexBuilder::new(pattern).unicode(false).build().inspect_err(warn).ok()
                 };
-                Ok(Style::Merged { filters: Some(patterns.iter().filter_map(compile).collect()) })
+                Ok(AnswerLayout::Merged {
+                    filters: Some(patterns.iter().filter_map(compile).collect()),
+                })
             }
         }
     }

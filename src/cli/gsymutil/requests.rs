@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use bstr::ByteSlice;
 
 use super::Stop;
-use super::lookup::Style;
+use super::lookup::AnswerLayout;
 use crate::format::gsym::Reader;
 use crate::protocol::{self, Line, Output, Responder, parse_number};
 use crate::runtime::limits;
 
-pub(super) fn serve(program: &str, style: &Style, output: &mut Output) -> Result<(), Stop> {
+pub(super) fn serve(program: &str, style: &AnswerLayout, output: &mut Output) -> Result<(), Stop> {
     let mut requests = Requests { program, style, current: None, stop: None };
     let result = protocol::serve(&mut requests, output);
     match requests.stop {
@@ -21,7 +21,7 @@ pub(super) fn serve(program: &str, style: &Style, output: &mut Output) -> Result
 
 struct Requests<'a> {
     program: &'a str,
-    style: &'a Style,
+    style: &'a AnswerLayout,
     /// The file of the last request, under the path as it was given.
     current: Option<(Vec<u8>, Reader)>,
     /// The first bad line ends the tool, as it ends llvm-gsymutil.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use crate::symbolize::inspect::{Coverage, FramePointers, Report, Verdict};
+use crate::symbolize::inspect::{Coverage, FramePointerVerdict, FramePointers, Report};
 
 /// Paths and messages come from files and servers, and must not move the cursor or forge a line.
 pub(in crate::cli) struct Escaped<'a>(pub &'a str);
@@ -57,10 +57,10 @@ impl Display for Report {
 impl Display for FramePointers {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let verdict = match self.verdict {
-            Verdict::Kept => "kept",
-            Verdict::Mixed => "kept in part",
-            Verdict::Omitted => "omitted",
-            Verdict::Unknown => "unknown",
+            FramePointerVerdict::Kept => "kept",
+            FramePointerVerdict::Mixed => "kept in part",
+            FramePointerVerdict::Omitted => "omitted",
+            FramePointerVerdict::Unknown => "unknown",
         };
         let evidence = match self.share {
             None => self.reason.clone().unwrap_or_default(),

@@ -3,7 +3,7 @@
 use gimli::Reader as _;
 use smallvec::SmallVec;
 
-use super::encoding::{Encoding, Fault, Input, Output};
+use super::encoding::{Encoder, Encoding, Fault, Input};
 
 /// One call that a function makes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub(super) fn read(
     }))
 }
 
-pub(super) fn write(sites: &[CallSite], out: &mut Output<'_>) {
+pub(super) fn write(sites: &[CallSite], out: &mut Encoder<'_>) {
     out.u32(sites.len() as u32);
     for site in sites {
         out.uint(site.return_offset, 8);

@@ -50,12 +50,12 @@ impl Encoding {
 }
 
 /// A buffer being appended to.
-pub(super) struct Output<'a> {
+pub(super) struct Encoder<'a> {
     pub bytes: &'a mut Vec<u8>,
     pub encoding: Encoding,
 }
 
-impl Output<'_> {
+impl Encoder<'_> {
     pub fn u8(&mut self, value: u8) {
         self.bytes.push(value);
     }

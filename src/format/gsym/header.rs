@@ -41,7 +41,7 @@ fn byte_order(bytes: &[u8]) -> Option<RunTimeEndian> {
 
 /// A parsed header. Every range has been checked to lie inside the file.
 #[derive(Clone, Debug)]
-pub(crate) struct Header {
+pub(crate) struct GsymHeader {
     pub encoding: Encoding,
     /// Bytes in an entry of the address table: 1 to 8, in version 1 a power of two.
     pub address_size: usize,
@@ -57,7 +57,7 @@ pub(crate) struct Header {
     pub records: Range<usize>,
 }
 
-impl Header {
+impl GsymHeader {
     pub(super) fn parse(file: &[u8]) -> Result<Self> {
         let too_short = || Cause::damaged("not enough data for a GSYM header");
         let endian = match byte_order(file) {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use gimli::Reader as _;
 use smallvec::SmallVec;
 
-use super::encoding::{Encoding, Fault, Input, Output};
+use super::encoding::{Encoder, Encoding, Fault, Input};
 use crate::runtime::limits;
 
 /// The addresses of an inlined call: ascending, disjoint, and inside those of its parent.
@@ -17,7 +17,7 @@ pub(crate) type InlineRanges = SmallVec<[Range<u64>; 1]>;
 
 /// A node of the tree. A list of them in depth-first order is the tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Inline {
+pub(crate) struct InlineNode {
     /// 0 for the root.
     pub depth: u32,
     /// Never empty.
@@ -25,7 +25,7 @@ pub(crate) struct Inline {
     pub call: Call,
 }
 
-impl Inline {
+impl InlineNode {
     /// The bytes of code that it covers.
     pub fn size(&self) -> u64 {
         self.ranges
@@ -125,7 +125,7 @@ pub(super) fn read(
     mut input: Input<'_>,
     encoding: Encoding,
     start: u64,
-) -> Result<Vec<Inline>, Fault> {
+) -> Result<Vec<InlineNode>, Fault> {
     let mut nodes = Vec::new();
     let mut parents = Vec::new();
     loop {
@@ -140,7 +140,7 @@ pub(super) fn read(
             if has_children {
                 parents.push(first.start);
             }
-            nodes.push(Inline { depth, ranges, call });
+            nodes.push(InlineNode { depth, ranges, call });
         } else {
             parents.pop();
         }
@@ -153,7 +153,7 @@ pub(super) fn read(
     }
 }
 
-pub(super) fn write(nodes: &[Inline], start: u64, out: &mut Output<'_>) {
+pub(super) fn write(nodes: &[InlineNode], start: u64, out: &mut Encoder<'_>) {
     let mut parents = SmallVec::<[u64; 32]>::new();
     for (index, node) in nodes.iter().enumerate() {
         let base = parents.last().copied().unwrap_or(start);

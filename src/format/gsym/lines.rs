@@ -5,7 +5,7 @@
 
 use gimli::Reader as _;
 
-use super::encoding::{Fault, Input, Output};
+use super::encoding::{Encoder, Fault, Input};
 
 const END: u8 = 0;
 const SET_FILE: u8 = 1;
@@ -20,7 +20,7 @@ const STEP_WINDOW: i64 = 14;
 
 /// The source line from an address on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Row {
+pub(crate) struct LineRow {
     pub address: u64,
     /// An index into the file table.
     pub file: u32,
@@ -32,7 +32,7 @@ pub(crate) struct Row {
 pub(super) fn read(
     mut input: Input<'_>,
     start: u64,
-    mut visit: impl FnMut(Row) -> bool,
+    mut visit: impl FnMut(LineRow) -> bool,
 ) -> Result<(), Fault> {
     let (least, greatest) = (input.read_sleb128()?, input.read_sleb128()?);
     if greatest < least {
@@ -41,7 +41,7 @@ pub(super) fn read(
     let steps = greatest.abs_diff(least).min(255) as u32 + 1;
     // Exact for a byte divided by at most 256, and saves a division per row.
     let reciprocal = (1 << 16) / steps + 1;
-    let mut row = Row { address: start, file: 1, line: input.read_uleb128()? as u32 };
+    let mut row = LineRow { address: start, file: 1, line: input.read_uleb128()? as u32 };
     loop {
         let advance = match input.read_u8()? {
             END => return Ok(()),
@@ -70,10 +70,10 @@ pub(super) fn read(
 }
 
 /// Writes the bytes that LLVM would. `rows` is not empty, and ascends from `start`.
-pub(super) fn write(rows: &[Row], start: u64, out: &mut Output<'_>) {
+pub(super) fn write(rows: &[LineRow], start: u64, out: &mut Encoder<'_>) {
     let (least, greatest) = choose_steps(rows);
     let steps = (greatest - least + 1) as u64;
-    let mut previous = Row { address: start, file: 1, line: rows[0].line };
+    let mut previous = LineRow { address: start, file: 1, line: rows[0].line };
     out.sleb(least);
     out.sleb(greatest);
     out.uleb(previous.line.into());
@@ -101,12 +101,12 @@ pub(super) fn write(rows: &[Row], start: u64, out: &mut Output<'_>) {
     out.u8(END);
 }
 
-fn line_step(from: Row, to: Row) -> i64 {
+fn line_step(from: LineRow, to: LineRow) -> i64 {
     i64::from(to.line) - i64::from(from.line)
 }
 
 /// The extremes of the first window of line steps that holds the most rows.
-fn choose_steps(rows: &[Row]) -> (i64, i64) {
+fn choose_steps(rows: &[LineRow]) -> (i64, i64) {
     let mut steps: smallvec::SmallVec<[i64; 64]> =
         rows.windows(2).map(|pair| line_step(pair[0], pair[1])).collect();
     steps.sort_unstable();

@@ -6,7 +6,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::inlines::Inline;
+use super::inlines::InlineNode;
 use super::record::Record;
 use super::tables::Tables;
 
@@ -33,7 +33,7 @@ impl Record {
     }
 
     fn has_inlines_like(&self, model: &Self) -> bool {
-        let is_alike = |(own, other): (&Inline, &Inline)| {
+        let is_alike = |(own, other): (&InlineNode, &InlineNode)| {
             let is_same_call = (own.call.file, own.call.line) == (other.call.file, other.call.line);
             own.depth == other.depth && (is_same_call || [0, other.size()].contains(&own.size()))
         };

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use gimli::Endianity;
 
 use super::encoding::Fault;
-use super::header::Header;
+use super::header::GsymHeader;
 use super::record::RecordView;
 use super::tables::string_at;
 use crate::model::error::Result;
@@ -22,16 +22,16 @@ pub(crate) struct FilePath<'a> {
 #[derive(Clone, Debug)]
 pub(crate) struct Reader {
     bytes: Bytes,
-    header: Header,
+    header: GsymHeader,
 }
 
 impl Reader {
     pub fn parse(bytes: Bytes) -> Result<Self> {
-        let header = Header::parse(&bytes)?;
+        let header = GsymHeader::parse(&bytes)?;
         Ok(Self { bytes, header })
     }
 
-    pub fn header(&self) -> &Header {
+    pub fn header(&self) -> &GsymHeader {
         &self.header
     }
 

@@ -3,9 +3,9 @@
 use gimli::Reader as _;
 
 use super::call_sites::{self, CallSite};
-use super::encoding::{Encoding, Fault, Input, Output};
-use super::inlines::{self, Inline};
-use super::lines::{self, Row};
+use super::encoding::{Encoder, Encoding, Fault, Input};
+use super::inlines::{self, InlineNode};
+use super::lines::{self, LineRow};
 
 const END: u32 = 0;
 const LINES: u32 = 1;
@@ -36,7 +36,7 @@ impl Detail {
 
     /// Appends `row`, unless it is on the same line as the last.
     #[inline]
-    pub fn add_row(self, rows: &mut Vec<Row>, row: Row) {
+    pub fn add_row(self, rows: &mut Vec<LineRow>, row: LineRow) {
         rows.pop_if(|last| self.one_row_per_address && last.address == row.address);
         if rows.last().is_none_or(|last| (last.file, last.line) != (row.file, row.line)) {
             rows.push(row);
@@ -53,9 +53,9 @@ pub(crate) struct Record {
     /// An offset into the string table; never 0.
     pub name: u64,
     /// Ascending from `start`.
-    pub rows: Vec<Row>,
+    pub rows: Vec<LineRow>,
     /// In depth-first order, from the root.
-    pub inlines: Vec<Inline>,
+    pub inlines: Vec<InlineNode>,
     /// The other functions that share this code. They have no such list themselves.
     pub merged: Vec<Record>,
     pub call_sites: Vec<CallSite>,
@@ -64,7 +64,7 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(super) fn write(&self, out: &mut Output<'_>) {
+    pub(super) fn write(&self, out: &mut Encoder<'_>) {
         out.u32(self.size);
         out.offset(self.name);
         if !self.rows.is_empty() {

@@ -47,7 +47,6 @@ impl Default for Tables {
 
 impl Tables {
     /// The string offset of a file's directory.
-    #[allow(dead_code)]
     pub fn file_directory(&self, index: u32) -> u64 {
         self.files[index as usize].0
     }
@@ -107,7 +106,7 @@ impl Tables {
 
 /// Records with tables of their own, so that threads can each build some without sharing anything.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub(crate) struct RecordBatch {
     pub tables: Tables,
     pub records: Vec<Record>,
 }

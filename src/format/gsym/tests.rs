@@ -36,12 +36,12 @@ fn function(start: u64, size: u32) -> Record {
     Record { start, size, name: 1, ..Record::default() }
 }
 
-fn row(address: u64, file: u32, line: u32) -> Row {
-    Row { address, file, line }
+fn row(address: u64, file: u32, line: u32) -> LineRow {
+    LineRow { address, file, line }
 }
 
-fn inline(depth: u32, range: std::ops::Range<u64>, file: u32, line: u32) -> Inline {
-    Inline { depth, ranges: [range].into(), call: Call { name: 3, file, line } }
+fn inline(depth: u32, range: std::ops::Range<u64>, file: u32, line: u32) -> InlineNode {
+    InlineNode { depth, ranges: [range].into(), call: Call { name: 3, file, line } }
 }
 
 fn look_up(reader: &Reader, address: u64) -> Result<SourceFrames<'_>, Fault> {
@@ -78,7 +78,7 @@ fn bodies() -> impl Strategy<Value = Record> {
                 end += gap + length;
                 end - length..end
             });
-            let node = Inline {
+            let node = InlineNode {
                 ranges: ranges.collect(),
                 ..inline(parents.len() as u32, 0..0, file, line)
             };

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::ops::Range;
 
-use super::encoding::{Encoding, Output, Version};
+use super::encoding::{Encoder, Encoding, Version};
 use super::header::{self, part};
 use super::record::{Record, RecordView};
 use super::tables::{Importer, Tables};
@@ -55,7 +55,7 @@ impl Writer {
     /// Encodes a record that refers to [`Self::tables`]. It is written only if it is then pushed.
     pub fn store(&mut self, record: &Record) -> Stored {
         let at = self.encoded.len();
-        record.write(&mut Output { bytes: &mut self.encoded, encoding: self.encoding });
+        record.write(&mut Encoder { bytes: &mut self.encoded, encoding: self.encoding });
         Stored { start: record.start, size: record.size, bytes: at..self.encoded.len() }
     }
 
@@ -93,7 +93,7 @@ impl Writer {
     /// An index may have lines without any function.
     pub fn write_even_if_empty(&self, out: &mut impl Write) -> Result<u64> {
         let mut head = Vec::new();
-        let mut output = Output { bytes: &mut head, encoding: self.encoding };
+        let mut output = Encoder { bytes: &mut head, encoding: self.encoding };
         let length = self.write_head(&mut output)?;
         out.write_all(&head)?;
         out.write_all(&self.tables.strings)?;
@@ -108,7 +108,7 @@ impl Writer {
     }
 
     /// Writes all that comes before the string table, and returns the length of the file.
-    fn write_head(&self, out: &mut Output<'_>) -> Result<u64> {
+    fn write_head(&self, out: &mut Encoder<'_>) -> Result<u64> {
         let layout = Layout::new(self);
         layout.check_limits(self.encoding.version, self.records.len())?;
         out.u32(header::MAGIC);

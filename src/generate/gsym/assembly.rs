@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use super::declared_calls::DeclaredCalls;
 use crate::backend::spans::SpanMap;
 use crate::binary::SectionMap;
-use crate::format::gsym::{self, Batch, Importer, Record, Row, Stored, Writer};
+use crate::format::gsym::{self, Importer, LineRow, Record, RecordBatch, Stored, Writer};
 use crate::model::error::{Cause, Result};
 
 /// What a conversion read, and what it found odd.
@@ -74,7 +74,7 @@ impl Assembly {
         Self { writer, summary: Summary::default(), entries: Vec::new(), loose: BTreeMap::new() }
     }
 
-    pub fn add_batch(&mut self, batch: Batch) {
+    pub fn add_batch(&mut self, batch: RecordBatch) {
         let mut importer = Importer::new(&batch.tables);
         for mut record in batch.records {
             importer.import(&mut record, &mut self.writer.tables);
@@ -109,21 +109,21 @@ impl Assembly {
 
     /// The rows in `range` that belong to no function. A look-up fails before the first row, and
     /// the last reaches to the end, so line 0 fills what they leave.
-    fn loose_rows(&self, range: &Range<u64>) -> Vec<Row> {
+    fn loose_rows(&self, range: &Range<u64>) -> Vec<LineRow> {
         let first = self.loose_at(range.start).map_or(range.start, |record| record.start);
-        let mut rows = Vec::<Row>::new();
+        let mut rows = Vec::<LineRow>::new();
         for record in self.loose.range(first..range.end).map(|(_, record)| record) {
             let passed = record.rows.partition_point(|row| row.address <= range.start);
             let end = record.start.saturating_add(record.size.into());
-            let after = record.rows.last().map(|&last| Row { address: end, line: 0, ..last });
+            let after = record.rows.last().map(|&last| LineRow { address: end, line: 0, ..last });
             let own = record.rows[passed.saturating_sub(1)..].iter().copied().chain(after);
             for row in own.take_while(|row| row.address < range.end) {
                 let address = row.address.max(range.start);
                 while rows.pop_if(|last| last.address >= address).is_some() {}
                 if rows.is_empty() && address > range.start {
-                    rows.push(Row { address: range.start, line: 0, ..row });
+                    rows.push(LineRow { address: range.start, line: 0, ..row });
                 }
-                rows.push(Row { address, ..row });
+                rows.push(LineRow { address, ..row });
             }
         }
         rows

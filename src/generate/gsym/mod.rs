@@ -24,7 +24,7 @@ const MOST_THREADS: usize = 64;
 
 /// What to put in the file.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings {
+pub(crate) struct ConversionSettings {
     pub version: Version,
     pub detail: Detail,
     /// A YAML file of further call sites.
@@ -37,7 +37,10 @@ pub(crate) struct Settings {
 
 /// The file, ready to be written, and what went into it. A GSYM file or index that the binary
 /// already has is never the source.
-pub(crate) fn convert(sources: &Sources, settings: &Settings) -> Result<(Writer, Summary), Error> {
+pub(crate) fn convert(
+    sources: &Sources,
+    settings: &ConversionSettings,
+) -> Result<(Writer, Summary), Error> {
     let (binary, debug) = (&sources.binary, sources.debug());
     let encoding = Encoding { version: settings.version, endian: binary.endian };
     let base_address = (!binary.is_relocatable).then_some(binary.base_address);

@@ -5,7 +5,9 @@ use std::ops::Range;
 use foldhash::HashMap;
 
 use crate::backend::Backend;
-use crate::format::gsym::{Batch, Call, Detail, Inline, InlineRanges, Record, Row, Tables};
+use crate::format::gsym::{
+    Call, Detail, InlineNode, InlineRanges, LineRow, Record, RecordBatch, Tables,
+};
 use crate::model::facts::{Frame, Location, PathStyle, Query};
 
 /// Records are handed on in lots of this many, and then kept as bytes.
@@ -16,7 +18,7 @@ const RECORDS_PER_BATCH: usize = 1024;
 pub(super) fn describe(
     backend: &dyn Backend,
     is_taken: impl Fn(u64) -> bool,
-    mut consume: impl FnMut(Batch),
+    mut consume: impl FnMut(RecordBatch),
 ) {
     let mut boundaries: Vec<_> = backend
         .enumeration()
@@ -25,7 +27,7 @@ pub(super) fn describe(
         .collect();
     boundaries.sort_unstable();
     boundaries.dedup();
-    let mut batch = Batch::default();
+    let mut batch = RecordBatch::default();
     let mut open: Option<Draft> = None;
     for pair in boundaries.windows(2).filter(|pair| !is_taken(pair[0])) {
         let range = pair[0]..pair[1];
@@ -52,7 +54,7 @@ pub(super) fn describe(
     consume(batch);
 }
 
-struct Node {
+struct DraftInline {
     call: Call,
     ranges: InlineRanges,
     children: Vec<usize>,
@@ -64,7 +66,7 @@ struct Draft {
     /// The function's own start, which tells apart neighbours of one name.
     function_start: Option<u64>,
     /// The inline tree; the first is its root.
-    nodes: Vec<Node>,
+    nodes: Vec<DraftInline>,
     /// The position of each node, by its parent's and its call.
     positions: HashMap<(usize, Call), usize>,
 }
@@ -75,7 +77,7 @@ impl Draft {
         Self {
             record: Record { start, name, ..Record::default() },
             function_start: outermost.start,
-            nodes: vec![Node {
+            nodes: vec![DraftInline {
                 call: Call { name, ..Call::default() },
                 ranges: InlineRanges::new(),
                 children: Vec::new(),
@@ -103,11 +105,11 @@ impl Draft {
             .map(|row| row.file));
         if let Some(file) = file {
             if self.record.rows.is_empty() && range.start > self.record.start {
-                self.record.rows.push(Row { address: self.record.start, file, line: 0 });
+                self.record.rows.push(LineRow { address: self.record.start, file, line: 0 });
             }
             Detail::default().add_row(
                 &mut self.record.rows,
-                Row { address: range.start, file, line: location.line },
+                LineRow { address: range.start, file, line: location.line },
             );
         }
 
@@ -123,7 +125,11 @@ impl Draft {
             position = *self.positions.entry((position, call)).or_insert_with(|| {
                 let child = self.nodes.len();
                 self.nodes[position].children.push(child);
-                self.nodes.push(Node { call, ranges: InlineRanges::new(), children: Vec::new() });
+                self.nodes.push(DraftInline {
+                    call,
+                    ranges: InlineRanges::new(),
+                    children: Vec::new(),
+                });
                 child
             });
             self.cover(position, &range);
@@ -142,7 +148,7 @@ impl Draft {
         let mut waiting = if self.nodes.len() > 1 { vec![(0, 0)] } else { Vec::new() };
         while let Some((position, depth)) = waiting.pop() {
             let node = &mut self.nodes[position];
-            self.record.inlines.push(Inline {
+            self.record.inlines.push(InlineNode {
                 depth,
                 ranges: std::mem::take(&mut node.ranges),
                 call: node.call,

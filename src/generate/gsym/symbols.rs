@@ -31,7 +31,13 @@ pub(super) fn add(assembly: &mut Assembly, table: &SymbolTable, has_sizes: bool)
         }
         functions.push((range.start..range.end.max(range.start.saturating_add(1)), 0));
         // A record inside another would hide the rest of that one.
-        if is_past_start(range.start) && (!has_sizes || range.is_empty()) {
+        let is_past_symbol = || {
+            let around = table.find_with_end(range.start, SymbolRule::Covering).0;
+            around.is_some_and(|around| around.address < range.start)
+        };
+        if (!has_sizes || range.is_empty())
+            && (is_past_start(range.start) || has_sizes && is_past_symbol())
+        {
             return;
         }
         let range = match described.find_first(&range).is_some() || is_in_function(range.start) {

@@ -13,7 +13,7 @@ use bytes::Bytes;
 
 pub(crate) use self::automatic::{index_in_background, work_through_queue};
 pub(crate) use self::verify::verify;
-use super::gsym::Settings;
+use super::gsym::ConversionSettings;
 use super::{gsym as convert, write_atomically};
 use crate::binary::Format;
 use crate::format::gsym::Detail;
@@ -56,10 +56,10 @@ pub(crate) fn build(module: &Module, progress: &dyn Fn(f64)) -> Result<Built, Er
     let convert = |call_sites| {
         convert::convert(
             sources,
-            &Settings {
+            &ConversionSettings {
                 detail: Detail { call_sites, ..Detail::ALL },
                 is_for_index: true,
-                ..Settings::default()
+                ..ConversionSettings::default()
             },
         )
     };

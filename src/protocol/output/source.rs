@@ -13,11 +13,6 @@ use crate::runtime::limits;
 /// Gives the contents of a source file that the debug data holds.
 pub(crate) type EmbeddedSource<'a> = &'a dyn Fn(SourceFile<'_>) -> Option<Vec<u8>>;
 
-#[allow(dead_code)]
-pub(super) fn write_context(printer: &Printer, location: &Location<'_>, out: &mut Vec<u8>) {
-    write_lines(printer, location, &|_| None, out);
-}
-
 /// Appends nothing if the file cannot be read, or for line 0, where LLVM shows the top of the file.
 pub(super) fn write_lines(
     printer: &Printer,

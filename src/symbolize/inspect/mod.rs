@@ -58,7 +58,7 @@ pub(crate) struct Searched {
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Verdict {
+pub(crate) enum FramePointerVerdict {
     Kept,
     Mixed,
     Omitted,
@@ -67,7 +67,7 @@ pub(crate) enum Verdict {
 
 #[derive(Serialize)]
 pub(crate) struct FramePointers {
-    pub verdict: Verdict,
+    pub verdict: FramePointerVerdict,
     pub share: Option<f64>,
     pub functions: u64,
     pub keeping: u64,
@@ -154,24 +154,28 @@ impl FramePointers {
             Ok(holder.section_data(section, &module.sources.search.budget)?.whole()?.clone())
         };
         let census = match Census::take(binary, debug_frame) {
-            Err(cause) if !frame_pointers::is_examined(binary) => Err((Verdict::Unknown, cause)),
+            Err(cause) if !frame_pointers::is_examined(binary) => {
+                Err((FramePointerVerdict::Unknown, cause))
+            }
             _ if compiler == Some(Compiler::Go) => {
                 let reason = "Go always keeps them, though its unwind tables do not say so";
-                Err((Verdict::Kept, Cause::Unsuitable(reason.into())))
+                Err((FramePointerVerdict::Kept, Cause::Unsuitable(reason.into())))
             }
-            census => census.map_err(|cause| (Verdict::Unknown, cause)),
+            census => census.map_err(|cause| (FramePointerVerdict::Unknown, cause)),
         };
         let share = census.as_ref().ok().map(|census| census.share());
         let verdict = match (&census, share) {
             (Err((verdict, _)), _) => *verdict,
-            (_, Some(KEPT_SHARE..)) => Verdict::Kept,
-            (_, Some(MIXED_SHARE..)) => Verdict::Mixed,
-            _ => Verdict::Omitted,
+            (_, Some(KEPT_SHARE..)) => FramePointerVerdict::Kept,
+            (_, Some(MIXED_SHARE..)) => FramePointerVerdict::Mixed,
+            _ => FramePointerVerdict::Omitted,
         };
         let has_orc = binary.sections.iter().any(|it| it.name == ".orc_unwind");
         let reason = census.as_ref().err().map(|(_, cause)| cause.to_string());
         let Census { functions, keeping } = census.unwrap_or_default();
-        let needs_cure = matches!(verdict, Verdict::Mixed | Verdict::Omitted) && !has_orc;
+        let needs_cure =
+            matches!(verdict, FramePointerVerdict::Mixed | FramePointerVerdict::Omitted)
+                && !has_orc;
         let cure = needs_cure.then(|| Compiler::cure(compiler));
         Self { verdict, share, functions, keeping, reason, cure, orc: has_orc }
     }

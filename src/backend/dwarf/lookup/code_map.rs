@@ -118,7 +118,7 @@ impl CodeMap {
         budget: &Arc<Budget>,
         warnings: &Warnings,
     ) -> (Self, Vec<(Self, u64)>) {
-        let mut main = Self::new(sections.clone());
+        let mut main = Self::new(without_overlaid_data(sections));
         let (mut homes, disputed) = find_disputed(sections);
         if homes.is_empty() {
             return (main, Vec::new());
@@ -160,6 +160,18 @@ impl CodeMap {
         }
         (main, overlays)
     }
+}
+
+/// Variables are not told apart as functions are, so those of overlays get no declaration.
+fn without_overlaid_data(sections: &SectionMap) -> SectionMap {
+    if !sections.has_moved() {
+        return sections.clone();
+    }
+    let is_data = |section: &&Section| section.kind == SectionKind::Data;
+    let moved = sections.iter().filter(is_data).filter(|section| section.is_moved());
+    let starts: HashSet<_> = moved.map(|section| section.stated_address).collect();
+    let kept = sections.iter().filter(|it| !is_data(it) || !starts.contains(&it.stated_address));
+    SectionMap::new(&kept.cloned().collect::<Vec<_>>())
 }
 
 /// The sections that disputed ranges may belong to, and the disputed starts.
@@ -307,7 +319,7 @@ struct Dispute<'a> {
 }
 
 /// A reason to think that a claim belongs in a section.
-struct Evidence<'a> {
+struct ClaimEvidence<'a> {
     /// The positions of the unit, and of the claim in it.
     claim: (usize, usize),
     /// The position of the section, and the start.
@@ -335,7 +347,7 @@ impl<'a> Dispute<'a> {
             Reverse(file.map(base_name) == Some(&self.units[evidence.claim.0].source[..]))
         });
         let (mut winners, mut taken) = (HashMap::default(), HashSet::default());
-        for Evidence { claim, place, symbol } in named {
+        for ClaimEvidence { claim, place, symbol } in named {
             if !winners.contains_key(&claim) && taken.insert((place, symbol.map(|it| it.name))) {
                 winners.insert(claim, place.0);
             }
@@ -369,7 +381,7 @@ impl<'a> Dispute<'a> {
         awards
     }
 
-    fn weigh(&self, position: (usize, usize), home: usize) -> Option<Evidence<'a>> {
+    fn weigh(&self, position: (usize, usize), home: usize) -> Option<ClaimEvidence<'a>> {
         let (unit, section) = (&self.units[position.0], self.homes[home]);
         let claim = &unit.claims[position.1];
         let placed = place(section, &claim.range)?;
@@ -393,7 +405,7 @@ impl<'a> Dispute<'a> {
                 || unit.is_assembly && symbol.name.strip_prefix(b"_") == Some(function.name)
         });
         let place = (home, claim.range.start);
-        (symbol.is_some() || fits || !self.symbols.is_full()).then_some(Evidence {
+        (symbol.is_some() || fits || !self.symbols.is_full()).then_some(ClaimEvidence {
             claim: position,
             place,
             symbol,
@@ -441,19 +453,4 @@ fn place(section: &Section, range: &Range<u64>) -> Option<Range<u64>> {
         (section.stated_range(), section.address.wrapping_sub(section.stated_address));
     (stated.start <= range.start && range.start < range.end && range.end <= stated.end)
         .then(|| range.start.wrapping_add(distance)..range.end.wrapping_add(distance))
-}
-
-#[allow(dead_code)]
-impl CodeMap {
-    pub(crate) fn may_be_live(&self, range: &Range<u64>) -> bool {
-        self.sections.is_code(range.start)
-    }
-
-    pub(crate) fn is_impostor(&self, _: &Range<u64>) -> bool {
-        false
-    }
-
-    pub(crate) fn rank_at_zero(&self, range: &Range<u64>) -> impl Ord + use<> {
-        Reverse(range.end)
-    }
 }

@@ -14,16 +14,18 @@ use crate::backend::dwarf::parse::context::Code;
 use crate::backend::dwarf::parse::entries::Reference;
 use crate::backend::dwarf::parse::entry::Entry;
 use crate::backend::dwarf::parse::unit::Unit;
-use crate::format::gsym::{Call, CallSite, Detail, Inline, InlineRanges, Record, Row, Tables};
+use crate::format::gsym::{
+    Call, CallSite, Detail, InlineNode, InlineRanges, LineRow, Record, Tables,
+};
 use crate::model::facts::{PathStyle, SourceFile};
 
 /// A list of declarations, with the string offset of each name that has been asked for.
-pub(super) struct Names<'a> {
+pub(super) struct NameOffsets<'a> {
     pub declarations: &'a Declarations,
     offsets: Vec<Option<u64>>,
 }
 
-impl<'a> Names<'a> {
+impl<'a> NameOffsets<'a> {
     pub fn new(declarations: &'a Declarations) -> Self {
         Self { declarations, offsets: vec![None; declarations.len()] }
     }
@@ -68,7 +70,7 @@ impl<'a> Builder<'a> {
     pub fn start_record(
         &mut self,
         function: &Subprogram,
-        names: &mut Names<'_>,
+        names: &mut NameOffsets<'_>,
         range: &Range<u64>,
     ) -> Option<Record> {
         let size = u32::try_from(range.end - range.start).ok()?;
@@ -83,7 +85,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The linkage name, else the plain one, which in C++ comes after its scopes.
-    pub fn name(&mut self, names: &mut Names<'_>, number: u32, entry: Option<u64>) -> u64 {
+    pub fn name(&mut self, names: &mut NameOffsets<'_>, number: u32, entry: Option<u64>) -> u64 {
         *names.offsets[number as usize].get_or_insert_with(|| {
             let function = names.declarations.get(number, &self.digest.files);
             // GCC puts the mangled names of some clones in `DW_AT_name`.
@@ -126,7 +128,12 @@ impl<'a> Builder<'a> {
         self.tables.add_file(&self.text)
     }
 
-    fn rows(&mut self, function: &Subprogram, names: &Names<'_>, range: &Range<u64>) -> Vec<Row> {
+    fn rows(
+        &mut self,
+        function: &Subprogram,
+        names: &NameOffsets<'_>,
+        range: &Range<u64>,
+    ) -> Vec<LineRow> {
         let lines = &self.digest.lines;
         let own = self
             .matcher
@@ -142,7 +149,7 @@ impl<'a> Builder<'a> {
                 if row.address <= range.start {
                     rows.clear();
                 }
-                let row = Row {
+                let row = LineRow {
                     address: row.address.max(rest.start),
                     file: self.file(row.file),
                     line: row.line,
@@ -159,7 +166,7 @@ impl<'a> Builder<'a> {
                 names.declarations.get_with_file(function.declaration, &self.digest.files);
             if declared.declaration_file.is_known() && declared.declaration_line != 0 {
                 let file = self.add_file(declared.declaration_file);
-                rows.push(Row { address: range.start, file, line: declared.declaration_line });
+                rows.push(LineRow { address: range.start, file, line: declared.declaration_line });
             }
         }
         rows
@@ -182,7 +189,7 @@ impl<'a> Builder<'a> {
                 digest.lines.for_each_row(sequence, gap.clone(), |row| {
                     let file = if row.address < gap.start { 0 } else { self.file(row.file) };
                     if file != 0 {
-                        let row = Row { address: row.address, file, line: row.line };
+                        let row = LineRow { address: row.address, file, line: row.line };
                         self.detail.add_row(&mut rows, row);
                     }
                 });
@@ -218,10 +225,10 @@ impl<'a> Builder<'a> {
     pub fn inlines(
         &mut self,
         function: &Subprogram,
-        names: &mut Names<'_>,
+        names: &mut NameOffsets<'_>,
         record: &Record,
         ranges: &[InlineRanges],
-    ) -> Vec<Inline> {
+    ) -> Vec<InlineNode> {
         if ranges.is_empty() {
             return Vec::new();
         }
@@ -232,7 +239,7 @@ impl<'a> Builder<'a> {
         positions.push(Some(0));
         for (inline, ranges) in function.inlines.iter().zip(ranges) {
             let node = positions[inline.parent as usize].and_then(|parent: usize| {
-                let parent: &Inline = &nodes[parent];
+                let parent: &InlineNode = &nodes[parent];
                 let is_inside = |range: &&Range<u64>| {
                     let before = &parent.ranges
                         [..parent.ranges.partition_point(|outer| outer.start <= range.start)];
@@ -242,7 +249,7 @@ impl<'a> Builder<'a> {
                 let call = (!ranges.is_empty())
                     .then(|| self.call(inline, names))
                     .filter(|call| call.file != 0)?;
-                Some(Inline { depth: parent.depth + 1, ranges, call })
+                Some(InlineNode { depth: parent.depth + 1, ranges, call })
             });
             positions.push(node.is_some().then_some(nodes.len()));
             nodes.extend(node);
@@ -250,7 +257,7 @@ impl<'a> Builder<'a> {
         if nodes.len() == 1 { Vec::new() } else { nodes }
     }
 
-    pub fn call(&mut self, inline: &functions::Inline, names: &mut Names<'_>) -> Call {
+    pub fn call(&mut self, inline: &functions::Inline, names: &mut NameOffsets<'_>) -> Call {
         Call {
             name: self.name(names, inline.declaration, None),
             file: self.file(inline.call_file),
@@ -278,7 +285,11 @@ impl<'a> Builder<'a> {
 }
 
 /// The node that stands for the function itself, over its first `size` bytes.
-pub(super) fn root(record: &Record, size: u64) -> Inline {
+pub(super) fn root(record: &Record, size: u64) -> InlineNode {
     let range = record.start..record.start + size;
-    Inline { depth: 0, ranges: [range].into(), call: Call { name: record.name, ..Call::default() } }
+    InlineNode {
+        depth: 0,
+        ranges: [range].into(),
+        call: Call { name: record.name, ..Call::default() },
+    }
 }

@@ -5,7 +5,7 @@ use gimli::constants as dw;
 use crate::backend::dwarf::lookup::declarations::Naming;
 use crate::backend::dwarf::parse::entry::Entry;
 
-pub(super) struct Call<'a> {
+pub(super) struct DwarfCall<'a> {
     pub return_address: u64,
     /// Leads to the function called. It leads nowhere for an indirect call.
     pub callee: Naming<'a>,
@@ -13,7 +13,7 @@ pub(super) struct Call<'a> {
 
 /// The calls in `function`, those of its inlines included, in the order of their entries. A tail
 /// call that gives no return address is left out.
-pub(super) fn read_calls(function: &Entry) -> Vec<Call<'_>> {
+pub(super) fn read_calls(function: &Entry) -> Vec<DwarfCall<'_>> {
     let unit = &function.holder.unit;
     let read = |offset| {
         let mut entries = unit.entries_at(offset);
@@ -24,7 +24,7 @@ pub(super) fn read_calls(function: &Entry) -> Vec<Call<'_>> {
             dw::DW_AT_call_origin | dw::DW_AT_abstract_origin => callee.next = value.reference(),
             _ => {}
         });
-        Some(Call { return_address: address?, callee })
+        Some(DwarfCall { return_address: address?, callee })
     };
     let mut calls = Vec::new();
     // The depth of a function defined inside this one, while its entries pass by.

@@ -9,13 +9,14 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::backend::aliases::Aliases;
+use crate::backend::dwarf::Dwarf;
 use crate::backend::dwarf::lookup::digest::Digest;
 use crate::backend::dwarf::parse::entry::Entry;
 use crate::backend::dwarf::parse::referenced::Referenced;
 use crate::backend::dwarf::parse::sections::Id;
 use crate::backend::dwarf::parse::unit::Unit;
-use crate::backend::dwarf::{Dwarf, Units};
-use crate::format::gsym::{Batch, Detail};
+use crate::backend::dwarf::units::Units;
+use crate::format::gsym::{Detail, RecordBatch};
 use crate::runtime::workers;
 
 /// The next unit to read.
@@ -33,7 +34,7 @@ impl Dwarf {
         detail: Detail,
         aliases: Aliases<'_>,
         threads: usize,
-        consume: impl FnMut(Batch) + Send,
+        consume: impl FnMut(RecordBatch) + Send,
     ) {
         let (units, detail) = (&*self.units, Detail { loose_lines: true, ..detail });
         let aliases = (detail.merged_functions && self.folds.may_exist(units)).then_some(aliases);
@@ -101,13 +102,13 @@ impl Units {
         detail: Detail,
         aliases: Option<Aliases<'_>>,
         is_wanted: &dyn Fn(&Range<u64>) -> bool,
-    ) -> Batch {
+    ) -> RecordBatch {
         // Padding between units reads as units of no length.
         let unit = (bytes.len() > 4).then(|| {
             self.sections.or_warn_at(offset, Unit::parse(&self.sections, offset, bytes, 0))
         });
         let Some(unit) = unit.flatten().filter(Unit::is_compilation) else {
-            return Batch::default();
+            return RecordBatch::default();
         };
         let mut discarded_end = 0;
         let _reported_by_look_ups = unit.context.for_each_range(unit.root.code, |range| {

@@ -11,12 +11,12 @@ use std::ops::Range;
 
 use gimli::constants as dw;
 
-use self::builder::{Builder, Names};
+use self::builder::{Builder, NameOffsets};
 use super::lookup::code_map::CodeMap;
 use super::lookup::digest::Digest;
 use super::parse::entry::Entry;
 use crate::backend::aliases::Aliases;
-use crate::format::gsym::{Batch, CallSite, Detail, Record};
+use crate::format::gsym::{CallSite, Detail, Record, RecordBatch};
 
 /// The records of the functions in the ranges that `is_wanted` accepts. `root` is that of the unit
 /// which holds the functions of `digest`, and `is_live` tells which of their ranges count.
@@ -28,9 +28,9 @@ fn describe(
     detail: Detail,
     aliases: Option<Aliases<'_>>,
     is_wanted: &dyn Fn(&Range<u64>) -> bool,
-) -> Batch {
+) -> RecordBatch {
     let mut builder = Builder::new(root, digest, detail);
-    let mut names = Names::new(&digest.functions.declarations);
+    let mut names = NameOffsets::new(&digest.functions.declarations);
     let mut records: Vec<Record> = Vec::with_capacity(digest.functions.list.len());
     let is_assembly = builder.unit.root.language == Some(dw::DW_LANG_Mips_Assembler);
     let mut pieces = Vec::new();
@@ -79,5 +79,5 @@ fn describe(
     if detail.loose_lines {
         records.extend(builder.loose_lines());
     }
-    Batch { tables: builder.tables, records }
+    RecordBatch { tables: builder.tables, records }
 }

@@ -9,13 +9,13 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-use super::builder::{Builder, Names, root};
+use super::builder::{Builder, NameOffsets, root};
 use crate::backend::aliases::{Aliases, is_symbol_of, stem};
 use crate::backend::dwarf::lookup::code_map::CodeMap;
 use crate::backend::dwarf::lookup::declarations::Declarations;
 use crate::backend::dwarf::lookup::functions::{Functions, Subprogram};
 use crate::backend::dwarf::lookup::sequences::{Place, place};
-use crate::format::gsym::{Inline, InlineRanges, Record, UNPLACED};
+use crate::format::gsym::{InlineNode, InlineRanges, Record, UNPLACED};
 
 /// Appends a record for each folded function of the unit, whose live functions are in `records`.
 pub(super) fn recover(
@@ -52,7 +52,7 @@ pub(super) fn recover(
         });
     }
 
-    let mut names = Names::new(&dead.declarations);
+    let mut names = NameOffsets::new(&dead.declarations);
     for (symbols, range, count) in vacancies {
         let mut found = Vec::new();
         for symbol in &symbols {
@@ -98,7 +98,7 @@ fn find_vacancies(builder: &Builder<'_>, live: &[Record]) -> Vec<(Range<u64>, us
 fn rebuild(
     builder: &mut Builder<'_>,
     function: &Subprogram,
-    names: &mut Names<'_>,
+    names: &mut NameOffsets<'_>,
     range: &Range<u64>,
 ) -> Option<(u32, Record)> {
     let mut record = builder.start_record(function, names, range)?;
@@ -183,10 +183,10 @@ fn ranges_from_rows(
 fn unplaced_inlines(
     builder: &mut Builder<'_>,
     function: &Subprogram,
-    names: &mut Names<'_>,
+    names: &mut NameOffsets<'_>,
     record: &Record,
     sizes: &[u64],
-) -> Vec<Inline> {
+) -> Vec<InlineNode> {
     let mut nodes = vec![root(record, 0)];
     // That of the root and of each inline, if it is kept.
     let mut depths = vec![Some(0)];
@@ -199,7 +199,11 @@ fn unplaced_inlines(
         depths.push(depth);
         if let Some(depth) = depth {
             let range = record.start..record.start + size.min(record.size.into());
-            nodes.push(Inline { depth, ranges: [range].into(), call: builder.call(inline, names) });
+            nodes.push(InlineNode {
+                depth,
+                ranges: [range].into(),
+                call: builder.call(inline, names),
+            });
         }
     }
     if nodes.len() == 1 { Vec::new() } else { nodes }
