@@ -1,8 +1,9 @@
 #!/bin/bash
 # Builds the programs that the index tests rebuild, strip and index.
 #
-# v1.gsym is not rebuilt: it stands for what users have stored. The first release made it with
-#   quicksym index ../elf/gcc-cpp -o v1.gsym
+# v1.gsym and v1-checksums.gsym are not rebuilt: they stand for what users have stored. The first
+# release, and the first to store checksums, made them with
+#   quicksym index ../elf/gcc-cpp -o FILE
 set -euo pipefail
 cd "$(dirname "$0")"
 

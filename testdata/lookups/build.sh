@@ -1,6 +1,6 @@
 #!/bin/bash
 # Rebuilds the fixtures of unusual binaries. Needs gcc, g++, gold, binutils for x86, 32-bit
-# Arm, AArch64 and RISC-V, MinGW's gcc for i686, and clang, lld and LLVM 22.
+# Arm, AArch64 and RISC-V, MinGW's gcc for i686, perl, and clang, lld and LLVM 22.
 set -euo pipefail
 out=$(cd "$(dirname "$0")" && pwd)
 PATH=${LLVM_BIN:-/usr/lib/llvm-22/bin}:$PATH
@@ -31,6 +31,7 @@ firmware lines-only ld.lld "" clang "${bare[@]}" -gline-tables-only -fdebug-info
 firmware gcc-bfd ld.bfd "" gcc "${bare[@]}"
 firmware gcc-gold ld.gold "" gcc "${bare[@]}"
 clang "${bare[@]}" -nostdlib -static -fuse-ld=lld -Wl,--build-id plain.S -o "$out/firmware/untyped"
+clang -nostdlib -static -fuse-ld=lld -Wl,--build-id,-e,outer nested.s -o "$out/firmware/nested"
 
 # Four sections at one address.
 gcc "${bare[@]}" -c radio.c motor.c resident.c
@@ -112,6 +113,12 @@ clang "${flags[@]}" -g --target=powerpc64-ibm-aix -fintegrated-as -ffunction-sec
 # Good files that two readers read differently.
 llvm-mc -dwarf-version=5 -filetype=obj -triple=x86_64-linux directory.s -o directory.o
 ld.lld --build-id directory.o -o "$out/containers/directory"
+# Some tools leave the DWARF of a discarded function at 0, where wasm-ld writes -1. Here it lies
+# over a function that has none.
+clang "${flags[@]}" --target=wasm32 -c small.c
+clang "${flags[@]}" --target=wasm32 -g -Dextern= -c other.c callee.c
+wasm-ld --no-entry --export=add --export=from_other small.o other.o callee.o -o linked.wasm
+perl -0777 -pe 's/\xff{4}/\0\0\0\0/g' linked.wasm > "$out/containers/discarded.wasm"
 for name in one two; do
     mkdir $name
     cp user.cpp $name

@@ -131,3 +131,68 @@ fn each_architecture_of_a_fat_file_gets_an_index() {
         assert_eq!(super::backend(&sandbox, slice), "index");
     }
 }
+
+/// Waits until no process works on the queue.
+fn wait_for_queue(sandbox: &Sandbox) {
+    File::open(sandbox.path("cache/indexes/queue.lock")).unwrap().lock().unwrap();
+}
+
+fn count_files(sandbox: &Sandbox, extension: &str) -> usize {
+    let files = fs::read_dir(sandbox.path("cache/indexes")).unwrap().map(|it| it.unwrap().path());
+    files.filter(|path| path.extension().is_some_and(|end| end == extension)).count()
+}
+
+#[cfg(unix)]
+#[test]
+fn binaries_wait_in_a_queue_for_the_one_process_that_indexes() {
+    use bstr::ByteSlice;
+    use object::Object;
+
+    let sandbox = Sandbox::new();
+    let bytes = fs::read(write_large_binary(&sandbox)).unwrap();
+    let id = object::File::parse(&*bytes).unwrap().build_id().unwrap().unwrap().to_vec();
+    let mut requests = String::new();
+    for number in 0..5 {
+        sandbox.write(format!("app{number}"), bytes.replace(&id, vec![number; id.len()]));
+        requests += &format!("app{number} 0\n");
+    }
+    let look_up = |requests: &str| {
+        sandbox
+            .quicksym("llvm-symbolizer")
+            .env("QUICKSYM_AUTO_INDEX", "1")
+            .stdin(requests)
+            .succeeds()
+    };
+
+    // The lock is that of a process that is at work.
+    let busy = File::open(sandbox.write("cache/indexes/queue.lock", "")).unwrap();
+    busy.lock().unwrap();
+    look_up(&requests);
+    assert_eq!([count_files(&sandbox, "queued"), count_files(&sandbox, "gsym")], [5, 0]);
+    busy.unlock().unwrap();
+    look_up("app0 0\n");
+    wait_for_queue(&sandbox);
+    assert_eq!(["queued", "failed", "gsym"].map(|end| count_files(&sandbox, end)), [0, 0, 5]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_build_that_failed_is_not_tried_again_until_the_binary_changes() {
+    let sandbox = Sandbox::new();
+    let bytes = fs::read(write_large_binary(&sandbox)).unwrap();
+    sandbox.quicksym("index app").succeeds();
+    // A folder in its place makes writing the index fail.
+    let index = indexes_in(&sandbox.path("cache")).remove(0);
+    fs::remove_file(&index).unwrap();
+    fs::create_dir(&index).unwrap();
+    let look_up = || {
+        sandbox.quicksym("-e app 0").env("QUICKSYM_AUTO_INDEX", "1").succeeds();
+        wait_for_queue(&sandbox);
+        backend(&sandbox, "app")
+    };
+    assert_eq!((&*look_up(), count_files(&sandbox, "failed")), ("dwarf", 1));
+    fs::remove_dir(&index).unwrap();
+    assert_eq!(look_up(), "dwarf");
+    sandbox.write("app", bytes);
+    assert_eq!((&*look_up(), count_files(&sandbox, "failed")), ("index", 0));
+}

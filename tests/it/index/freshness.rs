@@ -141,3 +141,81 @@ fn an_older_gsym_without_a_build_id_must_have_the_functions_of_the_binary() {
     sandbox.write("app", without_dwarf.replace(start.to_le_bytes(), (start + 2).to_le_bytes()));
     assert_eq!(backend(&sandbox, "app"), "symtab");
 }
+
+/// `binary` with a section that is long enough for its checksums to be remembered, and the offset of
+/// a byte in the middle of that. The section moves to the end of the file.
+fn with_long_section(binary: &str, name: &str) -> (Vec<u8>, usize) {
+    use object::ObjectSection;
+
+    const PADDING: usize = 600 << 10;
+    let original = fs::read(fixture(binary)).unwrap();
+    let file = object::read::elf::ElfFile64::<object::LittleEndian>::parse(&*original).unwrap();
+    let section = file.section_by_name(name).unwrap();
+    let data = [section.data().unwrap(), &[1; PADDING]].concat();
+    // sh_offset and sh_size are at 24 and 32 in a header of 64 bytes.
+    let header =
+        file.elf_header().e_shoff.get(object::LittleEndian) as usize + 64 * section.index().0;
+    let mut bytes = [&original[..], &data].concat();
+    let fields = [original.len(), data.len()].map(|field| (field as u64).to_le_bytes());
+    bytes[header + 24..][..16].copy_from_slice(fields.as_flattened());
+    (bytes, original.len() + data.len() - PADDING / 2)
+}
+
+#[test]
+fn one_byte_that_changes_in_the_middle_of_any_debug_data_is_noticed() {
+    let cases: [(&[&str], _); 5] = [
+        (&["elf/gcc-dwarf5"], ".debug_str"),
+        (&["elf/linked", "elf/linked.debug"], ".debug_str"),
+        (&["formats/dwz/gnu", "formats/dwz/gnu.shared"], ".debug_str"),
+        (&["formats/package/clang5", "formats/package/clang5.dwp"], ".debug_str.dwo"),
+        (&["lookups/split/lto5", "lookups/split/lto5-dwo/0.dwo"], ".debug_str.dwo"),
+    ];
+    for (fixtures, section) in cases {
+        let sandbox = Sandbox::new();
+        let folder = fixtures[0].rfind('/').unwrap() + 1;
+        let (binary, changed) = (&fixtures[0][folder..], fixtures[fixtures.len() - 1]);
+        sandbox.copy(fixtures[0], binary);
+        if binary == "lto5" {
+            sandbox.copy("lookups/split/small5.dwo", "small5.dwo");
+        }
+        let (mut bytes, middle) = with_long_section(changed, section);
+        let path = sandbox.write(&changed[folder..], &bytes);
+        let date = path.metadata().unwrap().modified().unwrap();
+        sandbox.quicksym("index").arg(binary).succeeds();
+        // Checksums are remembered only once the files are a tick of the clock old.
+        let started = std::time::Instant::now();
+        while fs::read_dir(sandbox.path("cache/indexes")).unwrap().count() < 2 {
+            assert_eq!(backend(&sandbox, binary), "index", "{changed}");
+            assert!(started.elapsed() < crate::support::DEADLINE, "{changed} is not remembered");
+        }
+        assert_eq!(backend(&sandbox, binary), "index", "{changed}");
+
+        for (byte, wanted) in [(2, "dwarf"), (1, "index")] {
+            bytes[middle] = byte;
+            fs::write(&path, &bytes).unwrap();
+            fs::File::options().append(true).open(&path).unwrap().set_modified(date).unwrap();
+            assert_eq!(backend(&sandbox, binary), wanted, "{changed}");
+        }
+    }
+}
+
+#[test]
+fn a_change_to_a_pdb_is_noticed() {
+    let sandbox = Sandbox::new();
+    sandbox.copy("lookups/windows/program.exe", "app");
+    let pdb = fs::read(sandbox.copy("lookups/windows/program.pdb", "program.pdb")).unwrap();
+    sandbox.quicksym("index app").succeeds();
+    assert_eq!(backend(&sandbox, "app"), "index");
+    sandbox.write("program.pdb", pdb.replace("windows.c", "renamed.c"));
+    assert_eq!(backend(&sandbox, "app"), "pdb");
+}
+
+#[test]
+fn an_index_stays_current_when_its_debug_data_is_compressed_or_split_off() {
+    let sandbox = Sandbox::new();
+    sandbox.quicksym("index").arg(fixture("elf/gcc-dwarf5")).succeeds();
+    for binary in ["zlib", "zstd", "zdebug", "linked", "linked.debug"] {
+        let binary = fixture(&format!("elf/{binary}"));
+        assert_eq!(backend(&sandbox, binary.to_str().unwrap()), "index", "{binary:?}");
+    }
+}

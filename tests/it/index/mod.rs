@@ -107,17 +107,25 @@ fn every_reply_equals_the_one_from_dwarf_with_only_the_stripped_binary_left() {
 
 #[test]
 fn an_index_of_version_1_still_answers_as_its_dwarf_does() {
+    assert_stored_index_answers("index/v1.gsym");
+    assert_stored_index_answers("index/v1-checksums.gsym");
+}
+
+fn assert_stored_index_answers(index: &str) {
     let sandbox = Sandbox::new();
     let requests = requests(&sandbox.copy("elf/gcc-cpp", "app"));
     let from_dwarf = TOOLS.map(|tool| ask(&sandbox, tool, "app", &requests));
 
-    sandbox.copy("index/v1.gsym", "app.gsym");
+    sandbox.copy(index, "app.gsym");
     assert_eq!(backend(&sandbox, "app"), "index");
     wipe_debug_data(&sandbox.path("app"));
     for (tool, expected) in TOOLS.iter().zip(&from_dwarf) {
         assert!(ask(&sandbox, tool, "app", &requests) == *expected, "{tool}");
     }
-    assert!(ask(&sandbox, TOOLS[1], "app.gsym", &requests) == from_dwarf[1]);
+
+    // Only the binary has the stubs.
+    let text = address_list(section_range(sandbox.path("app"), ".text")) + "main+4\n";
+    assert!(ask(&sandbox, TOOLS[1], "app.gsym", &text) == ask(&sandbox, TOOLS[1], "app", &text));
 }
 
 #[test]

@@ -1,1 +1,0 @@
-//! Binaries of unusual shapes: firmware, MinGW, stripped and damaged files.
