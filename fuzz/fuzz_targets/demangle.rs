@@ -1,4 +1,4 @@
-//! C++, Rust and MSVC names, in both dialects.
+//! C++, Rust and MSVC names, in each spelling.
 
 #![no_main]
 

@@ -1,5 +1,7 @@
 //! Turns mangled C++ and Rust names into text, spelled as an imitated tool spells them or for people.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod itanium;
 mod limits;
 mod msvc;
@@ -67,10 +69,6 @@ impl Demangler {
         self
     }
 
-    pub fn write_uncached(&self, name: &[u8], out: &mut Vec<u8>) {
-        self.write(name, out);
-    }
-
     /// Appends the demangled name, or `name` itself if it is not mangled or cannot be read.
     #[inline]
     pub fn write(&self, name: &[u8], out: &mut Vec<u8>) {
@@ -84,6 +82,8 @@ impl Demangler {
     #[inline(never)]
     fn write_mangled(&self, name: &[u8], out: &mut Vec<u8>) {
         let start = out.len();
+        // A stub that calls the function. It is named so by us, perf and objdump.
+        let (name, stub) = name.split_at(name.strip_suffix(b"@plt").unwrap_or(name).len());
         let written = match self.spelling {
             _ if name[0] == b'?' => msvc::write(self.spelling, name, out),
             Spelling::Gnu => write_as_gnu(name, self.languages, self.longest, out),
@@ -93,6 +93,7 @@ impl Demangler {
             out.truncate(start);
             out.extend_from_slice(name);
         }
+        out.extend_from_slice(stub);
     }
 
     fn may_be_mangled(&self, name: &[u8]) -> bool {

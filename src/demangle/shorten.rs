@@ -18,15 +18,20 @@ const ANONYMOUS: &str = "(anonymous namespace)";
 /// Gives what [`Spelling::Short`](super::Spelling::Short) gives for the mangled name. Takes LLVM's
 /// text or GNU's. A name that is neither C++ nor Rust, such as Go's `main.(*T).run`, is left alone.
 pub(crate) fn shorten(name: &str) -> Cow<'_, str> {
-    let short = match rust::without_hash(name) {
+    let (function, stub) = name.split_at(name.strip_suffix("@plt").unwrap_or(name).len());
+    let short = find_short(function).filter(|short| !short.is_empty());
+    short.map_or(name.into(), |short| Cow::Owned(short + stub))
+}
+
+fn find_short(name: &str) -> Option<String> {
+    match rust::without_hash(name) {
         Some(name) => Some(shorten_rust(&name)),
         None if name.starts_with('<') || name.contains("::<") && !name.contains("::<lambda") => {
             name.contains("::").then(|| shorten_rust(name))
         }
         None if name.contains(['(', '<', '[', '{']) => shorten_cpp(name),
         None => None,
-    };
-    short.filter(|short| !short.is_empty()).map_or(name.into(), Cow::Owned)
+    }
 }
 
 /// Drops generic arguments, and keeps the brackets of `<T as Trait>` and `<impl Trait for T>`.

@@ -1,14 +1,9 @@
 //! Mangled names.
 
-use crate::demangle::{Demangler, Spelling};
+use crate::demangle::checks;
 
-/// A name, in both dialects.
-pub fn name(name: &[u8]) {
-    for dialect in [Spelling::Llvm, Spelling::Gnu] {
-        let demangler = Demangler::new(dialect).with_long_names(true);
-        let (mut first, mut remembered) = (Vec::new(), Vec::new());
-        demangler.write(name, &mut first);
-        demangler.write(name, &mut remembered);
-        assert_eq!(first, remembered);
-    }
+/// The input as a name in each spelling, and as the choices that make a well-formed one.
+pub fn name(input: &[u8]) {
+    checks::check_name(input);
+    checks::check_against_second_reader(input);
 }

@@ -1,4 +1,4 @@
-// One function for each kind of name that needs respelling.
+// One function for each kind of name that LLVM and GNU spell differently.
 #include <cstddef>
 
 namespace shop {

@@ -9,7 +9,7 @@ use pdb::{
     TypeInformation,
 };
 
-use crate::binary::pe::undecorate;
+use crate::binary::pe::{meant_name, undecorate};
 use crate::demangle;
 
 // The crate sizes the lists in some records by an unchecked count, and a failed allocation cannot
@@ -41,7 +41,7 @@ impl Globals {
         while let Some(symbol) = symbols.next()? {
             let (list, offset, name) = match symbol.parse() {
                 Ok(SymbolData::Public(public)) => {
-                    let name = public.name.as_bytes();
+                    let Some(name) = meant_name(public.name.as_bytes()) else { continue };
                     (
                         &mut globals.public,
                         public.offset,

@@ -67,3 +67,12 @@ pub(super) fn write<'a>(
         Err(Refusal::Unreadable)
     })
 }
+
+/// Runs `work` with the printer's fast path switched off on this thread.
+#[cfg(any(test, fuzzing))]
+pub(super) fn without_copying<T>(work: impl FnOnce() -> T) -> T {
+    BUFFERS.with_borrow_mut(|buffers| buffers.printing.never_copies = true);
+    let result = work();
+    BUFFERS.with_borrow_mut(|buffers| buffers.printing.never_copies = false);
+    result
+}

@@ -29,6 +29,8 @@ pub(super) struct PrintBuffers {
     scopes: Vec<ArgumentScope>,
     /// The declarators of the types that are being printed, outermost first.
     declarators: Vec<Declarator>,
+    /// Set to check the copies against text that is printed afresh.
+    pub never_copies: bool,
 }
 
 /// What is known of a node from printing it.
@@ -162,7 +164,7 @@ impl ItaniumPrinter<'_> {
 
     #[inline]
     fn last(&self) -> u8 {
-        self.out.last().copied().unwrap_or(0)
+        self.out[self.origin..].last().copied().unwrap_or(0)
     }
 
     #[inline]
@@ -204,7 +206,7 @@ impl ItaniumPrinter<'_> {
     fn node(&mut self, id: NodeId) -> Printed {
         self.step()?;
         let (mark, origin) = (self.buffers.marks[id.index()], self.origin);
-        if mark.end != 0 {
+        if mark.end != 0 && !(cfg!(any(test, fuzzing)) && self.buffers.never_copies) {
             self.out.extend_from_within(origin + mark.start as usize..origin + mark.end as usize);
             return Ok(());
         }

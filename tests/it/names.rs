@@ -1,1 +1,0 @@
-//! Demangled names.
