@@ -69,6 +69,10 @@ impl Demangler {
         self
     }
 
+    pub fn write_uncached(&self, name: &[u8], out: &mut Vec<u8>) {
+        self.write(name, out);
+    }
+
     /// Appends the demangled name, or `name` itself if it is not mangled or cannot be read.
     #[inline]
     pub fn write(&self, name: &[u8], out: &mut Vec<u8>) {

@@ -81,8 +81,11 @@ fn shorten_cpp(name: &str) -> Option<String> {
                 // LLVM gives no name to the constructor and destructor of a class that has none.
                 if let Some(scopes) = short.strip_suffix("::").or_else(|| short.strip_suffix("::~"))
                 {
-                    let class = scopes.rsplit("::").next().unwrap_or_default().to_owned();
-                    short += &class;
+                    let class = scopes
+                        .rsplit("::")
+                        .next()
+                        .filter(|class| class.len() <= "'unnamed99999'".len());
+                    short += &class.unwrap_or_default().to_owned();
                 }
                 rest = after_group(rest)?;
                 while let Some(after) = QUALIFIERS.iter().find_map(|word| rest.strip_prefix(word)) {

@@ -120,7 +120,7 @@ fn the_second_reader_gets_what_ours_declines() {
 }
 
 /// A name, and its readable and its short text.
-const FOR_PEOPLE: [(&str, &str, &str); 14] = [
+const FOR_PEOPLE: [(&str, &str, &str); 15] = [
     (
         "_ZNK4shop4CartIiE3addIcEEiT_",
         "int shop::Cart<int>::add<char>(char) const",
@@ -139,6 +139,8 @@ const FOR_PEOPLE: [(&str, &str, &str); 14] = [
     ),
     // LLVM has `(int)` at the end, from the wrong function.
     ("_Z1gIZ1fIiEvT_E1aEvS1_", "void g<void f<int>(int)::a>(void f<int>(int)::a)", "g"),
+    // LLVM's parameter is wrong, as it counts gcc's substitutions as clang's.
+    ("_ZN1n1fIiEEDTsrNS_1aIT_EE1vEPS2_", "decltype(n::a<int>::v) n::f<int>(int*)", "n::f"),
     ("_ZThn8_N1a1fEi", "non-virtual thunk to a::f(int)", "non-virtual thunk to a::f"),
     (
         "_ZN4shop13Cart$LT$T$GT$3add17h0123456789abcdefE.llvm.1",

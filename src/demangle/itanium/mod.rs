@@ -5,7 +5,8 @@
 //! A name is read in two steps:
 //!
 //! 1. [`parse`] goes through it once, from left to right, and builds a [`tree`]. A substitution is
-//!    a second edge to an earlier node, so the tree is never larger than the name.
+//!    a second edge to an earlier node, so the tree is never larger than the name. Where gcc
+//!    and clang disagree, a name that fails as one's is read again as the other's.
 //! 2. [`print`] walks the tree. It copies the text of a node that it has printed before.
 //!
 //! Both work in buffers that each thread keeps, so a name costs no allocation.
@@ -49,23 +50,33 @@ pub(super) fn write<'a>(
     encoding: &'a [u8],
     out: &mut Vec<u8>,
 ) -> Result<&'a [u8], Refusal> {
+    // A thread's buffers are gone if it is ending, and a destructor asks for a name.
+    BUFFERS
+        .try_with(|buffers| write_with(&mut buffers.borrow_mut(), spelling, encoding, out))
+        .unwrap_or_else(|_| write_with(&mut NameBuffers::default(), spelling, encoding, out))
+}
+
+fn write_with<'a>(
+    NameBuffers { tree, parsing, printing }: &mut NameBuffers,
+    spelling: Spelling,
+    encoding: &'a [u8],
+    out: &mut Vec<u8>,
+) -> Result<&'a [u8], Refusal> {
     let start = out.len();
-    BUFFERS.with_borrow_mut(|NameBuffers { tree, parsing, printing }| {
-        for &mangler in Mangler::in_order(spelling) {
-            let parsed = parse::parse(encoding, spelling, mangler, tree, parsing);
-            let written = parsed.root.and_then(|(root, length)| {
-                print::write(encoding, spelling, tree, root, printing, out)?;
-                Ok(&encoding[length..])
-            });
-            if written.is_err() {
-                out.truncate(start);
-            }
-            if written != Err(Refusal::Unreadable) || !parsed.depends_on_mangler {
-                return written;
-            }
+    for &mangler in Mangler::in_order(spelling) {
+        let parsed = parse::parse(encoding, spelling, mangler, tree, parsing);
+        let written = parsed.root.and_then(|(root, length)| {
+            print::write(encoding, spelling, tree, root, printing, out)?;
+            Ok(&encoding[length..])
+        });
+        if written.is_err() {
+            out.truncate(start);
         }
-        Err(Refusal::Unreadable)
-    })
+        if written != Err(Refusal::Unreadable) || !parsed.depends_on_mangler {
+            return written;
+        }
+    }
+    Err(Refusal::Unreadable)
 }
 
 /// Runs `work` with the printer's fast path switched off on this thread.

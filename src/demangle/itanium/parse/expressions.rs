@@ -209,6 +209,7 @@ impl ItaniumParser<'_> {
         let scope = match (self.peek(), self.mangler) {
             (b'0'..=b'9', Mangler::Clang | Mangler::AsGnuAssumes) => self.qualifier_levels(None)?,
             (_, Mangler::Gcc | Mangler::AsGnuAssumes) => self.type_()?,
+            _ if !self.spelling.is_imitation() && self.scope_is_a_class() => self.type_()?,
             (b'N', Mangler::Clang) => {
                 let first = self.skip(1).unresolved_type()?;
                 self.qualifier_levels(Some(first))?
@@ -216,6 +217,19 @@ impl ItaniumParser<'_> {
             (_, Mangler::Clang) => self.unresolved_type()?,
         };
         self.unresolved_name(Some(scope))
+    }
+
+    /// Whether the scope starts with a substitution for a class or namespace. Only gcc writes that.
+    /// LLVM reads it as clang's all the same, and then miscounts the substitutions.
+    fn scope_is_a_class(&mut self) -> bool {
+        let start = self.position;
+        self.eat(b'N');
+        let index = if self.eat(b'S') { self.ordinal(36) } else { None };
+        self.position = start;
+        let first = index.and_then(|index| self.buffers.substitutions.get(index as usize));
+        first.is_some_and(|&first| {
+            !matches!(self.tree[first], NameNode::Parameter { .. } | NameNode::Decltype(_))
+        })
     }
 
     fn qualifier_levels(&mut self, mut scope: Option<NodeId>) -> Option<NodeId> {

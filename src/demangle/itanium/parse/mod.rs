@@ -1,5 +1,5 @@
 //! Builds the tree of a mangled name. Each method reads the production that it is named after, and
-//! none ever steps back.
+//! none reads one twice.
 
 mod expressions;
 mod names;
