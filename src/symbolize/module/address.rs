@@ -1,7 +1,7 @@
 //! The ways to name a place in a module: by address, section offset, file offset or symbol.
 
 use super::Module;
-use crate::binary::{Section, SectionKind};
+use crate::binary::{Format, Section, SectionKind};
 use crate::model::address::{Place, SymbolCheck};
 use crate::model::error::{Cause, Error};
 
@@ -190,7 +190,10 @@ impl Module {
     pub(crate) fn has_code(&self) -> bool {
         let has_bytes =
             |section: &Section| section.kind == SectionKind::Code && !section.file_range.is_empty();
-        self.binary().sections.iter().any(has_bytes)
+        let binary = self.binary();
+        // Without section headers it is a program, since a debug file would be of no use.
+        binary.sections.iter().any(has_bytes)
+            || (binary.format == Format::ELF && binary.sections.len() <= 1)
     }
 
     /// Goes by the segments. A kernel module has none, and those of overlays share an address, so
