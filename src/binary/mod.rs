@@ -212,11 +212,15 @@ impl Binary {
         self.architecture == object::Architecture::Arm && self.format == Format::ELF
     }
 
-    /// The stubs in the sections that [hold them](Section::holds_stubs). A debug file has none.
-    pub fn stubs(&self) -> Result<Vec<Stub>> {
+    /// Whether it has the code of a section that [holds stubs](Section::holds_stubs). A debug file
+    /// does not.
+    pub fn has_stubs(&self) -> bool {
         let has_stubs = |section: &Section| section.holds_stubs() && !section.file_range.is_empty();
+        !self.is_relocatable && self.format != Format::GSYM && self.sections.iter().any(has_stubs)
+    }
+
+    pub fn stubs(&self) -> Result<Vec<Stub>> {
         match self.format {
-            _ if self.is_relocatable || !self.sections.iter().any(has_stubs) => Ok(Vec::new()),
             Format::ELF => elf::read_stubs(self),
             Format::MACH_O => macho::read_stubs(self),
             _ => Ok(Vec::new()),

@@ -43,7 +43,7 @@ pub(super) struct Index {
     #[arg(long, env = "QUICKSYM_INDEX_VERIFY", value_parser = FalseyValueParser::new())]
     verify: bool,
 
-    /// Work through the queue of QUICKSYM_AUTO_INDEX, at the lowest priority
+    /// Yield the processor and, without a binary, work through the queue of QUICKSYM_AUTO_INDEX
     #[arg(long, hide = true)]
     background: bool,
 
@@ -66,8 +66,10 @@ impl Run for Index {
             // Failing to be polite is no reason to stop.
             #[cfg(unix)]
             let _ = rustix::process::nice(19);
-            indexer::work_through_queue(options);
-            return Ok(ExitCode::SUCCESS);
+            if self.binaries.is_empty() {
+                indexer::work_through_queue(options);
+                return Ok(ExitCode::SUCCESS);
+            }
         }
         // The names of files that a folder holds are anyone's.
         let report = |error| super::report(program, &anyhow!("{}", Escaped(&format!("{error:#}"))));

@@ -103,10 +103,9 @@ impl Sources {
         options: &Arc<Options>,
         budget: &Arc<Budget>,
     ) -> Result<Self, Error> {
-        let name = PathBuf::from(hex::encode_upper(build_id));
-        let search = Search::new(&name, options.clone(), budget.clone());
-        let binary = search.fetch("executable", build_id, Artifact::Executable);
-        Ok(Self::new(binary.ok_or_else(|| Cause::BuildIdNotFound.at(name))?, search))
+        Self::find(build_id, options, budget, |search| {
+            search.fetch("executable", build_id, Artifact::Executable)
+        })
     }
 
     /// Opens each architecture of a fat file, or else the one binary.
@@ -126,16 +125,24 @@ impl Sources {
         options: &Arc<Options>,
         budget: &Arc<Budget>,
     ) -> Result<Self, Error> {
+        Self::find(build_id, options, budget, |search| {
+            let index = || index_file::find_by_build_id(build_id, search);
+            debug_file::find_by_build_id(build_id, search)
+                .or_else(|| (!options.disable_indexes).then(index)?)
+                .or_else(|| debug_file::fetch(build_id, search))
+                .or_else(|| search.fetch("executable", build_id, Artifact::Executable))
+        })
+    }
+
+    fn find(
+        build_id: &[u8],
+        options: &Arc<Options>,
+        budget: &Arc<Budget>,
+        find: impl FnOnce(&Search) -> Option<Binary>,
+    ) -> Result<Self, Error> {
         let name = PathBuf::from(hex::encode_upper(build_id));
         let search = Search::new(&name, options.clone(), budget.clone());
-        let binary = debug_file::find_by_build_id(build_id, &search)
-            .or_else(|| {
-                (!options.disable_indexes)
-                    .then(|| index_file::find_by_build_id(build_id, &search))?
-            })
-            .or_else(|| debug_file::fetch(build_id, &search))
-            .or_else(|| search.fetch("executable", build_id, Artifact::Executable))
-            .ok_or_else(|| Cause::BuildIdNotFound.at(name))?;
+        let binary = find(&search).ok_or_else(|| Cause::BuildIdNotFound.at(name))?;
         Ok(Self::new(binary, search))
     }
 
@@ -280,6 +287,12 @@ impl Sources {
             Some(symbol) => symbol.or_else(|| self.find_stub(address)),
             None => self.debug().symbols.find_with_end(address, SymbolRule::Covering).0,
         }
+    }
+
+    /// Lets a debug file or an index name the stubs of `program`, which is of the same build.
+    #[allow(dead_code)]
+    pub fn take_stubs_from(&self, program: &Self) {
+        self.stubs.offer(&program.binary);
     }
 
     /// The linker's stub at `address`, from the binary alone.

@@ -8,7 +8,8 @@ use crate::model::facts::Symbol;
 
 /// They are read when an address in a section of stubs is first asked for.
 pub(crate) struct StubTable {
-    binary: Arc<Binary>,
+    /// Unset while only a file without their code is known.
+    program: OnceLock<Arc<Binary>>,
     /// In address order.
     stubs: OnceLock<Vec<Stub>>,
     warnings: Warnings,
@@ -16,13 +17,25 @@ pub(crate) struct StubTable {
 
 impl StubTable {
     pub fn new(binary: Arc<Binary>, warnings: Warnings) -> Self {
-        Self { binary, stubs: OnceLock::new(), warnings }
+        let table = Self { program: OnceLock::new(), stubs: OnceLock::new(), warnings };
+        table.offer(&binary);
+        table
+    }
+
+    /// Takes the stubs from `program`, if it is the first file of this build that has them.
+    pub fn offer(&self, program: &Arc<Binary>) {
+        if program.has_stubs() {
+            self.program.get_or_init(|| program.clone());
+        }
     }
 
     fn stubs(&self) -> &[Stub] {
+        let Some(program) = self.program.get() else {
+            return &[];
+        };
         self.stubs.get_or_init(|| {
-            let mut stubs = self.binary.stubs().unwrap_or_else(|cause| {
-                self.warnings.report(cause.within("stubs").at(&self.binary.path));
+            let mut stubs = program.stubs().unwrap_or_else(|cause| {
+                self.warnings.report(cause.within("stubs").at(&program.path));
                 Vec::new()
             });
             stubs.sort_by_key(|stub| stub.address);

@@ -28,29 +28,29 @@ pub(super) fn describe(
     boundaries.sort_unstable();
     boundaries.dedup();
     let mut batch = RecordBatch::default();
-    let mut open: Option<Draft> = None;
+    let mut open: Option<DraftRecord> = None;
     for pair in boundaries.windows(2).filter(|pair| !is_taken(pair[0])) {
         let range = pair[0]..pair[1];
         backend.find_frames(range.start, Query::default(), &mut |frames| {
             let Some(outermost) = frames.last() else {
                 return;
             };
-            let goes_on = |draft: &Draft| {
+            let goes_on = |draft: &DraftRecord| {
                 draft.reaches(&range, outermost)
                     && batch.tables.string(draft.record.name) == outermost.name()
             };
             if !open.as_ref().is_some_and(goes_on) {
-                batch.records.extend(open.take().map(Draft::finish));
+                batch.records.extend(open.take().map(DraftRecord::finish));
                 if batch.records.len() == RECORDS_PER_BATCH {
                     consume(std::mem::take(&mut batch));
                 }
             }
-            let draft =
-                open.get_or_insert_with(|| Draft::new(range.start, outermost, &mut batch.tables));
+            let draft = open
+                .get_or_insert_with(|| DraftRecord::new(range.start, outermost, &mut batch.tables));
             draft.extend(range.clone(), frames, &mut batch.tables);
         });
     }
-    batch.records.extend(open.map(Draft::finish));
+    batch.records.extend(open.map(DraftRecord::finish));
     consume(batch);
 }
 
@@ -61,7 +61,7 @@ struct DraftInline {
 }
 
 /// A record that grows at its end.
-struct Draft {
+struct DraftRecord {
     record: Record,
     /// The function's own start, which tells apart neighbours of one name.
     function_start: Option<u64>,
@@ -71,7 +71,7 @@ struct Draft {
     positions: HashMap<(usize, Call), usize>,
 }
 
-impl Draft {
+impl DraftRecord {
     fn new(start: u64, outermost: &Frame<'_>, tables: &mut Tables) -> Self {
         let name = tables.add_string(outermost.name());
         Self {

@@ -324,7 +324,7 @@ struct ClaimEvidence<'a> {
     claim: (usize, usize),
     /// The position of the section, and the start.
     place: (usize, u64),
-    /// The symbol with the claim's name. Without one, only the size speaks for it.
+    /// The symbol with the claim's name and size. Without one, only one of the two speaks for it.
     symbol: Option<Symbol<'a>>,
 }
 
@@ -353,7 +353,7 @@ impl<'a> Dispute<'a> {
             }
         }
 
-        // A size alone is trusted only where it leaves no choice.
+        // A name or a size alone is trusted only where it leaves no choice.
         let taken: HashSet<_> = taken.into_iter().map(|(place, _)| place).collect();
         unnamed.retain(|it| !winners.contains_key(&it.claim) && !taken.contains(&it.place));
         let (mut by_claim, mut by_place) = (HashMap::default(), HashMap::default());
@@ -387,10 +387,19 @@ impl<'a> Dispute<'a> {
         let placed = place(section, &claim.range)?;
         let mut symbols = self.symbols.find_aliases(placed.start);
         let size = placed.end - placed.start;
+        let function = Function { name: &claim.name, ..Function::default() };
+        // Some platforms put an underscore before each symbol, and clang takes one off a label.
+        let is_namesake = |symbol: &Symbol<'_>| {
+            is_symbol_of(symbol.name, &function)
+                || symbol.name.strip_prefix(b"_") == Some(function.name)
+        };
         let fits = match claim.repeat {
             Some(_) => {
+                // At 0, a namesake of another size is a weak definition that gave way.
+                let is_resized =
+                    !TOMBSTONES.contains(&claim.range.start) && symbols.iter().any(is_namesake);
                 symbols.retain(|symbol| symbol.size == 0 || symbol.size == size);
-                !claim.is_linkage_name && symbols.iter().any(|symbol| symbol.size == size)
+                is_resized || !claim.is_linkage_name && symbols.iter().any(|it| it.size == size)
             }
             None => {
                 let starts_well =
@@ -398,12 +407,7 @@ impl<'a> Dispute<'a> {
                 starts_well && self.ends_with_symbol(&placed, unit)
             }
         };
-        let function = Function { name: &claim.name, ..Function::default() };
-        // clang takes a leading underscore off an assembler's label.
-        let symbol = symbols.into_iter().find(|symbol| {
-            is_symbol_of(symbol.name, &function)
-                || unit.is_assembly && symbol.name.strip_prefix(b"_") == Some(function.name)
-        });
+        let symbol = symbols.into_iter().find(is_namesake);
         let place = (home, claim.range.start);
         (symbol.is_some() || fits || !self.symbols.is_full()).then_some(ClaimEvidence {
             claim: position,
