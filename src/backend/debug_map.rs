@@ -90,7 +90,7 @@ fn for_each_symbol(file: &Binary, mut visit: impl FnMut(Bytes, Range<u64>)) -> R
 }
 
 /// A function or variable in the program.
-struct Piece {
+struct LinkedSymbol {
     linked: Range<u64>,
     object: usize,
     symbol: usize,
@@ -101,7 +101,7 @@ type OpenObject = Box<dyn Fn(&MappedObject, &Symbols) -> Option<ObjectFile> + Se
 pub(crate) struct DebugMap {
     objects: Vec<(MappedObject, Arc<Slot<Option<ObjectFile>>>)>,
     /// In the order of `objects`.
-    pieces: Vec<Piece>,
+    pieces: Vec<LinkedSymbol>,
     spans: SpanMap,
     program: Contents,
     symbols: Symbols,
@@ -132,7 +132,7 @@ impl DebugMap {
                     ),
                     (None, _) => symbols.0.get(&entry.name[..]).cloned(),
                 };
-                pieces.extend(linked.map(|linked| Piece { linked, object, symbol }));
+                pieces.extend(linked.map(|linked| LinkedSymbol { linked, object, symbol }));
             }
         }
         let spans = SpanMap::new(
@@ -218,7 +218,9 @@ impl Enumerate for DebugMap {
         inside.sort_unstable();
         let mut boundaries = Vec::new();
         let pieces = &self.pieces[self.pieces.partition_point(|piece| piece.object < part)..];
-        for Piece { linked, symbol, .. } in pieces.iter().take_while(|piece| piece.object == part) {
+        for LinkedSymbol { linked, symbol, .. } in
+            pieces.iter().take_while(|piece| piece.object == part)
+        {
             boundaries.extend([linked.start, linked.end]);
             let Some(start) = object.addresses[*symbol] else {
                 continue;

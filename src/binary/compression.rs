@@ -98,9 +98,13 @@ impl Compression {
 /// A buffer to decompress into.
 pub(super) fn allocate(size: usize) -> MmapMut {
     let output = MmapMut::map_anon(size).unwrap_or_else(|_| out_of_memory(size));
-    // Page faults would take a third as long as inflating does. It is only a hint.
+    // Page faults, one at a time, would take a third as long as inflating does. These are only hints.
     #[cfg(target_os = "linux")]
-    let _ = output.advise(memmap2::Advice::HugePage);
+    {
+        let _ = output.advise(memmap2::Advice::HugePage);
+        // A header may claim far more than its stream holds.
+        let _ = output.advise_range(memmap2::Advice::PopulateWrite, 0, size.min(4 << 20));
+    }
     output
 }
 

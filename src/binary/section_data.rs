@@ -24,6 +24,13 @@ const KEEP_WHOLE_UP_TO: u64 = 16 << 20;
 /// each piece. A larger one is copied piece by piece, so that it does not become resident.
 const MAP_UP_TO: u64 = 1 << 20;
 
+/// A unit of this size is read from the mapping too, and its pages are released afterwards. Copying
+/// it into fresh memory takes as long as parsing it does.
+const MAP_PIECE_FROM: usize = 512 << 10;
+
+/// Touching a page of a mapped file may make this much around it resident.
+const FAULT_REACH: u64 = 2 << 20;
+
 /// The relocations of one section.
 pub(crate) trait Relocations: Send + Sync {
     /// Patches `piece`, which starts at `offset` in the section.
@@ -214,14 +221,29 @@ impl SectionData {
                 return blocks.read(offset as usize, size);
             }
             PieceSource::File => {
-                request.read(|done, buffer| self.copy_to(offset + done, buffer))?
+                let copy = |done, buffer: &mut [u8]| self.copy_to(offset + done, buffer);
+                let (start, size) = request.read_header(copy)?;
+                let is_stored = !self.is_compressed() && self.relocations.is_none();
+                if is_stored && self.is_read_once && size >= MAP_PIECE_FROM {
+                    return self.map_piece(offset, size as u64);
+                }
+                read_rest(start, size, copy)?
             }
-            PieceSource::Stream(stream) => {
-                stream.read(offset, measure, &|fill| request.read(|_, buffer| fill(buffer)))?
-            }
+            PieceSource::Stream(stream) => stream.read(offset, measure, &|fill| {
+                let (start, size) = request.read_header(|_, buffer| fill(buffer))?;
+                read_rest(start, size, |_, buffer| fill(buffer))
+            })?,
         };
         self.relocate(offset, &mut piece)?;
         Ok(piece.into())
+    }
+
+    fn map_piece(&self, offset: u64, size: u64) -> Result<Bytes> {
+        let start = offset.saturating_sub(FAULT_REACH);
+        let around =
+            self.stored.slice(start, self.size.min(offset + size + FAULT_REACH) - start)?;
+        let piece = Bytes::from_owner(ReleasedOnDrop(around));
+        Ok(piece.slice((offset - start) as usize..(offset - start + size) as usize))
     }
 
     /// Appends the string at `offset` without making its page resident; nothing if there is none.
@@ -271,6 +293,20 @@ impl SectionData {
     }
 }
 
+struct ReleasedOnDrop(Contents);
+
+impl AsRef<[u8]> for ReleasedOnDrop {
+    fn as_ref(&self) -> &[u8] {
+        self.0.bytes()
+    }
+}
+
+impl Drop for ReleasedOnDrop {
+    fn drop(&mut self) {
+        self.0.release_pages();
+    }
+}
+
 /// How to read one piece in a single pass: its header, then the rest.
 struct PieceRequest<'a> {
     section: &'a SectionData,
@@ -288,21 +324,34 @@ impl PieceRequest<'_> {
         usize::try_from(size.min(self.limit)).map_err(|_| past_the_end())
     }
 
-    /// `fill` gets the number of bytes read so far, and a buffer for the ones that follow.
-    fn read(&self, mut fill: impl FnMut(u64, &mut [u8]) -> Result<()>) -> Result<Vec<u8>> {
+    /// The header as it is stored, and the size of the piece.
+    fn read_header(
+        &self,
+        fill: impl FnOnce(u64, &mut [u8]) -> Result<()>,
+    ) -> Result<(Vec<u8>, usize)> {
         let mut start = vec![0; self.header_size];
         fill(0, &mut start)?;
         // RISC-V objects leave even a unit's length to a pair of relocations.
         let mut header = start.clone();
         self.section.relocate(self.offset, &mut header)?;
-        let mut piece = vec![0; self.size(&header)?];
-        let (known, rest) = piece.split_at_mut(self.size(&header)?.min(start.len()));
-        known.copy_from_slice(&start[..known.len()]);
-        if !rest.is_empty() {
-            fill(known.len() as u64, rest)?;
-        }
-        Ok(piece)
+        Ok((start, self.size(&header)?))
     }
+}
+
+/// `fill` gets the number of bytes read so far, and a buffer for the ones that follow.
+fn read_rest(
+    mut start: Vec<u8>,
+    size: usize,
+    fill: impl FnOnce(u64, &mut [u8]) -> Result<()>,
+) -> Result<Vec<u8>> {
+    if size <= start.len() {
+        start.truncate(size);
+        return Ok(start);
+    }
+    let mut piece = vec![0; size];
+    piece[..start.len()].copy_from_slice(&start);
+    fill(start.len() as u64, &mut piece[start.len()..])?;
+    Ok(piece)
 }
 
 fn past_the_end() -> Cause {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::modules::Opened;
-use super::output::{Draft, Phrases, Printer};
+use super::output::{Phrases, Printer, ReplyDraft};
 use crate::model::facts::{Answer, SourceFile};
 use crate::symbolize::module::Address;
 
@@ -108,7 +108,7 @@ impl LookupGroup {
         }
         if !self.rendered.write(next, out) {
             opened.module.answer(self.addresses[next], printer.query(), |answer| {
-                self.draft(next, answer, opened, printer, &mut Draft::plain(out));
+                self.draft(next, answer, opened, printer, &mut ReplyDraft::plain(out));
             });
         }
     }
@@ -120,7 +120,7 @@ impl LookupGroup {
         answer: Answer<'_>,
         opened: &Opened,
         printer: &Printer,
-        out: &mut Draft<'_>,
+        out: &mut ReplyDraft<'_>,
     ) {
         let sources = &opened.module.sources;
         let embedded =
@@ -151,13 +151,13 @@ impl LookupGroup {
             if size.load(Relaxed) > most {
                 return;
             }
-            let render = |out: &mut Draft<'_>| {
+            let render = |out: &mut ReplyDraft<'_>| {
                 self.draft(numbers.start + position, answer, opened, printer, out)
             };
             if shares_phrases {
-                Draft::with_phrases(&mut thread.bytes, &mut thread.phrases, render);
+                ReplyDraft::with_phrases(&mut thread.bytes, &mut thread.phrases, render);
             } else {
-                render(&mut Draft::plain(&mut thread.bytes));
+                render(&mut ReplyDraft::plain(&mut thread.bytes));
             }
             let memory = thread.bytes.len() + thread.phrases.memory();
             // Beyond that, the offsets in the reply have wrapped.

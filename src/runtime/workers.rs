@@ -60,6 +60,20 @@ pub(crate) fn map<T: Send>(tasks: usize, task: impl Fn(usize) -> T + Sync) -> Ve
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// Does both `side` and `main`, at once if that `is_worth_a_thread`.
+pub(crate) fn alongside<T>(
+    is_worth_a_thread: bool,
+    side: impl Fn() + Sync,
+    main: impl FnOnce() -> T,
+) -> T {
+    thread::scope(|scope| {
+        if !(is_worth_a_thread && count() > 1 && builder().spawn_scoped(scope, &side).is_ok()) {
+            side();
+        }
+        main()
+    })
+}
+
 /// Starts work that nobody waits for, if there is a core to spare. Returns whether it did.
 pub(crate) fn in_background(work: impl FnOnce() + Send + 'static) -> bool {
     count() > 1 && builder().spawn(work).is_ok()

@@ -23,7 +23,7 @@ pub(crate) use self::fingerprint::fingerprint;
 use self::folding::groups::Folds;
 pub(crate) use self::lookup::code_map::CodeMap;
 use self::lookup::unit_map::{ParsedUnit, UnitSlot};
-use self::lookup::variables::{self, Globals};
+use self::lookup::variables::{self, GlobalVariables};
 use self::parse::files::read_line_table;
 use self::parse::sections::Sections;
 pub(crate) use self::parse::split::Companions;
@@ -44,7 +44,7 @@ pub(crate) fn is_in(binary: &Binary) -> bool {
 pub(crate) struct Dwarf {
     units: Arc<Units>,
 
-    globals: OnceLock<Globals>,
+    globals: OnceLock<GlobalVariables>,
     folds: Folds,
 }
 
@@ -268,7 +268,7 @@ impl Variables for Dwarf {
         {
             let root = |offset| units.root(offset);
             let globals = self.globals.get_or_init(|| {
-                Globals::collect(&units.referenced.offsets().collect::<Vec<_>>(), root)
+                GlobalVariables::collect(&units.referenced.offsets().collect::<Vec<_>>(), root)
             });
             globals.describe(section.address..=address, root, global);
         }

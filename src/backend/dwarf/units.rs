@@ -11,7 +11,7 @@ use super::lookup::code_map::CodeMap;
 use super::lookup::digest::Digest;
 use super::lookup::packed::PackedUnit;
 use super::lookup::unit_map::{ParsedUnit, UnitMap, UnitSlot};
-use super::parse::entry::Entry;
+use super::parse::entry::DebugEntry;
 use super::parse::referenced::{Referenced, UnitCache};
 use super::parse::sections::{Id, Sections};
 use super::parse::split::SplitUnits;
@@ -102,7 +102,7 @@ impl Units {
     }
 
     /// The root entry of the unit at `offset`, or of the split unit that it stands for.
-    pub fn root(&self, offset: u64) -> Option<Entry> {
+    pub fn root(&self, offset: u64) -> Option<DebugEntry> {
         let unit = self.sections.or_warn_at(offset, Unit::read(&self.sections, offset))?;
         let (units, holder) = match self.split.find(&unit) {
             Some(split) => (
@@ -111,7 +111,7 @@ impl Units {
             ),
             None => (self.referenced.clone(), Referenced::new(unit, None)),
         };
-        Some(Entry { units, offset: holder.unit.root.offset, holder: Arc::new(holder) })
+        Some(DebugEntry { units, offset: holder.unit.root.offset, holder: Arc::new(holder) })
     }
 
     pub fn parsed(self: &Arc<Self>, slot: &UnitSlot) -> Arc<ParsedUnit> {

@@ -4,19 +4,19 @@
 //! As in the reader, `None` means that the file is damaged.
 
 use super::layout::{node, run};
-use super::piece::Place;
+use super::piece::IndexedLocation;
 use super::reader::{Index, damaged};
 use crate::format::cursor::Cursor;
 use crate::model::error::Result;
 use crate::model::facts::{Answer, Frame, Frames, Location, Query, SourceFile, Symbol, SymbolRule};
 
-pub(crate) struct Finder<'a> {
+pub(crate) struct AnswerFinder<'a> {
     index: &'a Index,
     query: Query,
     /// The first address of the next block.
     block_end: u64,
     /// `None` before the first block.
-    run: Option<Run>,
+    run: Option<DecodedRun>,
     /// The node that `frames` and `symbol` were read from.
     node: Option<usize>,
     frames: Frames<'a>,
@@ -25,19 +25,19 @@ pub(crate) struct Finder<'a> {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Run {
+struct DecodedRun {
     start: u64,
     /// In the file, as is `next`.
     node: usize,
-    place: Place,
-    approximation: Option<Place>,
+    place: IndexedLocation,
+    approximation: Option<IndexedLocation>,
     /// Where the following run is.
     next: usize,
 }
 
 impl Index {
-    pub fn finder(&self, query: Query) -> Finder<'_> {
-        Finder {
+    pub fn finder(&self, query: Query) -> AnswerFinder<'_> {
+        AnswerFinder {
             index: self,
             query,
             block_end: 0,
@@ -50,7 +50,7 @@ impl Index {
     }
 }
 
-impl<'a> Finder<'a> {
+impl<'a> AnswerFinder<'a> {
     /// `address` must not be below the last one. Fails if the index is damaged.
     #[inline]
     pub fn find(&mut self, address: u64) -> Result<Answer<'_>> {
@@ -67,11 +67,11 @@ impl<'a> Finder<'a> {
         if address >= self.block_end {
             let block;
             (block, self.block_end) = self.index.find_block(address)?;
-            self.run = block.map(|(start, offset)| Run {
+            self.run = block.map(|(start, offset)| DecodedRun {
                 start,
                 node: offset,
                 next: offset,
-                ..Run::default()
+                ..DecodedRun::default()
             });
         }
         let Some(run) = &mut self.run else {
@@ -146,7 +146,7 @@ impl<'a> Finder<'a> {
     }
 
     #[inline]
-    fn location(&mut self, place: Place) -> Option<Location<'a>> {
+    fn location(&mut self, place: IndexedLocation) -> Option<Location<'a>> {
         if self.file.0 != place.file {
             self.file = (place.file, self.index.read_file(place.file)?);
         }
@@ -161,7 +161,7 @@ impl<'a> Finder<'a> {
 
 /// Moves `run` on to the last one of its block that starts at or before `address`.
 #[inline]
-fn read_runs(cursor: &mut Cursor<'_>, run: &mut Run, address: u64) {
+fn read_runs(cursor: &mut Cursor<'_>, run: &mut DecodedRun, address: u64) {
     loop {
         let head = cursor.uleb();
         if head == 0 || head >> run::BITS > address - run.start {
@@ -181,9 +181,9 @@ fn read_runs(cursor: &mut Cursor<'_>, run: &mut Run, address: u64) {
 }
 
 #[inline]
-fn read_place(cursor: &mut Cursor<'_>) -> Place {
+fn read_place(cursor: &mut Cursor<'_>) -> IndexedLocation {
     let (file, line, column) = (cursor.uleb() as usize, cursor.uleb() as u32, cursor.uleb());
-    Place {
+    IndexedLocation {
         file,
         line,
         column: (column >> 1) as u32,

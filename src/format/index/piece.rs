@@ -11,13 +11,13 @@ use crate::model::facts::{Answer, Function, Location, SourceFile, Symbol};
 pub(super) type Set<T> = indexmap::IndexSet<T, RandomState>;
 
 /// A string, as its offset in a table.
-pub(super) type Text = u64;
+pub(super) type StringOffset = u64;
 
 /// The compilation directory, the directory and the name.
-pub(super) type FileEntry = [Text; 3];
+pub(super) type FileEntry = [StringOffset; 3];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub(super) struct IndexedLocation {
     pub file: usize,
     pub line: u32,
     pub column: u32,
@@ -26,8 +26,8 @@ pub(super) struct Place {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct FunctionEntry {
-    pub linkage_name: Text,
-    pub name: Text,
+    pub linkage_name: StringOffset,
+    pub name: StringOffset,
     pub links_by_name: bool,
     pub file: usize,
     pub line: u32,
@@ -35,8 +35,8 @@ pub(super) struct FunctionEntry {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct SymbolEntry {
-    pub name: Text,
-    pub file: Option<Text>,
+    pub name: StringOffset,
+    pub file: Option<StringOffset>,
     pub address: u64,
     pub size: u64,
     pub is_code: bool,
@@ -44,19 +44,24 @@ pub(super) struct SymbolEntry {
 
 /// A link of the chain from an innermost frame outwards.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Node {
+pub(super) enum ChainNode {
     /// The end of every chain: the symbols by LLVM's rule and by GNU's.
     Root([Option<SymbolEntry>; 2]),
     /// `call` is the location of the frame that `parent` stands for.
-    Frame { parent: usize, function: Option<usize>, start: Option<u64>, call: Option<Place> },
+    Frame {
+        parent: usize,
+        function: Option<usize>,
+        start: Option<u64>,
+        call: Option<IndexedLocation>,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Run {
+pub(super) struct AnswerRun {
     pub node: usize,
-    pub place: Place,
+    pub place: IndexedLocation,
     /// What to give in place of line 0.
-    pub approximation: Option<Place>,
+    pub approximation: Option<IndexedLocation>,
 }
 
 #[derive(Default)]
@@ -65,9 +70,9 @@ pub(crate) struct Piece {
     pub(super) files: Set<FileEntry>,
     pub(super) functions: Set<FunctionEntry>,
     /// Each comes after its parent.
-    pub(super) nodes: Set<Node>,
+    pub(super) nodes: Set<ChainNode>,
     /// Each with its first address.
-    pub(super) runs: Vec<(u64, Run)>,
+    pub(super) runs: Vec<(u64, AnswerRun)>,
     /// Symbols that are only to be found by name.
     pub(super) named: Vec<SymbolEntry>,
 }
@@ -84,12 +89,12 @@ impl Piece {
     ) {
         let symbols =
             [answer.symbol, preceding].map(|symbol| symbol.map(|symbol| self.symbol(symbol)));
-        let (mut node, mut place) = (self.nodes.insert_full(Node::Root(symbols)).0, None);
+        let (mut node, mut place) = (self.nodes.insert_full(ChainNode::Root(symbols)).0, None);
         for frame in answer.frames.iter().rev() {
             let function = frame.function.map(|function| self.function(function));
             node = self
                 .nodes
-                .insert_full(Node::Frame {
+                .insert_full(ChainNode::Frame {
                     parent: node,
                     function,
                     start: frame.start,
@@ -102,8 +107,11 @@ impl Piece {
         let last = self.runs.last().map(|&(_, run)| run);
         let place =
             place.or(last.map(|run| run.place)).unwrap_or_else(|| self.place(Location::default()));
-        let run =
-            Run { node, place, approximation: approximation.map(|location| self.place(location)) };
+        let run = AnswerRun {
+            node,
+            place,
+            approximation: approximation.map(|location| self.place(location)),
+        };
         if last != Some(run) {
             self.runs.push((address, run));
         }
@@ -137,9 +145,9 @@ impl Piece {
         self.functions.insert_full(entry).0
     }
 
-    fn place(&mut self, location: Location<'_>) -> Place {
+    fn place(&mut self, location: Location<'_>) -> IndexedLocation {
         let Location { file, line, column, discriminator } = location;
-        Place { file: self.file(file), line, column, discriminator }
+        IndexedLocation { file: self.file(file), line, column, discriminator }
     }
 
     fn file(&mut self, file: SourceFile<'_>) -> usize {
@@ -148,3 +156,8 @@ impl Piece {
         self.files.insert_full(entry).0
     }
 }
+
+#[allow(unused_imports)] // old name
+pub(super) use {
+    AnswerRun as Run, ChainNode as Node, IndexedLocation as Place, StringOffset as Text,
+};

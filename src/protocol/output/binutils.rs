@@ -1,14 +1,14 @@
 //! GNU addr2line's layout.
 
 use super::text::{write_discriminator, write_function, write_path};
-use super::{Draft, Names, Printer, Subject, naming, write_decimal, write_hex};
+use super::{Names, Printer, ReplyDraft, Subject, naming, write_decimal, write_hex};
 use crate::model::facts::Answer;
 
 pub(super) fn write_code(
     printer: &Printer,
     subject: Subject<'_>,
     answer: Answer<'_>,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     if printer.addresses {
         write_hex(subject.address.unwrap_or(0), u32::from(subject.address_size) * 2, out);

@@ -3,12 +3,14 @@
 //! A batch holds its replies until their turn comes. For C++ and Rust that is 100 MB of the same
 //! few names, so each is rendered once, and the replies are put together as they are written out.
 //!
-//! A reply is then a series of a length, that many bytes, and the offset and length of a phrase.
+//! A reply is then a series of a length, that many bytes, and the offset of a phrase.
 
 use std::hash::{BuildHasher, Hasher};
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 
-use foldhash::fast::RandomState;
+use foldhash::SharedSeed;
+use foldhash::quality::FoldHasher;
 use hashbrown::HashTable;
 
 /// Shorter text costs less to render again than to look up.
@@ -17,20 +19,20 @@ const SHORTEST_PHRASE: usize = 24;
 /// What a phrase is rendered from: a path's three parts, or a name and two empty ones.
 type PhraseKey<'a> = [&'a [u8]; 3];
 
+/// Two unrelated hash functions, drawn anew for each process.
+static SEEDS: LazyLock<[(u64, SharedSeed); 2]> = LazyLock::new(|| {
+    let random = |number: u8| std::hash::RandomState::new().hash_one(number);
+    [0, 1].map(|_| (random(0), SharedSeed::from_u64(random(1))))
+});
+
 /// The names and paths that one thread has rendered.
 #[derive(Default)]
 pub(crate) struct Phrases {
-    /// Each key, directly followed by its text.
+    /// Each text, after its length.
     bytes: Vec<u8>,
-    table: HashTable<Phrase>,
-    hasher: RandomState,
-}
-
-struct Phrase {
-    hash: u32,
-    start: u32,
-    key_lengths: [u32; 3],
-    length: u32,
+    /// With its offset, a 128-bit fingerprint of each key. Keeping the keys themselves would take
+    /// two thirds more memory, and a cache miss for each frame.
+    table: HashTable<([u64; 2], u32)>,
 }
 
 impl Phrases {
@@ -40,61 +42,60 @@ impl Phrases {
     }
 
     pub fn memory(&self) -> usize {
-        self.bytes.len() + self.table.capacity() * size_of::<Phrase>()
+        self.bytes.len() + self.table.capacity() * size_of::<([u64; 2], u32)>()
     }
 
-    /// The offset and length of the text for `key`.
+    /// The offset of the text for `key`.
     #[inline]
-    fn find_or_add(&mut self, key: PhraseKey<'_>, render: impl FnOnce(&mut Vec<u8>)) -> [u32; 2] {
-        let mut hasher = self.hasher.build_hasher();
-        key.iter().filter(|part| !part.is_empty()).for_each(|part| hasher.write(part));
-        let (hash, key_lengths) = (hasher.finish() as u32, key.map(|part| part.len() as u32));
-        let widen = |hash: u32| u64::from(hash) << 32 | u64::from(hash);
-        let bytes = &mut self.bytes;
-        let is_key = |phrase: &Phrase| {
-            let mut rest = &bytes[phrase.start as usize..];
-            let is_next =
-                |part: &&[u8]| part.is_empty() || rest.split_off(..part.len()) == Some(part);
-            (phrase.hash, phrase.key_lengths) == (hash, key_lengths) && key.iter().all(is_next)
-        };
-        let entry = self.table.entry(widen(hash), is_key, |phrase| widen(phrase.hash));
-        let phrase = entry.or_insert_with(|| {
-            let start = bytes.len() as u32;
-            key.iter().for_each(|part| bytes.extend_from_slice(part));
-            let text = bytes.len();
-            render(bytes);
-            Phrase { hash, start, key_lengths, length: (bytes.len() - text) as u32 }
+    fn find_or_add(&mut self, key: PhraseKey<'_>, render: impl FnOnce(&mut Vec<u8>)) -> u32 {
+        let fingerprint = SEEDS.each_ref().map(|(seed, shared)| {
+            let mut hasher = FoldHasher::with_seed(*seed, shared);
+            key.iter().filter(|part| !part.is_empty()).for_each(|part| hasher.write(part));
+            key.iter().for_each(|part| hasher.write_u32(part.len() as u32));
+            hasher.finish()
         });
-        let phrase = phrase.get();
-        [key_lengths.into_iter().fold(phrase.start, u32::wrapping_add), phrase.length]
+        let bytes = &mut self.bytes;
+        let entry = self.table.entry(fingerprint[0], |it| it.0 == fingerprint, |it| it.0[0]);
+        let phrase = entry.or_insert_with(|| {
+            let start = bytes.len();
+            bytes.extend_from_slice(&[0; 4]);
+            render(bytes);
+            write_length(bytes, start);
+            (fingerprint, start as u32)
+        });
+        phrase.get().1
     }
 
     /// Appends the text of a reply that was drafted with these phrases.
     #[inline]
     pub fn expand(&self, mut reply: &[u8], out: &mut Vec<u8>) {
-        let take_number = |reply: &mut &[u8]| {
-            let (number, rest) = reply.split_first_chunk()?;
-            *reply = rest;
-            Some(u32::from_ne_bytes(*number) as usize)
-        };
-        while let Some(length) = take_number(&mut reply) {
-            out.extend_from_slice(&reply[..length]);
-            reply = &reply[length..];
-            if let Some((start, length)) = take_number(&mut reply).zip(take_number(&mut reply)) {
-                out.extend_from_slice(&self.bytes[start..start + length]);
+        while !reply.is_empty() {
+            reply = copy_text(reply, out);
+            if let Some((offset, rest)) = reply.split_first_chunk() {
+                copy_text(&self.bytes[u32::from_ne_bytes(*offset) as usize..], out);
+                reply = rest;
             }
         }
     }
 }
 
+/// Appends the text that `bytes` start with, after its length, and gives what follows it.
+#[inline]
+fn copy_text<'a>(bytes: &'a [u8], out: &mut Vec<u8>) -> &'a [u8] {
+    let (length, rest) = bytes.split_first_chunk().expect("a text has its length");
+    let (text, rest) = rest.split_at(u32::from_ne_bytes(*length) as usize);
+    out.extend_from_slice(text);
+    rest
+}
+
 /// What a printer appends one reply to.
-pub(crate) struct Draft<'a> {
+pub(crate) struct ReplyDraft<'a> {
     bytes: &'a mut Vec<u8>,
     /// With the place in `bytes` for the length of what is being appended.
     phrases: Option<(&'a mut Phrases, usize)>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> ReplyDraft<'a> {
     /// The reply is written out in full.
     pub fn plain(bytes: &'a mut Vec<u8>) -> Self {
         Self { bytes, phrases: None }
@@ -105,11 +106,11 @@ impl<'a> Draft<'a> {
     pub fn with_phrases(
         bytes: &mut Vec<u8>,
         phrases: &mut Phrases,
-        render: impl FnOnce(&mut Draft<'_>),
+        render: impl FnOnce(&mut ReplyDraft<'_>),
     ) {
         let start = bytes.len();
         bytes.extend_from_slice(&[0; 4]);
-        let mut draft = Draft { bytes, phrases: Some((phrases, start)) };
+        let mut draft = ReplyDraft { bytes, phrases: Some((phrases, start)) };
         render(&mut draft);
         if let Some((_, start)) = draft.phrases {
             write_length(bytes, start);
@@ -123,9 +124,9 @@ impl<'a> Draft<'a> {
         let Some((phrases, start)) = self.phrases.as_mut().filter(|_| is_long) else {
             return render(self.bytes);
         };
-        let [offset, length] = phrases.find_or_add(key, render);
+        let offset = phrases.find_or_add(key, render);
         write_length(self.bytes, *start);
-        self.bytes.extend_from_slice([offset, length, 0].map(u32::to_ne_bytes).as_flattened());
+        self.bytes.extend_from_slice([offset, 0].map(u32::to_ne_bytes).as_flattened());
         *start = self.bytes.len() - 4;
     }
 }
@@ -136,7 +137,7 @@ fn write_length(bytes: &mut [u8], at: usize) {
     bytes[at..at + 4].copy_from_slice(&length.to_ne_bytes());
 }
 
-impl Deref for Draft<'_> {
+impl Deref for ReplyDraft<'_> {
     type Target = Vec<u8>;
 
     fn deref(&self) -> &Vec<u8> {
@@ -144,7 +145,7 @@ impl Deref for Draft<'_> {
     }
 }
 
-impl DerefMut for Draft<'_> {
+impl DerefMut for ReplyDraft<'_> {
     fn deref_mut(&mut self) -> &mut Vec<u8> {
         self.bytes
     }
@@ -160,7 +161,7 @@ mod tests {
         let keys: [PhraseKey<'_>; 4] =
             [[&long, b"", b""], [b"", b"", &long], [b"a", b"", &long], [b"b", b"", &long]];
         let (mut phrases, mut bytes, mut rendered) = (Phrases::default(), Vec::new(), 0);
-        Draft::with_phrases(&mut bytes, &mut phrases, |draft| {
+        ReplyDraft::with_phrases(&mut bytes, &mut phrases, |draft| {
             for key in keys.repeat(2) {
                 draft.push(b' ');
                 draft.phrase(key, |out| {

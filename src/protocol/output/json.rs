@@ -2,7 +2,7 @@
 
 use super::json_writer::JsonWriter;
 use super::naming::{self, Shown};
-use super::{Draft, Places, Printer, Subject, source};
+use super::{Places, Printer, ReplyDraft, Subject, source};
 use crate::model::facts::{Answer, Global, Local};
 
 /// `None` gives an empty list, where a miss has one empty frame.
@@ -11,7 +11,7 @@ pub(super) fn write_code(
     subject: Subject<'_>,
     answer: Option<Answer<'_>>,
     embedded: source::EmbeddedSource<'_>,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_line(printer, out, |json| {
         write_subject(json, subject, |_| {});
@@ -30,7 +30,7 @@ pub(super) fn write_places(
     printer: &Printer,
     subject: Subject<'_>,
     places: Places<'_>,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_reply(printer, subject, "Loc", out, |json| {
         json.array(|json| {
@@ -48,7 +48,7 @@ pub(super) fn write_global(
     printer: &Printer,
     subject: Subject<'_>,
     global: &Global,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_reply(printer, subject, "Data", out, |json| {
         json.object(|json| {
@@ -63,7 +63,7 @@ pub(super) fn write_locals(
     printer: &Printer,
     subject: Subject<'_>,
     locals: &[Local],
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_reply(printer, subject, "Frame", out, |json| {
         json.array(|json| locals.iter().for_each(|local| write_local(local, json)));
@@ -74,7 +74,7 @@ pub(super) fn write_error(
     printer: &Printer,
     subject: Subject<'_>,
     message: &str,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_reply(printer, subject, "Error", out, |json| {
         json.object(|json| json.key("Message").string(message.as_bytes()));
@@ -85,7 +85,7 @@ fn write_reply(
     printer: &Printer,
     subject: Subject<'_>,
     key: &'static str,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
     value: impl FnOnce(&mut JsonWriter<'_, '_>),
 ) {
     write_line(printer, out, |json| write_subject(json, subject, |json| value(json.key(key))));
@@ -93,7 +93,7 @@ fn write_reply(
 
 fn write_line(
     printer: &Printer,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
     members: impl FnOnce(&mut JsonWriter<'_, '_>),
 ) {
     let depth = printer.pretty.then_some(usize::from(printer.as_list));

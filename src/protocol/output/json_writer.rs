@@ -2,11 +2,11 @@
 //! takes only `str`: here a name is demangled or a path joined straight into the output, and
 //! almost never touched again.
 
-use super::{Draft, Printer, write_decimal, write_hex};
+use super::{Printer, ReplyDraft, write_decimal, write_hex};
 use crate::model::facts::SourceFile;
 
 pub(super) struct JsonWriter<'a, 'b> {
-    out: &'a mut Draft<'b>,
+    out: &'a mut ReplyDraft<'b>,
     /// The levels of indentation; `None` for one line.
     depth: Option<usize>,
     /// The innermost array or object has nothing in it yet.
@@ -14,7 +14,7 @@ pub(super) struct JsonWriter<'a, 'b> {
 }
 
 impl<'a, 'b> JsonWriter<'a, 'b> {
-    pub fn new(out: &'a mut Draft<'b>, depth: Option<usize>) -> Self {
+    pub fn new(out: &'a mut ReplyDraft<'b>, depth: Option<usize>) -> Self {
         Self { out, depth, is_empty: true }
     }
 
@@ -142,7 +142,7 @@ mod tests {
 
     fn quoted(text: &[u8]) -> String {
         let mut out = Vec::new();
-        JsonWriter::new(&mut Draft::plain(&mut out), None).string(text);
+        JsonWriter::new(&mut ReplyDraft::plain(&mut out), None).string(text);
         String::from_utf8(out).unwrap()
     }
 

@@ -11,7 +11,7 @@ mod naming;
 mod source;
 mod text;
 
-pub(super) use self::draft::{Draft, Phrases};
+pub(super) use self::draft::{Phrases, ReplyDraft};
 pub(crate) use self::naming::{Shown, flattened, frames};
 use crate::demangle::Demangler;
 use crate::model::facts::{Answer, Global, Local, PathStyle, Query, SymbolRule};
@@ -99,7 +99,7 @@ impl Printer {
 
     /// The reply to a code address. `Answer::default()` gives a miss.
     pub fn write_code(&self, subject: Subject<'_>, answer: Answer<'_>, out: &mut Vec<u8>) {
-        self.draft_code(subject, answer, &|_| None, &mut Draft::plain(out));
+        self.draft_code(subject, answer, &|_| None, &mut ReplyDraft::plain(out));
     }
 
     /// Likewise, with the source files that the debug data holds.
@@ -108,7 +108,7 @@ impl Printer {
         subject: Subject<'_>,
         answer: Answer<'_>,
         embedded: source::EmbeddedSource<'_>,
-        out: &mut Draft<'_>,
+        out: &mut ReplyDraft<'_>,
     ) {
         match self.style {
             Style::Binutils => binutils::write_code(self, subject, answer, out),
@@ -121,7 +121,7 @@ impl Printer {
     pub fn write_unloaded_code(&self, subject: Subject<'_>, out: &mut Vec<u8>) {
         match self.style {
             Style::Json if self.inlines => {
-                json::write_code(self, subject, None, &|_| None, &mut Draft::plain(out))
+                json::write_code(self, subject, None, &|_| None, &mut ReplyDraft::plain(out))
             }
             _ => self.write_code(subject, Answer::default(), out),
         }
@@ -132,7 +132,7 @@ impl Printer {
     pub fn write_end_marker(&self, subject: Subject<'_>, out: &mut Vec<u8>) {
         match self.style {
             Style::LlvmGnu => {
-                binutils::write_code(self, subject, Answer::default(), &mut Draft::plain(out))
+                binutils::write_code(self, subject, Answer::default(), &mut ReplyDraft::plain(out))
             }
             _ => self.write_code(subject, Answer::default(), out),
         }
@@ -140,7 +140,7 @@ impl Printer {
 
     /// LLVM's reply to a symbol's name: a location for each symbol of that name.
     pub fn write_places(&self, subject: Subject<'_>, places: Places<'_>, out: &mut Vec<u8>) {
-        let out = &mut Draft::plain(out);
+        let out = &mut ReplyDraft::plain(out);
         match self.style {
             Style::Json => json::write_places(self, subject, places, out),
             _ => text::write_places(self, places, out),
@@ -149,7 +149,7 @@ impl Printer {
 
     /// The reply to `DATA`. `Global::default()` gives a miss.
     pub fn write_global(&self, subject: Subject<'_>, global: &Global, out: &mut Vec<u8>) {
-        let out = &mut Draft::plain(out);
+        let out = &mut ReplyDraft::plain(out);
         match self.style {
             Style::Json => json::write_global(self, subject, global, out),
             _ => text::write_global(self, subject, global, out),
@@ -158,7 +158,7 @@ impl Printer {
 
     /// The reply to `FRAME`.
     pub fn write_locals(&self, subject: Subject<'_>, locals: &[Local], out: &mut Vec<u8>) {
-        let out = &mut Draft::plain(out);
+        let out = &mut ReplyDraft::plain(out);
         match self.style {
             Style::Json => json::write_locals(self, subject, locals, out),
             _ => text::write_locals(self, subject, locals, out),
@@ -167,7 +167,7 @@ impl Printer {
 
     /// A reply that says why a module cannot be used. Only [`Style::Json`] has one.
     pub fn write_json_error(&self, subject: Subject<'_>, message: &str, out: &mut Vec<u8>) {
-        json::write_error(self, subject, message, &mut Draft::plain(out));
+        json::write_error(self, subject, message, &mut ReplyDraft::plain(out));
     }
 
     fn write_name(&self, name: &[u8], out: &mut Vec<u8>) {

@@ -1,7 +1,7 @@
 //! llvm-symbolizer's two text layouts, `LLVM` and `GNU`.
 
 use super::naming::{self, Shown};
-use super::{Draft, Names, Places, Printer, Style, Subject, source, write_decimal, write_hex};
+use super::{Names, Places, Printer, ReplyDraft, Style, Subject, source, write_decimal, write_hex};
 use crate::model::facts::{Answer, Global, Local, SourceFile};
 
 const UNKNOWN: &[u8] = b"??";
@@ -11,7 +11,7 @@ pub(super) fn write_code(
     subject: Subject<'_>,
     answer: Answer<'_>,
     embedded: source::EmbeddedSource<'_>,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_header(printer, subject, out);
     for (index, frame) in naming::frames(printer, answer).enumerate() {
@@ -23,7 +23,7 @@ pub(super) fn write_code(
     write_footer(printer, out);
 }
 
-pub(super) fn write_places(printer: &Printer, places: Places<'_>, out: &mut Draft<'_>) {
+pub(super) fn write_places(printer: &Printer, places: Places<'_>, out: &mut ReplyDraft<'_>) {
     let start = out.len();
     places(&mut |answer| {
         let frame = naming::flattened(printer, answer);
@@ -41,7 +41,7 @@ pub(super) fn write_global(
     printer: &Printer,
     subject: Subject<'_>,
     global: &Global,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_header(printer, subject, out);
     write_name(printer, &global.name, out);
@@ -62,7 +62,7 @@ pub(super) fn write_locals(
     printer: &Printer,
     subject: Subject<'_>,
     locals: &[Local],
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     write_header(printer, subject, out);
     if locals.is_empty() {
@@ -81,14 +81,14 @@ pub(super) fn write_locals(
     write_footer(printer, out);
 }
 
-fn write_header(printer: &Printer, subject: Subject<'_>, out: &mut Draft<'_>) {
+fn write_header(printer: &Printer, subject: Subject<'_>, out: &mut ReplyDraft<'_>) {
     if let Some(address) = subject.address.filter(|_| printer.addresses) {
         write_hex(address, 0, out);
         out.extend_from_slice(if printer.pretty { b": " } else { b"\n" });
     }
 }
 
-fn write_footer(printer: &Printer, out: &mut Draft<'_>) {
+fn write_footer(printer: &Printer, out: &mut ReplyDraft<'_>) {
     if printer.style == Style::Llvm {
         out.push(b'\n');
     }
@@ -98,7 +98,7 @@ fn write_frame(
     printer: &Printer,
     frame: &Shown<'_>,
     embedded: source::EmbeddedSource<'_>,
-    out: &mut Draft<'_>,
+    out: &mut ReplyDraft<'_>,
 ) {
     if printer.names != Names::None {
         write_function(printer, frame.name, out);
@@ -124,8 +124,8 @@ fn write_frame(
     source::write_lines(printer, location, embedded, out);
 }
 
-fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut Draft<'_>) {
-    let write_number = |label: &[u8], number: u32, out: &mut Draft<'_>| {
+fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut ReplyDraft<'_>) {
+    let write_number = |label: &[u8], number: u32, out: &mut ReplyDraft<'_>| {
         out.extend_from_slice(label);
         write_decimal(number, out);
     };
@@ -153,12 +153,12 @@ fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut Draft<
 }
 
 /// The name, and what separates it from the location.
-pub(super) fn write_function(printer: &Printer, name: &[u8], out: &mut Draft<'_>) {
+pub(super) fn write_function(printer: &Printer, name: &[u8], out: &mut ReplyDraft<'_>) {
     write_name(printer, name, out);
     out.extend_from_slice(if printer.pretty { b" at " } else { b"\n" });
 }
 
-fn write_name(printer: &Printer, name: &[u8], out: &mut Draft<'_>) {
+fn write_name(printer: &Printer, name: &[u8], out: &mut ReplyDraft<'_>) {
     let name = or_unknown(name);
     out.phrase([name, b"", b""], |out| {
         let start = out.len();
@@ -167,7 +167,7 @@ fn write_name(printer: &Printer, name: &[u8], out: &mut Draft<'_>) {
     });
 }
 
-pub(super) fn write_path(printer: &Printer, file: SourceFile<'_>, out: &mut Draft<'_>) {
+pub(super) fn write_path(printer: &Printer, file: SourceFile<'_>, out: &mut ReplyDraft<'_>) {
     if !file.is_known() {
         return out.extend_from_slice(UNKNOWN);
     }

@@ -17,6 +17,9 @@ const ADDRESSES_PER_TASK: RangeInclusive<usize> = 64..=1024;
 /// In a last batch, a group is left whole up to the size of this many tasks.
 const TASKS_PER_WHOLE_GROUP: usize = 8;
 
+/// From this size on, the symbols are sorted on another core while the addresses are.
+const LARGE_BATCH: usize = 4096;
+
 impl Module {
     /// Calls `visit` once for each position in `addresses`, in any order, with the state of the
     /// thread that it runs on. Returns those states.
@@ -42,7 +45,20 @@ impl Module {
     ) -> Vec<S> {
         let backend = self.sources.backends().next();
         let grouping = backend.and_then(|backend| backend.grouping());
-        let (sorted, order, groups) = sort_by_group(addresses, grouping);
+        let prepare_symbols = || {
+            if !backend.is_some_and(|backend| backend.includes_symbols()) {
+                let symbols = &self.sources.debug().symbols;
+                symbols.expect(addresses.iter().map(|address| address.0));
+                if addresses.len() >= LARGE_BATCH {
+                    // The first search sorts them.
+                    symbols.find_aliases(addresses[0].0);
+                }
+            }
+        };
+        let (sorted, order, groups) =
+            workers::alongside(addresses.len() >= LARGE_BATCH, prepare_symbols, || {
+                sort_by_group(addresses, grouping)
+            });
         let task_size = task_size(addresses.len());
         let mut tasks = Vec::new();
         for group in groups {
@@ -52,9 +68,6 @@ impl Module {
                 let starts = group.clone().step_by(task_size);
                 tasks.extend(starts.map(|start| (start..group.end.min(start + task_size), false)));
             }
-        }
-        if !backend.is_some_and(|backend| backend.includes_symbols()) {
-            self.sources.debug().symbols.expect(addresses.iter().map(|address| address.0));
         }
 
         let put_off = Mutex::new(Vec::new());

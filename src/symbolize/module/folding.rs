@@ -15,7 +15,7 @@ use crate::model::frame::{Candidates, Frame};
 
 /// One of the functions at an address.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Candidate {
+pub(super) struct CandidateFunction {
     /// The name by which call sites know it.
     pub name: Vec<u8>,
     pub frames: Vec<Frame>,
@@ -119,20 +119,24 @@ impl Module {
 
     /// The ordinary answer, then the other functions at `address`. Callees are looked for only
     /// if they are wanted or the code is folded.
-    pub(super) fn find_candidates(&self, address: Address, wants_callees: bool) -> Vec<Candidate> {
+    pub(super) fn find_candidates(
+        &self,
+        address: Address,
+        wants_callees: bool,
+    ) -> Vec<CandidateFunction> {
         let frames = self.frames(address);
         let Some(outermost) = frames.last() else {
             return Vec::new();
         };
         let name = outermost.linkage_name.clone().unwrap_or_default().into_bytes();
-        let mut ordinary = Candidate { name, frames, ..Candidate::default() };
+        let mut ordinary = CandidateFunction { name, frames, ..CandidateFunction::default() };
         if !wants_callees && !self.is_folded(address) {
             return vec![ordinary];
         }
 
         let mut candidates = self.recorded_candidates(address);
-        let is_namesake = |candidate: &Candidate| candidate.is_named(&ordinary.name);
-        let has_same_line = |candidate: &Candidate| {
+        let is_namesake = |candidate: &CandidateFunction| candidate.is_named(&ordinary.name);
+        let has_same_line = |candidate: &CandidateFunction| {
             candidate.frames.last().map(|frame| (&frame.file, frame.line))
                 == ordinary.frames.last().map(|frame| (&frame.file, frame.line))
         };
@@ -141,10 +145,10 @@ impl Module {
             .or_else(|| candidates.iter().position(is_namesake))
             .or((candidates.len() == 1).then_some(0));
         if let Some(position) = same {
-            ordinary = Candidate { frames: ordinary.frames, ..candidates.remove(position) };
+            ordinary = CandidateFunction { frames: ordinary.frames, ..candidates.remove(position) };
         }
         // DWARF and a converted file list them in different orders.
-        candidates.sort_by(Candidate::compare);
+        candidates.sort_by(CandidateFunction::compare);
         candidates.insert(0, ordinary);
 
         let symbols = self.folded_symbols(address);
@@ -157,10 +161,10 @@ impl Module {
                         Answer { frames: &[], symbol: Some(symbol) },
                         &self.demangler,
                     );
-                    candidates.push(Candidate {
+                    candidates.push(CandidateFunction {
                         name: symbol.name.to_vec(),
                         frames,
-                        ..Candidate::default()
+                        ..CandidateFunction::default()
                     });
                 }
             }
@@ -168,7 +172,7 @@ impl Module {
         candidates
     }
 
-    fn recorded_candidates(&self, address: Address) -> Vec<Candidate> {
+    fn recorded_candidates(&self, address: Address) -> Vec<CandidateFunction> {
         let aliases = |start| self.sources.find_aliases(start);
         // Logs step back from a return address by one byte, or by one whole instruction.
         let reach = match self.binary().architecture {
@@ -199,7 +203,7 @@ impl Module {
         &self,
         FoldedFunction { name, mut frames, call, .. }: FoldedFunction<'_>,
         mangled: &[Symbol<'_>],
-    ) -> Option<Candidate> {
+    ) -> Option<CandidateFunction> {
         // A C++ function without a linkage name is named as an ordinary look-up would name it, so
         // that a frame reads the same whether or not the linker happened to fold it.
         for function in frames.iter_mut().filter_map(|frame| frame.function.as_mut()) {
@@ -213,7 +217,7 @@ impl Module {
         });
         let symbol = own.next().copied().filter(|_| own.next().is_none());
         let (return_distance, callees) = call.unwrap_or_default();
-        Some(Candidate {
+        Some(CandidateFunction {
             name: name.to_vec(),
             frames: Frame::from_answer(Answer { frames: &frames, symbol }, &self.demangler),
             callees: callees.into_iter().map(Vec::from).collect(),
@@ -222,7 +226,7 @@ impl Module {
     }
 }
 
-impl Candidate {
+impl CandidateFunction {
     fn compare(&self, other: &Self) -> Ordering {
         let [own, others] = [self, other]
             .map(|it| (&it.name, it.frames.last().map(|frame| (&frame.file, frame.line))));

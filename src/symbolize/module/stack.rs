@@ -3,7 +3,7 @@
 
 use regex_lite::Regex;
 
-use super::folding::Candidate;
+use super::folding::CandidateFunction;
 use super::{Address, Module};
 use crate::backend::aliases::{is_same_function, unqualified};
 use crate::model::frame::Candidates;
@@ -28,7 +28,7 @@ impl Module {
     pub(crate) fn symbolize_located_stack(stack: &[Option<(&Self, Address)>]) -> Vec<Candidates> {
         let is_folded =
             |index: usize| stack[index].is_some_and(|(module, address)| module.is_folded(address));
-        let mut chosen: Vec<Vec<Candidate>> = Vec::with_capacity(stack.len());
+        let mut chosen: Vec<Vec<CandidateFunction>> = Vec::with_capacity(stack.len());
         for (index, entry) in stack.iter().enumerate().rev() {
             let wants_callees = index > 0 && is_folded(index - 1);
             let mut candidates = entry.map_or_else(Vec::new, |(module, address)| {
@@ -39,7 +39,7 @@ impl Module {
             }
             chosen.push(candidates);
         }
-        let frames = |candidates: Vec<Candidate>| {
+        let frames = |candidates: Vec<CandidateFunction>| {
             candidates.into_iter().map(|candidate| candidate.frames).collect()
         };
         chosen.into_iter().rev().map(frames).collect()
@@ -48,7 +48,7 @@ impl Module {
 
 /// Keeps the candidates that one of `callers` calls. If any caller names none, it may have reached
 /// every one.
-fn narrow(candidates: &mut Vec<Candidate>, callers: &[Candidate]) {
+fn narrow(candidates: &mut Vec<CandidateFunction>, callers: &[CandidateFunction]) {
     let mut is_kept = vec![callers.is_empty(); candidates.len()];
     for caller in callers {
         let called = find_called(candidates, caller);
@@ -61,7 +61,7 @@ fn narrow(candidates: &mut Vec<Candidate>, callers: &[Candidate]) {
     candidates.retain(|_| is_kept.next() == Some(true));
 }
 
-fn find_called(candidates: &[Candidate], caller: &Candidate) -> Vec<usize> {
+fn find_called(candidates: &[CandidateFunction], caller: &CandidateFunction) -> Vec<usize> {
     let positions = |matches: &dyn Fn(&[u8]) -> bool| -> Vec<usize> {
         (0..candidates.len()).filter(|&position| matches(&candidates[position].name)).collect()
     };

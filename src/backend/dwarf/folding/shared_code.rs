@@ -9,7 +9,7 @@ use std::sync::Arc;
 use gimli::{DebugLine, DebugLineOffset};
 
 use crate::backend::dwarf::lookup::code_map::CodeMap;
-use crate::backend::dwarf::lookup::lines::Lines;
+use crate::backend::dwarf::lookup::lines::LineTable;
 use crate::backend::dwarf::parse::line_program::LineProgram;
 use crate::backend::dwarf::parse::sections::{Id, Sections};
 use crate::binary::{Binary, Format};
@@ -83,7 +83,8 @@ fn read_claims(sections: &Sections, code: &CodeMap, claims: &mut Vec<Claim>) -> 
             table.program(DebugLineOffset(0), sections.binary.address_size, None, None)
         {
             let program = LineProgram::new(program.header(), &bytes, offset, sections.endian());
-            let (lines, _) = Lines::new(program, |range| range.start != 0 && code.is_live(range));
+            let (lines, _) =
+                LineTable::new(program, |range| range.start != 0 && code.is_live(range));
             claims.extend(lines.sequences.iter().map(|sequence| Claim {
                 range: sequence.range.clone(),
                 reach: 0,

@@ -13,7 +13,7 @@ use crate::backend::dwarf::parse::entries::{Reference, Value};
 use crate::backend::dwarf::parse::files::Files;
 use crate::backend::dwarf::parse::referenced::UnitCache;
 use crate::backend::dwarf::parse::sections::Sections;
-use crate::backend::dwarf::parse::strings::{Strings, Text};
+use crate::backend::dwarf::parse::strings::{StringRef, Strings};
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::model::error::{Cause, Result};
 use crate::model::facts::{Function, SourceFile};
@@ -91,8 +91,8 @@ fn endless_chain() -> Cause {
 }
 
 struct Declaration {
-    name: Text,
-    linkage_name: Text,
+    name: StringRef,
+    linkage_name: StringRef,
     /// `u32::MAX` if there is none.
     file: u32,
     line: u32,
@@ -256,7 +256,7 @@ impl Declarations {
     ) -> (Function<'_>, [Option<u64>; 2], Option<u32>) {
         let declaration = &self.list[number as usize];
         let is_linked = Arc::ptr_eq(&self.strings.sections, linked);
-        let offset = |text: Text| text.offset_in_strings().filter(|_| is_linked);
+        let offset = |text: StringRef| text.offset_in_strings().filter(|_| is_linked);
         let read = |text| if offset(text).is_some() { &[][..] } else { self.strings.get(text) };
         let function = self.complete(declaration, read, SourceFile::default(), false);
         let file = (!function.declaration_file.is_known()).then_some(declaration.file);
@@ -275,7 +275,7 @@ impl Declarations {
     fn complete<'a>(
         &'a self,
         declaration: &'a Declaration,
-        read: impl Fn(Text) -> &'a [u8],
+        read: impl Fn(StringRef) -> &'a [u8],
         declaration_file: SourceFile<'a>,
         shows_implicit: bool,
     ) -> Function<'a> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, LazyLock};
 use super::code_map::CodeMap;
 use super::declarations::Declarations;
 use super::functions::{Functions, Subprogram};
-use super::lines::Lines;
+use super::lines::LineTable;
 use super::sequences::own_sequences;
 use crate::backend::dwarf::parse::context::Context;
 use crate::backend::dwarf::parse::files::{Files, read_line_table};
@@ -20,7 +20,7 @@ pub(crate) struct Digest {
     /// That of the unit which holds the functions.
     pub context: Context,
     pub files: Files,
-    pub lines: Lines,
+    pub lines: LineTable,
     pub functions: Functions,
     charge: Charge,
 }
@@ -61,8 +61,9 @@ impl Digest {
 
         let sections = &unit.context.sections;
         let (files, program) = read_line_table(unit);
-        let (mut lines, result) =
-            Lines::new(program, |range| code.has_sequence(unit.offset, range) && is_wanted(range));
+        let (mut lines, result) = LineTable::new(program, |range| {
+            code.has_sequence(unit.offset, range) && is_wanted(range)
+        });
         sections.or_warn_at(unit.offset, result.map_err(|cause| cause.within("line table")));
 
         if lines.overlaps {

@@ -8,8 +8,11 @@ use std::ops::Range;
 use super::digest::Digest;
 use super::functions::Subprogram;
 use super::lines::RowFinder;
-use crate::backend::dwarf::parse::line_program::Row;
+use crate::backend::dwarf::parse::line_program::ProgramRow;
 use crate::model::facts::{Frame, Frames, Location, Query, SourceFile};
+
+/// Finding a file's three strings again would cost more than the rest of its frame.
+const RECENT_FILES: usize = 16;
 
 pub(crate) struct FrameFinder<'a> {
     digest: &'a Digest,
@@ -21,7 +24,8 @@ pub(crate) struct FrameFinder<'a> {
     /// The chain for the addresses up to `chain_end`. Outside any function, one empty frame.
     frames: Frames<'a>,
     chain_end: u64,
-    file: Option<(u32, SourceFile<'a>)>,
+    /// Recent files, each at its number's remainder.
+    files: [Option<(u32, SourceFile<'a>)>; RECENT_FILES],
 }
 
 impl<'a> FrameFinder<'a> {
@@ -35,7 +39,7 @@ impl<'a> FrameFinder<'a> {
             function_end: 0,
             frames: Frames::new(),
             chain_end: 0,
-            file: None,
+            files: [None; RECENT_FILES],
         }
     }
 
@@ -106,11 +110,12 @@ impl<'a> FrameFinder<'a> {
     }
 
     #[inline]
-    fn location(&mut self, row: Row) -> Location<'a> {
-        let Row { file: number, line, column, discriminator, .. } = row;
-        let file = match self.file {
+    fn location(&mut self, row: ProgramRow) -> Location<'a> {
+        let ProgramRow { file: number, line, column, discriminator, .. } = row;
+        let recent = &mut self.files[number as usize % RECENT_FILES];
+        let file = match *recent {
             Some((last, file)) if last == number => file,
-            _ => self.file.insert((number, self.digest.files.get(number))).1,
+            _ => recent.insert((number, self.digest.files.get(number))).1,
         };
         Location { file, line, column, discriminator }
     }

@@ -10,7 +10,7 @@ use super::declarations::{Declarations, Naming, is_c};
 use crate::backend::dwarf::parse::abbreviations::Abbreviation;
 use crate::backend::dwarf::parse::context::{Code, CodeAttributes, Context};
 use crate::backend::dwarf::parse::entries::Entries;
-use crate::backend::dwarf::parse::line_program::Row;
+use crate::backend::dwarf::parse::line_program::ProgramRow;
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::backend::spans::SpanMap;
 use crate::model::error::{Cause, Result};
@@ -18,7 +18,7 @@ use crate::runtime::limits::INLINE_DEPTH;
 
 /// A `DW_TAG_inlined_subroutine`.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Inline {
+pub(crate) struct InlinedCall {
     pub code: Code,
     pub declaration: u32,
     /// One more than the position of the inline around it; 0 for the function itself.
@@ -29,11 +29,11 @@ pub(crate) struct Inline {
     pub call_discriminator: u32,
 }
 
-impl Inline {
+impl InlinedCall {
     /// The place of the call. It has no address.
-    pub fn call(&self) -> Row {
+    pub fn call(&self) -> ProgramRow {
         let (file, line, column) = (self.call_file, self.call_line, self.call_column);
-        Row { address: 0, file, line, column, discriminator: self.call_discriminator }
+        ProgramRow { address: 0, file, line, column, discriminator: self.call_discriminator }
     }
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct Subprogram {
     pub code: Code,
     pub declaration: u32,
     /// In the order of their entries, so each comes after its parent.
-    pub inlines: Box<[Inline]>,
+    pub inlines: Box<[InlinedCall]>,
     innermost: OnceLock<SpanMap>,
 }
 
@@ -133,7 +133,7 @@ struct Scope {
     function: u32,
     /// Where the function's inlines start in [`Walk::inlines`].
     first_inline: usize,
-    /// As in [`Inline::parent`].
+    /// As in [`InlinedCall::parent`].
     position: u32,
 }
 
@@ -145,7 +145,7 @@ struct Walk<'a> {
     spans: Vec<(Range<u64>, u32)>,
     open: Vec<Open>,
     /// Those of the open functions. There are several when one is defined inside another.
-    inlines: Vec<Inline>,
+    inlines: Vec<InlinedCall>,
 }
 
 impl<'a> Walk<'a> {
@@ -154,7 +154,32 @@ impl<'a> Walk<'a> {
         let types_hold_no_code = self.unit.root.language.is_some_and(is_c);
         let mut entries = self.unit.entries_at(self.unit.root.offset);
         let (mut depth, mut open_depth) = (0usize, None);
-        while !entries.is_done() {
+        let is_opaque = |abbreviation: &Abbreviation| {
+            abbreviation.has_children
+                && match abbreviation.tag {
+                    dw::DW_TAG_structure_type
+                    | dw::DW_TAG_union_type
+                    | dw::DW_TAG_enumeration_type => types_hold_no_code,
+                    dw::DW_TAG_subroutine_type | dw::DW_TAG_array_type | dw::DW_TAG_call_site => {
+                        true
+                    }
+                    _ => false,
+                }
+        };
+        let is_entered = |abbreviation: &Abbreviation, is_in_function: bool| {
+            matches!(abbreviation.tag, dw::DW_TAG_subprogram | dw::DW_TAG_inlined_subroutine)
+                && (abbreviation.has_code || is_in_function)
+        };
+        let tables = [false, true].map(|is_in_function| {
+            let jumps = |it: &Abbreviation| it.ends_with_sibling && is_opaque(it);
+            entries.skip_table(|it| !is_entered(it, is_in_function) && !jumps(it))
+        });
+        loop {
+            let table = &tables[usize::from(open_depth.is_some())];
+            entries.skip_while(table, &mut depth, open_depth.unwrap_or(0));
+            if entries.is_done() {
+                break;
+            }
             let offset = entries.offset();
             let Some(abbreviation) = entries.next()? else {
                 depth = depth.saturating_sub(1);
@@ -163,24 +188,13 @@ impl<'a> Walk<'a> {
                 }
                 continue;
             };
-            let is_opaque = match abbreviation.tag {
-                dw::DW_TAG_subprogram | dw::DW_TAG_inlined_subroutine
-                    if abbreviation.has_code || open_depth.is_some() =>
-                {
-                    // Through a copy, so that this loop can keep its cursor in registers.
-                    let mut rest = entries.clone();
-                    open_depth = self.enter(&mut rest, abbreviation, offset, depth)?;
-                    entries = rest;
-                    depth += usize::from(abbreviation.has_children);
-                    continue;
-                }
-                dw::DW_TAG_structure_type | dw::DW_TAG_union_type | dw::DW_TAG_enumeration_type => {
-                    types_hold_no_code
-                }
-                dw::DW_TAG_subroutine_type | dw::DW_TAG_array_type | dw::DW_TAG_call_site => true,
-                _ => false,
-            };
-            if is_opaque && abbreviation.has_children {
+            if is_entered(abbreviation, open_depth.is_some()) {
+                // Through a copy, so that this loop can keep its cursor in registers.
+                let mut rest = entries.clone();
+                open_depth = self.enter(&mut rest, abbreviation, offset, depth)?;
+                entries = rest;
+                depth += usize::from(abbreviation.has_children);
+            } else if is_opaque(abbreviation) {
                 depth += usize::from(!entries.try_skip_children(abbreviation));
             } else {
                 entries.skip_attributes(abbreviation);
@@ -268,7 +282,7 @@ impl<'a> Walk<'a> {
         parent: Scope,
     ) -> Scope {
         let (mut naming, mut code) = (Naming::default(), CodeAttributes::default());
-        let mut inline = Inline { parent: parent.position, ..Inline::default() };
+        let mut inline = InlinedCall { parent: parent.position, ..InlinedCall::default() };
         entries.read_attributes(abbreviation, |name, value| match name {
             dw::DW_AT_call_file => inline.call_file = value.small_number(),
             dw::DW_AT_call_line => inline.call_line = value.small_number(),
@@ -293,3 +307,6 @@ impl<'a> Walk<'a> {
         self.open.last().map(|open| open.depth)
     }
 }
+
+#[allow(unused_imports)] // old name
+pub(crate) use InlinedCall as Inline;

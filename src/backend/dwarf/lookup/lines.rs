@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::ops::{ControlFlow, Range};
 
-use crate::backend::dwarf::parse::line_program::{LineProgram, Row};
+use crate::backend::dwarf::parse::line_program::{LineProgram, ProgramRow};
 use crate::backend::spans::SpanMap;
 use crate::model::error::Result;
 
@@ -14,7 +14,7 @@ const ROWS_PER_CHECKPOINT: u32 = 16;
 
 #[derive(Clone, Copy)]
 struct Checkpoint {
-    row: Row,
+    row: ProgramRow,
     /// Where the program goes on after `row`.
     offset: usize,
 }
@@ -29,7 +29,7 @@ pub(crate) struct Sequence {
 }
 
 #[derive(Default)]
-pub(crate) struct Lines {
+pub(crate) struct LineTable {
     program: LineProgram,
     checkpoints: Vec<Checkpoint>,
     /// In the program's order.
@@ -39,14 +39,14 @@ pub(crate) struct Lines {
     spans: SpanMap,
 }
 
-impl Lines {
+impl LineTable {
     /// Indexes the sequences that `keep` accepts. On an error, those before it are still there.
     pub fn new(program: LineProgram, keep: impl Fn(&Range<u64>) -> bool) -> (Self, Result<()>) {
         let (mut checkpoints, mut sequences) = (Vec::<Checkpoint>::new(), Vec::new());
         checkpoints.reserve(program.memory() / 64);
         let (mut first, mut start_offset) = (0, 0);
         let (mut last_address, mut last_offset, mut until_checkpoint) = (0, 0, 0);
-        let result = program.run(0, Row::INITIAL, |row, is_end, offset| {
+        let result = program.run(0, ProgramRow::INITIAL, |row, is_end, offset| {
             // Addresses must not go back within a sequence. Where they do, start another.
             if is_end || row.address < last_address {
                 let end = row.address.max(last_address);
@@ -104,7 +104,7 @@ impl Lines {
     }
 
     /// The last row at or before `address`, which `sequence` covers.
-    pub fn find_row(&self, sequence: &Sequence, address: u64) -> Option<Row> {
+    pub fn find_row(&self, sequence: &Sequence, address: u64) -> Option<ProgramRow> {
         let checkpoint = self.checkpoints_up_to(sequence, address).last()?;
         let mut found = checkpoint.row;
         self.visit_rows(sequence, checkpoint, address, |row| found = *row);
@@ -112,7 +112,7 @@ impl Lines {
     }
 
     /// The last row with a line, at or before `address` in its sequence.
-    pub fn find_row_with_line(&self, address: u64) -> Option<Row> {
+    pub fn find_row_with_line(&self, address: u64) -> Option<ProgramRow> {
         let sequence = &self.sequences[self.spans.find(address)?];
         self.checkpoints_up_to(sequence, address).iter().rev().find_map(|checkpoint| {
             let (mut found, mut left) = (None, ROWS_PER_CHECKPOINT);
@@ -127,7 +127,12 @@ impl Lines {
 
     /// Visits, in order, the rows of `sequence` that are in force somewhere in `range`, and a few
     /// before them.
-    pub fn for_each_row(&self, sequence: &Sequence, range: Range<u64>, visit: impl FnMut(&Row)) {
+    pub fn for_each_row(
+        &self,
+        sequence: &Sequence,
+        range: Range<u64>,
+        visit: impl FnMut(&ProgramRow),
+    ) {
         let before = range
             .start
             .checked_sub(1)
@@ -147,7 +152,7 @@ impl Lines {
         sequence: &Sequence,
         from: &Checkpoint,
         last_address: u64,
-        mut visit: impl FnMut(&Row),
+        mut visit: impl FnMut(&ProgramRow),
     ) {
         self.try_visit_rows(sequence, from, last_address, |row| {
             visit(row);
@@ -162,7 +167,7 @@ impl Lines {
         sequence: &Sequence,
         from: &Checkpoint,
         last_address: u64,
-        mut visit: impl FnMut(&Row) -> bool,
+        mut visit: impl FnMut(&ProgramRow) -> bool,
     ) {
         if from.row.address <= last_address && visit(&from.row) {
             // These opcodes have been run before, and any error was reported then.
@@ -184,17 +189,17 @@ impl Lines {
 
 /// Finds the rows at ascending addresses. Up to the next checkpoint, it reads on from the last.
 pub(crate) struct RowFinder<'a> {
-    lines: &'a Lines,
+    lines: &'a LineTable,
     /// The sequence for the addresses up to `sequence_end`, and its checkpoints that lie ahead.
     sequence: Option<(&'a Sequence, &'a [Checkpoint])>,
     sequence_end: u64,
-    row: Option<Row>,
+    row: Option<ProgramRow>,
     /// The row after `row`.
     next: Option<Checkpoint>,
 }
 
 impl<'a> RowFinder<'a> {
-    pub fn new(lines: &'a Lines) -> Self {
+    pub fn new(lines: &'a LineTable) -> Self {
         Self { lines, sequence: None, sequence_end: 0, row: None, next: None }
     }
 
@@ -207,7 +212,7 @@ impl<'a> RowFinder<'a> {
 
     /// The last row at or before `address`, which must not be below the last one.
     #[inline]
-    pub fn find(&mut self, address: u64) -> Option<Row> {
+    pub fn find(&mut self, address: u64) -> Option<ProgramRow> {
         let lines = self.lines;
         if address >= self.sequence_end {
             let (span, position) = lines.spans.find_stretch(address);
@@ -242,3 +247,6 @@ impl<'a> RowFinder<'a> {
         self.row
     }
 }
+
+#[allow(unused_imports)] // old name
+pub(crate) use LineTable as Lines;

@@ -24,7 +24,7 @@ use foldhash::HashMap;
 use super::digest::Digest;
 use super::functions::Subprogram;
 use super::lines::RowFinder;
-use crate::backend::dwarf::parse::line_program::Row;
+use crate::backend::dwarf::parse::line_program::ProgramRow;
 use crate::backend::dwarf::parse::sections::{Id, Sections};
 use crate::format::cursor::Cursor;
 use crate::model::error::Cause;
@@ -233,7 +233,7 @@ impl<'a> Packer<'a> {
     }
 
     #[inline]
-    fn location(&mut self, row: Row) -> PackedLocation {
+    fn location(&mut self, row: ProgramRow) -> PackedLocation {
         [self.file(row.file), row.line.into(), row.column.into(), row.discriminator.into()]
     }
 

@@ -12,7 +12,7 @@ use gimli::DwAt;
 
 use super::declarations::Declarations;
 use super::functions::{Functions, Subprogram};
-use super::lines::Lines;
+use super::lines::LineTable;
 use crate::backend::dwarf::parse::files::Files;
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::model::facts::SourceFile;
@@ -28,9 +28,9 @@ const WORK_PER_PROGRAM_BYTE: usize = 16;
 
 /// A line in a file, known by its base name: one file has several numbers, and under link-time
 /// optimisation several paths.
-pub(crate) type Place<'a> = (&'a [u8], u32);
+pub(crate) type SourcePlace<'a> = (&'a [u8], u32);
 
-pub(crate) fn place(file: SourceFile<'_>, line: u32) -> Place<'_> {
+pub(crate) fn place(file: SourceFile<'_>, line: u32) -> SourcePlace<'_> {
     (file.name.rsplit(|&byte| byte == b'/').next().unwrap_or_default(), line)
 }
 
@@ -38,14 +38,14 @@ pub(crate) fn place(file: SourceFile<'_>, line: u32) -> Place<'_> {
 #[derive(Default)]
 struct Rivals<'a> {
     /// In the program's order, each with its places, ascending.
-    sequences: Vec<(usize, Vec<Place<'a>>)>,
+    sequences: Vec<(usize, Vec<SourcePlace<'a>>)>,
     /// The places of all, ascending, each with its position in `sequences`.
-    places: Vec<(Place<'a>, usize)>,
+    places: Vec<(SourcePlace<'a>, usize)>,
 }
 
 pub(crate) struct Matcher<'a> {
     unit: &'a Unit,
-    lines: &'a Lines,
+    lines: &'a LineTable,
     files: &'a Files,
     /// The sequences by start, each with the greatest end so far.
     by_start: Vec<(usize, u64)>,
@@ -54,7 +54,7 @@ pub(crate) struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    pub fn new(unit: &'a Unit, lines: &'a Lines, files: &'a Files) -> Self {
+    pub fn new(unit: &'a Unit, lines: &'a LineTable, files: &'a Files) -> Self {
         let mut by_start: Vec<_> = (0..lines.sequences.len()).map(|index| (index, 0)).collect();
         by_start.sort_by_key(|&(index, _)| lines.sequences[index].range.start);
         let mut end = 0;
@@ -153,8 +153,8 @@ impl Rivals<'_> {
     /// The sequence with lines nearest to the declarations of a function's innermost inlines, which
     /// may have all its code; then nearest to its own; then the shortest, since a function that
     /// inlined this one has more lines.
-    fn find_nearest(&self, own: Place<'_>, leaves: &[Place<'_>]) -> Option<usize> {
-        let nearest_to = |declared: Place<'_>| {
+    fn find_nearest(&self, own: SourcePlace<'_>, leaves: &[SourcePlace<'_>]) -> Option<usize> {
+        let nearest_to = |declared: SourcePlace<'_>| {
             let after = &self.places[self.places.partition_point(|&(place, _)| place < declared)..];
             let nearest =
                 after.first().map(|&(place, _)| place).filter(|(file, _)| *file == declared.0);
@@ -164,7 +164,7 @@ impl Rivals<'_> {
             .chain(leaves.iter().flat_map(|&leaf| nearest_to(leaf)).take(TIES_COMPARED));
         let best =
             likely.map(|&(_, position)| &self.sequences[position]).min_by_key(|(index, places)| {
-                let distance = |declared: Place<'_>| match places
+                let distance = |declared: SourcePlace<'_>| match places
                     .get(places.partition_point(|&place| place < declared))
                 {
                     Some(&(file, line)) if file == declared.0 => u64::from(line - declared.1),
@@ -185,7 +185,7 @@ impl Rivals<'_> {
 pub(crate) fn own_sequences(
     unit: &Unit,
     functions: &Functions,
-    lines: &Lines,
+    lines: &LineTable,
     files: &Files,
 ) -> Vec<(Range<u64>, u32)> {
     let mut matcher = Matcher::new(unit, lines, files);
@@ -196,3 +196,6 @@ pub(crate) fn own_sequences(
     };
     functions.spans.spans().filter_map(with_sequence).collect()
 }
+
+#[allow(unused_imports)] // old name
+pub(crate) use SourcePlace as Place;

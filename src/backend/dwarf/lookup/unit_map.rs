@@ -13,7 +13,7 @@ use gimli::DebugAranges;
 use super::code_map::CodeMap;
 use super::digest::Digest;
 use super::finder::FrameFinder;
-use super::lines::Lines;
+use super::lines::LineTable;
 use super::packed::PackedUnit;
 use crate::backend::dwarf::parse::context::Code;
 use crate::backend::dwarf::parse::files::read_line_table;
@@ -123,7 +123,7 @@ fn ranges_of(unit: &Unit) -> Vec<Range<u64>> {
     if !unit.is_compilation() {
         return Vec::new();
     } else if unit.root.code == Code::None {
-        let (lines, _) = Lines::new(read_line_table(unit).1, |_| true);
+        let (lines, _) = LineTable::new(read_line_table(unit).1, |_| true);
         return lines.sequences.into_iter().map(|sequence| sequence.range).collect();
     }
     let mut ranges = Vec::new();

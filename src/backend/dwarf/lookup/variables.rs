@@ -6,7 +6,7 @@ use gimli::{DwAt, DwOp, LocationLists, LocationListsOffset, RawLocListEntry, con
 
 use crate::backend::dwarf::parse::context::Context;
 use crate::backend::dwarf::parse::entries::Value;
-use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::entry::DebugEntry;
 use crate::backend::dwarf::parse::sections::Id;
 use crate::format::cursor::Cursor;
 use crate::model::facts::{Global, Local};
@@ -16,7 +16,7 @@ use crate::runtime::workers;
 const DW_AT_LLVM_TAG_OFFSET: DwAt = DwAt(0x3e03);
 
 /// The variables that have a fixed address. No section lists them, so every unit is read, once.
-pub(crate) struct Globals(Vec<GlobalEntry>);
+pub(crate) struct GlobalVariables(Vec<GlobalEntry>);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct GlobalEntry {
@@ -25,9 +25,9 @@ struct GlobalEntry {
     entry: u64,
 }
 
-impl Globals {
+impl GlobalVariables {
     /// `root` reads the unit at one of the offsets in `units`.
-    pub fn collect(units: &[u64], root: impl Fn(u64) -> Option<Entry> + Sync) -> Self {
+    pub fn collect(units: &[u64], root: impl Fn(u64) -> Option<DebugEntry> + Sync) -> Self {
         let found = workers::run(
             workers::count().min(units.len()),
             units.len(),
@@ -55,7 +55,7 @@ impl Globals {
     pub fn describe(
         &self,
         range: RangeInclusive<u64>,
-        root: impl Fn(u64) -> Option<Entry>,
+        root: impl Fn(u64) -> Option<DebugEntry>,
         global: &mut Global,
     ) {
         let before = &self.0[..self.0.partition_point(|place| place.address <= *range.end())];
@@ -77,7 +77,7 @@ impl Globals {
 }
 
 /// An address alone, or plus a constant where the compiler merged several variables into one.
-fn fixed_address(variable: &Entry) -> Option<u64> {
+fn fixed_address(variable: &DebugEntry) -> Option<u64> {
     let Value::Block(expression) = variable.attribute(dw::DW_AT_location)? else {
         return None;
     };
@@ -99,7 +99,7 @@ fn fixed_address(variable: &Entry) -> Option<u64> {
 
 /// As in LLVM: the variables of the innermost function or inlined call at `address`, with those of
 /// all that is inlined into it.
-pub(crate) fn find_locals(function: &Entry, address: u64) -> Vec<Local> {
+pub(crate) fn find_locals(function: &DebugEntry, address: u64) -> Vec<Local> {
     let calls = function.descendants().filter(|entry| entry.tag == dw::DW_TAG_inlined_subroutine);
     let scope =
         calls.map(|call| function.at(call.offset)).filter(|call| call.covers(address)).last();
@@ -122,7 +122,7 @@ pub(crate) fn find_locals(function: &Entry, address: u64) -> Vec<Local> {
     locals
 }
 
-fn describe(variable: &Entry, owner: &Entry) -> Local {
+fn describe(variable: &DebugEntry, owner: &DebugEntry) -> Local {
     // Here, unlike elsewhere, LLVM reads the file's number in every form.
     let (declaration_file, declaration_line) = variable.declaration(|file| file.small_number());
     let base_register = match owner.attribute(dw::DW_AT_frame_base) {

@@ -35,6 +35,12 @@ pub(crate) struct Abbreviation {
     variable: Range<u32>,
 }
 
+impl Abbreviation {
+    pub fn has_fixed_size(&self) -> bool {
+        self.variable.is_empty()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Abbreviations {
     /// By code.
@@ -133,6 +139,11 @@ impl Abbreviations {
             return &[];
         }
         &self.variable[abbreviation.variable.start as usize..abbreviation.variable.end as usize]
+    }
+
+    /// Those whose code takes one byte, with that code.
+    pub fn with_short_codes(&self) -> impl Iterator<Item = (u8, &Abbreviation)> {
+        (1..0x80).filter_map(|code| Some((code, self.find(code.into())?)))
     }
 
     pub fn memory(&self) -> usize {

@@ -24,11 +24,11 @@ pub(crate) enum Shared {
 #[derive(Default)]
 pub(crate) struct Allowance {
     is_spent: AtomicBool,
-    read: Mutex<Read>,
+    read: Mutex<SharedReads>,
 }
 
 #[derive(Default)]
-struct Read {
+struct SharedReads {
     total: u64,
     /// By the offset of their unit. Units are dropped and read again, which must not count twice.
     parts: HashMap<(u64, Shared), u64>,
@@ -41,7 +41,7 @@ impl Allowance {
         if size <= FREE_SIZE {
             return;
         }
-        let Read { total, parts } = &mut *self.read.lock();
+        let SharedReads { total, parts } = &mut *self.read.lock();
         let part = parts.entry((unit, kind)).or_default();
         *total += size.saturating_sub(*part);
         *part = size.max(*part);

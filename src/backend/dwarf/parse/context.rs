@@ -10,7 +10,7 @@ use gimli::{
 
 use super::allowance::Shared;
 use super::entries::{StringTable, Value};
-use super::sections::{Id, Reader, Sections};
+use super::sections::{Id, SectionSlice, Sections};
 use super::strings;
 use crate::model::error::Result;
 
@@ -186,7 +186,7 @@ impl Context {
             return Ok(());
         };
         self.sections.allowance.check()?;
-        let empty = Reader::new(&[], self.sections.endian());
+        let empty = SectionSlice::new(&[], self.sections.endian());
         let lists = match self.encoding.version {
             ..5 => RangeLists::new(self.linked.reader(Id::Ranges).into(), empty.into()),
             5.. => RangeLists::new(empty.into(), self.sections.reader(Id::RngLists).into()),

@@ -1,6 +1,6 @@
 //! Steps through a unit's entries and decodes their attributes (DWARF 5, section 7.5).
 
-use gimli::{DwAt, DwForm, Encoding, constants as dw};
+use gimli::{DwAt, DwForm, Encoding, RunTimeEndian, constants as dw};
 
 use super::abbreviations::{Abbreviation, Abbreviations, Specification, form_size};
 use crate::format::cursor::Cursor;
@@ -61,17 +61,30 @@ impl Value<'_> {
     }
 }
 
+/// By the first byte of an entry: its whole size, and how it changes the depth. The size is 0 for
+/// the entries that must be looked at.
+pub(crate) struct SkipTable([(u8, i8); 256]);
+
 /// After [`Self::next`] gives an entry, call exactly one of the methods that pass its attributes.
 #[derive(Clone)]
 pub(crate) struct Entries<'a> {
+    bytes: &'a [u8],
     cursor: Cursor<'a>,
     abbreviations: &'a Abbreviations,
     encoding: Encoding,
 }
 
 impl<'a> Entries<'a> {
-    pub fn new(cursor: Cursor<'a>, abbreviations: &'a Abbreviations, encoding: Encoding) -> Self {
-        Self { cursor, abbreviations, encoding }
+    /// `bytes` are those of the whole unit.
+    pub fn new(
+        bytes: &'a [u8],
+        offset: u64,
+        endian: RunTimeEndian,
+        abbreviations: &'a Abbreviations,
+        encoding: Encoding,
+    ) -> Self {
+        let cursor = Cursor::new(bytes, offset, endian);
+        Self { bytes, cursor, abbreviations, encoding }
     }
 
     /// From the start of the unit.
@@ -120,6 +133,36 @@ impl<'a> Entries<'a> {
         }
     }
 
+    /// For the entries of fixed size that `is_passed` accepts.
+    pub fn skip_table(&self, is_passed: impl Fn(&Abbreviation) -> bool) -> SkipTable {
+        let mut table = [(0, 0); 256];
+        table[0] = (1, -1);
+        for (code, abbreviation) in self.abbreviations.with_short_codes() {
+            if abbreviation.has_fixed_size() && is_passed(abbreviation) {
+                let size = u8::try_from(abbreviation.fixed_size + 1).unwrap_or(0);
+                table[usize::from(code)] = (size, abbreviation.has_children.into());
+            }
+        }
+        SkipTable(table)
+    }
+
+    /// Passes over the entries in `table` for as long as `depth` stays above `floor`. No branch
+    /// depends on the kind of entry, which makes it twice as fast as taking them one by one.
+    #[inline(always)]
+    pub fn skip_while(&mut self, table: &SkipTable, depth: &mut usize, floor: usize) {
+        let start = self.cursor.position();
+        let mut position = start;
+        while let Some(&code) = self.bytes.get(position) {
+            let (size, change) = table.0[usize::from(code)];
+            let next_depth = depth.wrapping_add_signed(change.into());
+            if size == 0 || next_depth.cast_signed() <= floor.cast_signed() {
+                break;
+            }
+            (position, *depth) = (position + usize::from(size), next_depth);
+        }
+        self.cursor.skip((position - start) as u64);
+    }
+
     /// Skips the attributes, and the children too if the entry says where they end. Returns
     /// whether it did.
     #[inline(always)]
@@ -157,6 +200,7 @@ impl<'a> Entries<'a> {
         match attribute.form {
             dw::DW_FORM_data1 | dw::DW_FORM_flag => Value::Number(cursor.u8().into()),
             dw::DW_FORM_data2 => Value::Number(cursor.u16().into()),
+            dw::DW_FORM_data4 => Value::Number(cursor.u32().into()),
             dw::DW_FORM_data8 => Value::Number(cursor.u64()),
             dw::DW_FORM_sec_offset => Value::Number(cursor.uint(word_size)),
             dw::DW_FORM_implicit_const => Value::Implicit(attribute.constant as u64),

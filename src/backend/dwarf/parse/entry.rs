@@ -12,7 +12,7 @@ use crate::model::facts::PathStyle;
 use crate::runtime::limits::REFERENCE_CHAIN;
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct DebugEntry {
     /// The units of the same file.
     pub units: Arc<UnitCache>,
     pub holder: Arc<Referenced>,
@@ -20,7 +20,7 @@ pub(crate) struct Entry {
     pub offset: u64,
 }
 
-impl Entry {
+impl DebugEntry {
     pub fn context(&self) -> &Context {
         &self.holder.unit.context
     }
@@ -188,3 +188,6 @@ fn step(entries: &mut Entries<'_>) -> Option<Option<(DwTag, bool)>> {
         (abbreviation.tag, abbreviation.has_children)
     }))
 }
+
+#[allow(unused_imports)] // old name
+pub(crate) use DebugEntry as Entry;

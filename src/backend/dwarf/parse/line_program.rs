@@ -8,12 +8,12 @@ use std::ops::ControlFlow;
 use bytes::Bytes;
 use gimli::{DwLne, DwLns, LineProgramHeader, RunTimeEndian, constants as dw};
 
-use super::sections::Reader;
+use super::sections::SectionSlice;
 use crate::format::cursor::Cursor;
 use crate::model::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Row {
+pub(crate) struct ProgramRow {
     pub address: u64,
     pub file: u32,
     pub line: u32,
@@ -21,7 +21,7 @@ pub(crate) struct Row {
     pub discriminator: u32,
 }
 
-impl Row {
+impl ProgramRow {
     /// The state at the start of a sequence.
     pub const INITIAL: Self = Self { address: 0, file: 1, line: 1, column: 0, discriminator: 0 };
 }
@@ -42,7 +42,7 @@ pub(crate) struct LineProgram {
 impl LineProgram {
     /// `header` was parsed from `bytes`, which are at `offset` in the section.
     pub fn new(
-        header: &LineProgramHeader<Reader<'_>>,
+        header: &LineProgramHeader<SectionSlice<'_>>,
         bytes: &Bytes,
         offset: u64,
         endian: RunTimeEndian,
@@ -65,13 +65,13 @@ impl LineProgram {
     pub fn run(
         &self,
         offset: usize,
-        mut row: Row,
-        mut visit: impl FnMut(&Row, bool, usize) -> ControlFlow<()>,
+        mut row: ProgramRow,
+        mut visit: impl FnMut(&ProgramRow, bool, usize) -> ControlFlow<()>,
     ) -> Result<()> {
         let mut cursor = Cursor::new(&self.opcodes, offset as u64, self.endian);
         // Exact for numbers below 256, and much faster than dividing for each row.
         let reciprocal = (1 << 16) / self.line_range.max(1) + 1;
-        let advance = |row: &mut Row, instructions: u64| {
+        let advance = |row: &mut ProgramRow, instructions: u64| {
             row.address =
                 row.address.wrapping_add(instructions.wrapping_mul(self.instruction_length));
         };
@@ -116,7 +116,7 @@ impl LineProgram {
                                 if visit(&row, true, cursor.position()).is_break() {
                                     return Ok(());
                                 }
-                                row = Row::INITIAL;
+                                row = ProgramRow::INITIAL;
                             }
                             _ => {}
                         }
@@ -141,3 +141,6 @@ impl LineProgram {
         self.opcodes.len()
     }
 }
+
+#[allow(unused_imports)] // old name
+pub(crate) use ProgramRow as Row;

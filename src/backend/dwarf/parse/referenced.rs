@@ -37,7 +37,7 @@ impl Referenced {
 type UnitEntry = (u64, Arc<Slot<Referenced>>);
 
 /// Where a reference leads: the units of its file, its unit, and its offset in that.
-type Target = (Arc<UnitCache>, Arc<Referenced>, u64);
+type ReferenceTarget = (Arc<UnitCache>, Arc<Referenced>, u64);
 
 /// The units of one file, by offset.
 pub(crate) struct UnitCache {
@@ -53,7 +53,7 @@ impl UnitCache {
 
     /// For a reference that leaves its unit. `None` if it leads into
     /// a supplement that was not found.
-    pub fn follow(self: &Arc<Self>, reference: Reference) -> Result<Option<Target>> {
+    pub fn follow(self: &Arc<Self>, reference: Reference) -> Result<Option<ReferenceTarget>> {
         let (cache, offset) = match reference {
             Reference::Unit(offset) | Reference::Section(offset) => (Some(self), offset),
             Reference::Supplement(offset) => (

@@ -11,7 +11,7 @@ use crate::format::cursor::Cursor;
 use crate::model::error::{Cause, Result, Warnings};
 use crate::runtime::memory::{Budget, Charge};
 
-pub(crate) type Reader<'a> = EndianSlice<'a, RunTimeEndian>;
+pub(crate) type SectionSlice<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// An initial length in the 64-bit format.
 const LONGEST_LENGTH: usize = 12;
@@ -154,8 +154,8 @@ impl Sections {
         })
     }
 
-    pub fn reader(&self, id: Id) -> Reader<'_> {
-        Reader::new(self.bytes(id), self.endian())
+    pub fn reader(&self, id: Id) -> SectionSlice<'_> {
+        SectionSlice::new(self.bytes(id), self.endian())
     }
 
     pub fn cursor(&self, id: Id, offset: u64) -> Cursor<'_> {
@@ -231,6 +231,9 @@ fn read_contribution(data: &SectionData, offset: u64, endian: RunTimeEndian) -> 
 
 /// The size that an initial length gives, its own bytes included.
 fn measure(start: &[u8], endian: RunTimeEndian) -> Result<u64> {
-    let (length, format) = Reader::new(start, endian).read_initial_length()?;
+    let (length, format) = SectionSlice::new(start, endian).read_initial_length()?;
     Ok((length as u64).saturating_add(format.initial_length_size().into()))
 }
+
+#[allow(unused_imports)] // old name
+pub(crate) use SectionSlice as Reader;

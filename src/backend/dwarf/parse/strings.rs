@@ -9,14 +9,14 @@ use crate::binary::string_at;
 
 /// Where a string is: an offset, above three bits that say into what. The default is no string.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Text(u64);
+pub(crate) struct StringRef(u64);
 
 const POOL: u64 = 1;
 const STRINGS: u64 = 2;
 const LINE_STRINGS: u64 = 3;
 const SUPPLEMENT: u64 = 4;
 
-impl Text {
+impl StringRef {
     pub fn is_none(self) -> bool {
         self.0 == 0
     }
@@ -39,7 +39,7 @@ impl Strings {
     }
 
     /// A `StringIndex` must have been resolved by the unit's context.
-    pub fn add(&mut self, value: Value<'_>) -> Text {
+    pub fn add(&mut self, value: Value<'_>) -> StringRef {
         let (table, offset) = match value {
             Value::String(string) => {
                 let offset = self.pool.len() as u64;
@@ -52,11 +52,11 @@ impl Strings {
             Value::StringOffset(StringTable::Supplement, offset) => (SUPPLEMENT, offset),
             _ => (0, 0),
         };
-        Text(offset.min(u64::MAX >> 3) << 3 | table)
+        StringRef(offset.min(u64::MAX >> 3) << 3 | table)
     }
 
     #[inline]
-    pub fn get(&self, text: Text) -> &[u8] {
+    pub fn get(&self, text: StringRef) -> &[u8] {
         let offset = text.0 >> 3;
         match text.0 & 7 {
             POOL => string_at(&self.pool, offset as usize),
@@ -83,3 +83,6 @@ pub(crate) fn find(sections: &Sections, table: StringTable, offset: u64) -> &[u8
     };
     string_at(bytes, usize::try_from(offset).unwrap_or(usize::MAX))
 }
+
+#[allow(unused_imports)] // old name
+pub(crate) use StringRef as Text;

@@ -7,15 +7,15 @@ use gimli::{AttributeValue, DwForm, Encoding, Format, RunTimeEndian, constants a
 
 use super::abbreviations::Abbreviations;
 use super::entries::{Entries, Reference, StringTable, Value};
-use super::line_program::{LineProgram, Row};
+use super::line_program::{LineProgram, ProgramRow};
 use crate::format::cursor::Cursor;
 
 const BYTE_ORDERS: [RunTimeEndian; 2] = [RunTimeEndian::Little, RunTimeEndian::Big];
 
 /// Bytes in one byte order, written a field at a time.
-struct Fields(Vec<u8>, RunTimeEndian);
+struct LabelledBytes(Vec<u8>, RunTimeEndian);
 
-impl Fields {
+impl LabelledBytes {
     fn uint(&mut self, value: u64, size: u8) -> &mut Self {
         let mut bytes = u128::from(value).to_le_bytes()[..size.into()].to_vec();
         if self.1 == RunTimeEndian::Big {
@@ -60,7 +60,7 @@ fn forms() -> impl Iterator<Item = DwForm> {
 }
 
 /// A value whose bytes all differ, in the size that section 7.5.6 gives the form.
-fn write_value(form: DwForm, encoding: Encoding, out: &mut Fields) -> &mut Fields {
+fn write_value(form: DwForm, encoding: Encoding, out: &mut LabelledBytes) -> &mut LabelledBytes {
     let name = &form.static_string().unwrap()["DW_FORM_".len()..];
     let size = match name {
         "flag_present" | "implicit_const" => 0,
@@ -117,7 +117,7 @@ fn as_ours(value: AttributeValue<gimli::EndianSlice<'_, RunTimeEndian>>) -> Opti
 /// `.debug_abbrev` and `.debug_info` with an entry for each form, and where the entries start. The
 /// form stands between two of fixed width, so that a wrong size shows in the value after it.
 fn one_entry_per_form(encoding: Encoding, endian: RunTimeEndian) -> (Vec<u8>, Vec<u8>, usize) {
-    let [mut abbreviations, mut unit] = [(); 2].map(|()| Fields(Vec::new(), endian));
+    let [mut abbreviations, mut unit] = [(); 2].map(|()| LabelledBytes(Vec::new(), endian));
     let offset_size = encoding.format.word_size();
     unit.uint(encoding.version.into(), 2); // version
     match encoding.version {
@@ -160,7 +160,7 @@ fn every_form_is_read_and_skipped_as_gimli_reads_it() {
         let mut theirs = unit.entries_raw(&their_table, None).unwrap();
         let table =
             Abbreviations::parse(&mut Cursor::new(&table, 0, endian), encoding, None).unwrap();
-        let mut ours = Entries::new(Cursor::new(&info, start as u64, endian), &table, encoding);
+        let mut ours = Entries::new(&info, start as u64, endian, &table, encoding);
 
         for form in forms() {
             let (own, other) =
@@ -196,8 +196,7 @@ fn an_entry_that_is_cut_short_fails_the_check() {
         (Encoding { version: 5, format: Format::Dwarf32, address_size: 8 }, RunTimeEndian::Little);
     let (table, info, start) = one_entry_per_form(encoding, endian);
     let table = Abbreviations::parse(&mut Cursor::new(&table, 0, endian), encoding, None).unwrap();
-    let mut entries =
-        Entries::new(Cursor::new(&info[..start + 6], start as u64, endian), &table, encoding);
+    let mut entries = Entries::new(&info[..start + 6], start as u64, endian, &table, encoding);
     let first = entries.next().unwrap().unwrap();
     entries.skip_attributes(first);
     assert!(entries.check().is_err());
@@ -207,7 +206,7 @@ fn an_entry_that_is_cut_short_fails_the_check() {
 /// special opcode.
 fn line_program(endian: RunTimeEndian, instruction_length: u8, line_range: u8) -> Vec<u8> {
     const OPCODE_BASE: u8 = 14;
-    let [mut header, mut unit] = [(); 2].map(|()| Fields(Vec::new(), endian));
+    let [mut header, mut unit] = [(); 2].map(|()| LabelledBytes(Vec::new(), endian));
     header.bytes(&[instruction_length, 1, 1]); // and operations per instruction, default_is_stmt
     header.bytes(&[(-5i8).cast_unsigned(), line_range, OPCODE_BASE]); // line_base first
     header.bytes(&[0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1, 2]); // operands of each; 13 is a vendor's
@@ -260,7 +259,7 @@ fn a_line_program_gives_gimli_s_rows_from_wherever_it_is_resumed() {
                 [row.file_index(), row.line().unwrap().get(), column, row.discriminator()]
                     .map(|it| it as u32);
             expected.push((
-                Row { address: row.address(), file, line, column, discriminator },
+                ProgramRow { address: row.address(), file, line, column, discriminator },
                 row.end_sequence(),
             ));
         }
@@ -268,17 +267,17 @@ fn a_line_program_gives_gimli_s_rows_from_wherever_it_is_resumed() {
 
         let run = |offset, row| {
             let mut found = Vec::new();
-            let visit = |row: &Row, is_end, next| {
+            let visit = |row: &ProgramRow, is_end, next| {
                 found.push(((*row, is_end), next));
                 ControlFlow::Continue(())
             };
             ours.run(offset, row, visit).unwrap();
             found.into_iter().unzip::<_, _, Vec<_>, Vec<_>>()
         };
-        let (all, offsets) = run(0, Row::INITIAL);
+        let (all, offsets) = run(0, ProgramRow::INITIAL);
         assert_eq!(all, expected);
         for (index, &(row, is_end)) in all.iter().enumerate() {
-            let state = if is_end { Row::INITIAL } else { row };
+            let state = if is_end { ProgramRow::INITIAL } else { row };
             assert_eq!(run(offsets[index], state).0, expected[index + 1..]);
         }
     }

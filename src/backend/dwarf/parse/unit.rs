@@ -8,7 +8,7 @@ use super::abbreviations::Abbreviations;
 use super::allowance::Shared;
 use super::context::{Code, CodeAttributes, Context};
 use super::entries::{Entries, Value};
-use super::sections::{Id, Reader, Sections};
+use super::sections::{Id, SectionSlice, Sections};
 use crate::format::cursor::Cursor;
 use crate::model::error::{Cause, Result};
 use crate::runtime::counters::{self, Counter};
@@ -74,7 +74,7 @@ impl Unit {
         root_only: bool,
     ) -> Result<Self> {
         sections.allowance.check()?;
-        let header = Header::parse(Reader::new(&bytes, sections.endian()))?;
+        let header = UnitHeader::parse(SectionSlice::new(&bytes, sections.endian()))?;
         let root_code =
             root_only.then(|| Cursor::new(&bytes, header.size, sections.endian()).uleb());
         let mut table =
@@ -96,8 +96,9 @@ impl Unit {
     }
 
     fn parse_root(&mut self) -> Result<()> {
-        let cursor = Cursor::new(&self.bytes, self.root.offset, self.context.sections.endian());
-        let mut entries = Entries::new(cursor, &self.abbreviations, self.context.encoding);
+        let (endian, encoding) = (self.context.sections.endian(), self.context.encoding);
+        let mut entries =
+            Entries::new(&self.bytes, self.root.offset, endian, &self.abbreviations, encoding);
         let Some(abbreviation) = entries.next()? else {
             return Ok(());
         };
@@ -127,7 +128,9 @@ impl Unit {
     /// The entries from `offset` on, which counts from the start of the unit.
     pub fn entries_at(&self, offset: u64) -> Entries<'_> {
         Entries::new(
-            Cursor::new(&self.bytes, offset, self.context.sections.endian()),
+            &self.bytes,
+            offset,
+            self.context.sections.endian(),
             &self.abbreviations,
             self.context.encoding,
         )
@@ -159,15 +162,15 @@ impl Unit {
 }
 
 /// gimli's header needs the whole unit, of which a scan of the roots reads only the start.
-struct Header {
+struct UnitHeader {
     encoding: gimli::Encoding,
     abbreviations: u64,
     split_id: Option<u64>,
     size: u64,
 }
 
-impl Header {
-    fn parse(mut input: Reader<'_>) -> Result<Self> {
+impl UnitHeader {
+    fn parse(mut input: SectionSlice<'_>) -> Result<Self> {
         let available = input.len();
         let (_, format) = input.read_initial_length()?;
         let version = input.read_u16()?;
