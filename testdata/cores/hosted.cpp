@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <ucontext.h>
 #include <unistd.h>
 
 #define N __attribute__((noinline))
@@ -46,6 +47,15 @@ N int sort() {
     return items[0];
 }
 
+N int switch_stacks() {
+    static char room[1 << 16];
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {room, 0, sizeof room};
+    makecontext(&context, [] { room[0] = audit(no_shelf); }, 0);
+    return setcontext(&context);
+}
+
 N int visit() { return getppid() + 1; }
 }
 
@@ -77,6 +87,7 @@ int main(int count, char **arguments) {
     else if (bug == "trap") result = trap(count);
     else if (bug == "realign") result = realign(count);
     else if (bug == "callback") result = sort();
+    else if (bug == "coroutine") result = switch_stacks();
     else if (bug == "none") result = visit();
     else if (bug == "deep" || bug == "deep-in-handler") result = nest(count);
     else if (bug == "thread") std::thread([&] { result = audit(no_shelf) + 1; }).join();

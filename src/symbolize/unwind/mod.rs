@@ -242,6 +242,10 @@ impl<M: Memory> StackWalk<'_, '_, M> {
         };
         let caller = match convention {
             Convention::Outermost => return Err(StackEnd::Outermost),
+            Convention::StackBase => {
+                frame.is_exact = true;
+                return Err(StackEnd::Outermost);
+            }
             Convention::SignalReturn => {
                 (frame.is_trampoline, frame.is_exact) = (true, true);
                 let caller = registers.interrupted(self.memory).ok_or(StackEnd::MemoryMissing)?;

@@ -62,6 +62,8 @@ pub(super) enum Arrival {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Convention {
     Outermost,
+    /// A return address that follows no call: `makecontext` or the like put it on a new stack.
+    StackBase,
     /// The kernel has saved all registers on the stack.
     SignalReturn,
     /// Nothing has run since the call, or only a linker's stub.
@@ -162,6 +164,7 @@ impl BuildRules {
             }
             Some(FoundRow { row, .. }) => return UnwindRule::Row(row, Arrival::Called),
             None if is_exact => self.judge_interrupted(address),
+            None if !self.may_be_return_address(address) => Convention::StackBase,
             None => Convention::FramePointer,
         })
     }

@@ -92,7 +92,7 @@ pub(super) struct Region {
 }
 
 /// One line of the process's map.
-pub(super) struct MappedFile<'a> {
+pub(super) struct ListedMapping<'a> {
     pub addresses: Range<u64>,
     pub file_offset: u64,
     pub path: &'a [u8],
@@ -200,12 +200,12 @@ impl Core {
 
     /// In address order. The note has a count, the size of a page, a start, end and page in the
     /// file for each mapping, and then their paths.
-    pub fn mapped_files(&self) -> Option<impl Iterator<Item = MappedFile<'_>>> {
+    pub fn mapped_files(&self) -> Option<impl Iterator<Item = ListedMapping<'_>>> {
         let note = &self.memory.contents.bytes()[self.file_list.clone()];
         let (count, page_size) = (usize::try_from(word_at(note, 0)?).ok()?, word_at(note, 8)?);
         let (rows, paths) = note[16..].split_at_checked(count.checked_mul(24)?)?;
         Some(rows.chunks(24).zip(paths.split(|&byte| byte == 0)).filter_map(move |(row, path)| {
-            Some(MappedFile {
+            Some(ListedMapping {
                 addresses: word_at(row, 0)?..word_at(row, 8)?,
                 file_offset: word_at(row, 16)?.checked_mul(page_size)?,
                 path,

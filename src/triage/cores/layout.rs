@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian as LE, elf};
 
-use super::file::{Core, ElfHeader, MappedFile};
+use super::file::{Core, ElfHeader, ListedMapping};
 use crate::binary::string_at;
 use crate::model::address::Image;
 use crate::symbolize::address_space::{AddressSpace, Mapping};
@@ -104,7 +104,7 @@ impl CodeLayout {
     fn add_listed<'a>(
         &mut self,
         core: &'a Core,
-        files: impl Iterator<Item = MappedFile<'a>>,
+        files: impl Iterator<Item = ListedMapping<'a>>,
         symbolizer: &Symbolizer,
     ) {
         // A library that was replaced and loaded again has one path and two builds, so each
@@ -229,7 +229,7 @@ fn program_headers(page: &[u8]) -> &[elf::ProgramHeader64<LE>] {
     ElfHeader::parse(page).and_then(|header| header.program_headers(LE, page)).unwrap_or_default()
 }
 
-fn may_be_code(page: &[u8], file: &MappedFile<'_>) -> bool {
+fn may_be_code(page: &[u8], file: &ListedMapping<'_>) -> bool {
     let end = file.file_offset.saturating_add(file.addresses.end - file.addresses.start);
     let segments = program_headers(page);
     segments.is_empty()

@@ -55,7 +55,9 @@ pub(super) fn read(contents: &Contents, resolver: &mut Resolver) -> Result<Crash
     let signal = FirstSignal::find(&core, &frames);
     let (handler, crashed) = frames.split_at(signal.handler_frames);
     let own = placer.place_all(crashed);
-    let is_cut_off = placer.check_end(&frames, end, &core.name);
+    // A stack that overflowed is known by its cycle, however deep it goes.
+    let is_deep_enough = signal.is_stack_overflow && end == StackEnd::TooDeep;
+    let is_cut_off = placer.check_end(&frames, end, &core.name) && !is_deep_enough;
     let may_skip_frames = may_skip_frames(crashed);
     let mut related = Vec::new();
     if !handler.is_empty() {

@@ -62,7 +62,7 @@ pub(super) struct FirstSignal {
     fault_address: Option<u64>,
     /// How many frames belong to its handler and trampoline.
     pub handler_frames: usize,
-    is_stack_overflow: bool,
+    pub is_stack_overflow: bool,
 }
 
 impl FirstSignal {
@@ -83,7 +83,7 @@ impl FirstSignal {
             (number, info.and_then(|info| info.fault_address()), 0)
         });
         let is_stack_overflow =
-            number == SIGSEGV && overflows_stack(core, &frames[handler_frames], fault_address);
+            number == SIGSEGV && overflows_stack(core, &frames[handler_frames..], fault_address);
         Self { number, fault_address, handler_frames, is_stack_overflow }
     }
 
@@ -170,8 +170,15 @@ fn bit(signal: u32) -> u64 {
     1 << (signal - 1)
 }
 
-fn overflows_stack(core: &Core, frame: &Activation, fault_address: Option<u64>) -> bool {
-    let (sp, (below, above)) = (frame.stack_pointer, STACK_REACH);
+fn overflows_stack(core: &Core, frames: &[Activation], fault_address: Option<u64>) -> bool {
+    let (sp, (below, above)) = (frames[0].stack_pointer, STACK_REACH);
+    // The most that is written below the stack pointer at once.
+    let step = match core.machine {
+        // A handler that raises its own signal without end adds a signal frame each time.
+        _ if frames.iter().filter(|frame| frame.is_trampoline).count() > 2 => 16 << 10,
+        Machine::X86_64 => 128,
+        Machine::Aarch64 => 512,
+    };
     let is_writable = |address| core.memory.find_region(address).is_some_and(|it| it.is_writable);
     // A stack pointer that was overwritten is far from any stack.
     let is_near_stack = || {
@@ -183,6 +190,6 @@ fn overflows_stack(core: &Core, frame: &Activation, fault_address: Option<u64>) 
         Some(address) if address >= sp => address - sp < above && !is_writable(sp),
         Some(address) => sp - address < below,
         // The kernel gives no address when it cannot push a handler's frame, nor does qemu ever.
-        None => !is_writable(sp.saturating_sub(256)) && is_near_stack(),
+        None => !is_writable(sp.saturating_sub(step)) && is_near_stack(),
     }
 }
