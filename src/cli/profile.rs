@@ -193,7 +193,7 @@ fn show(progress: &ProgressBar, step: &'static str, bytes: Option<u64>) {
         None => "{spinner} {msg} {elapsed}",
     };
     progress.set_style(ProgressStyle::with_template(template).expect("both templates are valid"));
-    progress.set_length(bytes.unwrap_or(0));
     progress.set_message(step);
+    progress.set_length(bytes.unwrap_or(0));
     progress.enable_steady_tick(Duration::from_millis(100));
 }

@@ -3,8 +3,6 @@
 //! The kernel moves at each boot. perf calls its mapping `[kernel.kallsyms]_text`, and gives the
 //! address that `_text` had as the offset.
 
-use std::path::{Path, PathBuf};
-
 use bstr::ByteSlice;
 
 use super::job::ProfileJob;
@@ -50,9 +48,7 @@ impl RecordedKernel {
     }
 
     fn given(&self, job: &ProfileJob<'_>) -> Option<(Module, u64)> {
-        let path = job.settings.kallsyms.as_ref()?;
-        let opened = job.symbolizer.open(path);
-        let module = opened.map_err(|error| job.warn(error.to_string())).ok()?;
+        let (path, module) = (job.settings.kallsyms.as_ref()?, open_given_list(job)?);
         // A part of a list, or a profile without the kernel's mapping, can only be taken as it is.
         if self.reference.1 == 0 || address_of(&module, &self.reference.0).is_none() {
             return Some((module, 0));
@@ -71,7 +67,7 @@ impl RecordedKernel {
     fn cached(&self, job: &ProfileJob<'_>) -> Option<(Module, u64)> {
         let (first, rest) = self.build_id.split_first()?;
         let file = format!(".build-id/{first:02x}/{}/kallsyms", hex::encode(rest));
-        let path: PathBuf = job.options.perf_cache.as_ref()?.join(file);
+        let path = job.options.perf_cache.as_ref()?.join(file);
         self.fit(job.symbolizer.open(path).ok()?, true)
     }
 
@@ -81,7 +77,7 @@ impl RecordedKernel {
         if is_identified && !notes().contains_str(&self.build_id) {
             return None;
         }
-        let text = std::fs::read(Path::new(RUNNING_SYMBOLS)).ok()?;
+        let text = std::fs::read(RUNNING_SYMBOLS).ok()?;
         self.fit(job.symbolizer.open_bytes(RUNNING_SYMBOLS, text).ok()?, is_identified)
     }
 
@@ -95,6 +91,12 @@ impl RecordedKernel {
         let is_same = is_identified || ["_etext", "_edata"].into_iter().any(is_end);
         is_same.then(|| (module, recorded.wrapping_sub(own)))
     }
+}
+
+/// The list that the user has named.
+pub(super) fn open_given_list(job: &ProfileJob<'_>) -> Option<Module> {
+    let opened = job.symbolizer.open(job.settings.kallsyms.as_ref()?);
+    opened.map_err(|error| job.warn(error.to_string())).ok()
 }
 
 fn address_of(module: &Module, name: &str) -> Option<u64> {

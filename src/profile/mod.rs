@@ -56,10 +56,13 @@ impl<'a> LoadedProfile<'a> {
     }
 
     fn new(
-        (mut profile, placements): (Pprof, Placements),
+        (mut profile, mut placements): (Pprof, Placements),
         job: &'a ProfileJob<'a>,
     ) -> Result<Self> {
         let column = choose_sample_type(&mut profile, job)?;
+        if job.is_from_perf() {
+            placing::put_program_first(&mut profile, &mut placements);
+        }
         Ok(Self { job, profile, placements, column })
     }
 

@@ -51,6 +51,12 @@ pub(super) fn name_locations(profile: &mut Pprof, placements: &Placements, job: 
     chains.sort_unstable_by_key(|&(id, ..)| id);
     let mut ids: Vec<_> = found.iter().map(|found| vec![0; found.functions.len()]).collect();
     let mut was_named = vec![false; profile.tables.mappings.len() + 1];
+    // These have their names from perf's text or from a JIT compiler.
+    for location in
+        profile.tables.locations.iter().filter(|it| job.is_from_perf() && !it.lines.is_empty())
+    {
+        was_named[location.mapping_id as usize] = true;
+    }
     for (location, thread, lines) in chains {
         // perf may have had debug data that is not here.
         let old = profile.location(location);

@@ -1,6 +1,8 @@
 //! Finds the binary of each location that has no name, and the address to look up in it.
 
 use std::cell::LazyCell;
+use std::path::Path;
+use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
@@ -13,6 +15,8 @@ use crate::symbolize::address_space::{AddressSpace, Mapping};
 use crate::symbolize::build::Build;
 use crate::symbolize::machine_code;
 use crate::symbolize::module::{Address, Module};
+
+const FUNCTION_ALIGNMENT: u64 = 16;
 
 /// What to look up, in a batch for each binary.
 #[derive(Default)]
@@ -32,7 +36,7 @@ pub(super) struct ModuleBatch {
 
 impl Placements {
     pub fn add(&mut self, module: &Module, location: u64, address: Address) {
-        let identity = std::sync::Arc::as_ptr(&module.sources).addr();
+        let identity = Arc::as_ptr(&module.sources).addr();
         let position = *self.by_module.entry(identity).or_insert_with(|| {
             let (locations, addresses) = Default::default();
             self.batches.push(ModuleBatch { module: module.clone(), locations, addresses });
@@ -155,21 +159,26 @@ fn is_plausible(
     job: &ProfileJob<'_>,
 ) -> bool {
     let program = &build.program;
-    // Writers give either the last byte of the call or the return address.
     let is_call = |address: u64| {
-        let (before, after) = program.code_around(program.locate(address.checked_add(1)?)?)?;
+        let next = program.locate(address.checked_add(1)?)?;
+        let (before, after) = program.code_around(next)?;
         let ends_call = |code| machine_code::follows_call(program.binary().architecture, code);
+        // Writers give either the last byte of the call or the return address.
         let but_last = &before[..before.len().saturating_sub(1)];
-        Some(machine_code::is_trampoline(after) || ends_call(before)? || ends_call(but_last)?)
+        let is_call =
+            machine_code::is_trampoline(after) || ends_call(before)? || ends_call(but_last)?;
+        // Without frame pointers, a chain strays into pointers to functions and to constants.
+        let may_be_stray =
+            next.get() % FUNCTION_ALIGNMENT <= 1 || !program.sources.sections.is_code(address);
+        (is_call || !may_be_stray).then_some(is_call)
     };
     let (mut fits, mut misfits) = (0, 0);
     calls
         .filter_map(is_call)
         .for_each(|is_call| *if is_call { &mut fits } else { &mut misfits } += 1);
-    let is_newer = program.path() == std::path::Path::new(&image.path)
-        && job.is_newer_than_input(program.path());
+    let is_newer =
+        program.path() == Path::new(&image.path) && job.is_newer_than_input(program.path());
     let (path, named) = (program.path().display(), &image.path);
-    // Without frame pointers, a chain may have a few numbers that are no return addresses.
     if misfits > fits && (is_newer || image.is_system()) {
         job.warn(format!(
             "frames in '{named}' stay raw: '{path}' has no calls where the profile has them, so it is another build"
@@ -220,8 +229,37 @@ fn describe_kernel(profile: &Pprof) -> RecordedKernel {
 }
 
 /// Go's own kind of ID is not hexadecimal, and no file is found by it.
-pub(super) fn build_id(profile: &Pprof, mapping: &MappingMessage) -> Vec<u8> {
+fn build_id(profile: &Pprof, mapping: &MappingMessage) -> Vec<u8> {
     hex::decode(profile.bytes(mapping.build_id)).unwrap_or_default()
+}
+
+pub(super) fn is_library(path: &str) -> bool {
+    let name = base_name(path);
+    name.ends_with(".so") || name.contains(".so.")
+}
+
+/// pprof takes the first mapping for the program, so that of the program with the most locations
+/// changes places with it.
+pub(super) fn put_program_first(profile: &mut Pprof, placements: &mut Placements) {
+    let mut counts = vec![0_usize; profile.tables.mappings.len() + 1];
+    profile.tables.locations.iter().for_each(|location| counts[location.mapping_id as usize] += 1);
+    let programs = profile.tables.mappings.iter().filter(|mapping| {
+        let path = profile.text(mapping.filename);
+        path.starts_with('/') && !is_library(&path) && !is_jit_map(&path) && !path.contains(".ko")
+    });
+    let Some(program) = programs.map(|it| it.id).max_by_key(|&id| counts[id as usize]) else {
+        return;
+    };
+    let exchange = |id| match id {
+        1 => program,
+        _ if id == program => 1,
+        _ => id,
+    };
+    let tables = &mut profile.tables;
+    tables.mappings.swap(0, program as usize - 1);
+    tables.mappings.iter_mut().for_each(|mapping| mapping.id = exchange(mapping.id));
+    tables.locations.iter_mut().for_each(|it| it.mapping_id = exchange(it.mapping_id));
+    placements.missing = placements.missing.iter().copied().map(exchange).collect();
 }
 
 fn is_jit_map(path: &str) -> bool {

@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use gimli::{EndianSlice, Reader, RunTimeEndian};
 use linux_perf_data::linux_perf_event_reader::constants::PERF_RECORD_MISC_BUILD_ID_SIZE;
 use linux_perf_data::linux_perf_event_reader::{
-    AttrFlags, HardwareEventId, PerfEventAttr, PerfEventType, RawData, RecordParseInfo,
+    AttrFlags, CpuMode, HardwareEventId, PerfEventAttr, PerfEventType, RawData, RecordParseInfo,
 };
 use linux_perf_data::{Endianness, Feature, RawUserRecord, UserRecord, UserRecordType};
 
@@ -27,8 +27,11 @@ const PLACE_SIZE: usize = 16;
 /// Where `perf_event_attr` has `read_format`, whose newer bits the crate drops.
 const READ_FORMAT_OFFSET: usize = 32;
 
+const READ_FEATURES: [Feature; 5] =
+    [Feature::ARCH, Feature::HOSTNAME, Feature::OSRELEASE, Feature::BUILD_ID, Feature::EVENT_DESC];
+
 /// Numbers in the byte order of the machine that recorded them.
-pub(super) type Fields<'a> = EndianSlice<'a, RunTimeEndian>;
+pub(super) type PerfFields<'a> = EndianSlice<'a, RunTimeEndian>;
 
 /// The byte order, and the size of the header.
 pub(super) fn parse_magic(start: &[u8]) -> Option<(RunTimeEndian, u64)> {
@@ -38,7 +41,7 @@ pub(super) fn parse_magic(start: &[u8]) -> Option<(RunTimeEndian, u64)> {
         b"2ELIFREP" => RunTimeEndian::Big,
         _ => return None,
     };
-    Some((endian, Fields::new(rest, endian).read_u64().unwrap_or(0)))
+    Some((endian, PerfFields::new(rest, endian).read_u64().unwrap_or(0)))
 }
 
 pub(super) fn endianness(endian: RunTimeEndian) -> Endianness {
@@ -61,6 +64,8 @@ pub(super) struct PerfHeader {
     /// An event has an ID for each processor or thread.
     pub event_of_id: HashMap<u64, usize>,
     pub architecture: Option<String>,
+    host_name: Option<String>,
+    kernel_release: Option<String>,
     pub build_ids: HashMap<Vec<u8>, Vec<u8>>,
 }
 
@@ -74,8 +79,19 @@ pub(super) struct DataSection {
 
 impl PerfHeader {
     pub fn new(endian: RunTimeEndian) -> Self {
-        let (event_of_id, build_ids) = Default::default();
-        Self { endian, events: Vec::new(), event_of_id, architecture: None, build_ids }
+        let (events, event_of_id, architecture, host_name, kernel_release, build_ids) =
+            Default::default();
+        Self { endian, events, event_of_id, architecture, host_name, kernel_release, build_ids }
+    }
+
+    /// Whether it was recorded on this machine, under the kernel that is running.
+    pub fn is_of_this_kernel(&self) -> bool {
+        [(&self.host_name, "hostname"), (&self.kernel_release, "osrelease")].iter().all(
+            |(recorded, name)| {
+                let own = std::fs::read_to_string(format!("/proc/sys/kernel/{name}"));
+                own.is_ok_and(|own| Some(own.trim_end()) == recorded.as_deref())
+            },
+        )
     }
 
     /// Leaves `input` at the first record.
@@ -83,7 +99,7 @@ impl PerfHeader {
         let start = read_table(input, 0, FILE_HEADER_SIZE as u64)?;
         let (endian, _) = parse_magic(&start).ok_or_else(|| Cause::damaged("not a perf.data"))?;
         let mut header = Self::new(endian);
-        let mut fields = Fields::new(&start[PIPE_HEADER_SIZE..], endian);
+        let mut fields = PerfFields::new(&start[PIPE_HEADER_SIZE..], endian);
         let mut words = [0; 11];
         words.iter_mut().try_for_each(|word| fields.read_u64().map(|read| *word = read))?;
         let [event_size, events_offset, events_size, data_offset, data_size, _, _, features @ ..] =
@@ -95,7 +111,7 @@ impl PerfHeader {
         let mut ids_size = 0_u64;
         for event in events.chunks_exact(event_size) {
             let (attributes, ids) = event.split_at(event_size - PLACE_SIZE);
-            let (offset, size) = read_place(&mut Fields::new(ids, endian))?;
+            let (offset, size) = read_place(&mut PerfFields::new(ids, endian))?;
             ids_size = check_size(ids_size.saturating_add(size))?;
             header.add_event(&[attributes, &read_table(input, offset, size)?].concat())?;
         }
@@ -120,10 +136,10 @@ impl PerfHeader {
         features: impl Iterator<Item = Feature> + Clone,
     ) -> Result<()> {
         let places = read_table(input, offset, (features.clone().count() * PLACE_SIZE) as u64)?;
-        let mut places = Fields::new(&places, self.endian);
+        let mut places = PerfFields::new(&places, self.endian);
         for feature in features {
             let (offset, size) = read_place(&mut places)?;
-            if [Feature::BUILD_ID, Feature::ARCH, Feature::EVENT_DESC].contains(&feature) {
+            if READ_FEATURES.contains(&feature) {
                 self.add_feature(feature, &read_table(input, offset, size)?)?;
             }
         }
@@ -143,7 +159,7 @@ impl PerfHeader {
             let limit = limits::EVENTS;
             return Err(Cause::Limit(format!("it has more than the limit of {limit} events")));
         }
-        let mut fields = Fields::new(body, self.endian);
+        let mut fields = PerfFields::new(body, self.endian);
         fields.skip(READ_FORMAT_OFFSET)?;
         self.event_of_id.extend(parsed.ids.iter().map(|&id| (id, self.events.len())));
         self.events.push(RecordedEvent {
@@ -156,11 +172,12 @@ impl PerfHeader {
     }
 
     pub fn add_feature(&mut self, feature: Feature, table: &[u8]) -> Result<()> {
-        let mut fields = Fields::new(table, self.endian);
+        let mut fields = PerfFields::new(table, self.endian);
+        let mut text = || read_string(&mut fields).map(|text| text.to_str_lossy().into_owned());
         match feature {
-            Feature::ARCH => {
-                self.architecture = Some(read_string(&mut fields)?.to_str_lossy().into())
-            }
+            Feature::ARCH => self.architecture = Some(text()?),
+            Feature::HOSTNAME => self.host_name = Some(text()?),
+            Feature::OSRELEASE => self.kernel_release = Some(text()?),
             Feature::BUILD_ID => {
                 while !fields.is_empty() {
                     let (_kind, misc, size) =
@@ -187,13 +204,13 @@ impl PerfHeader {
 
     /// `body` is a process ID, 24 bytes for the build ID and its size, and the path, which is returned.
     pub fn add_build_id<'a>(&mut self, misc: u16, body: &'a [u8]) -> Result<&'a [u8]> {
-        let mut fields = Fields::new(body, self.endian);
+        let mut fields = PerfFields::new(body, self.endian);
         fields.skip(4)?;
         let id = fields.split(24)?.slice();
         let size = if misc & PERF_RECORD_MISC_BUILD_ID_SIZE != 0 { id[20].min(20) } else { 20 };
         let (id, path) = (&id[..usize::from(size)], until_nul(fields.slice()));
         // perf lists the kernel under the path of its `vmlinux`, if it has found one.
-        let is_kernel = misc & 7 == 1
+        let is_kernel = CpuMode::from_misc(misc) == CpuMode::Kernel
             && path.rsplit_str("/").next().is_some_and(|it| it.starts_with(b"vmlinux"));
         if id.iter().any(|&byte| byte != 0) {
             let key = if is_kernel { KERNEL_MAPPING.as_bytes() } else { path };
@@ -227,11 +244,11 @@ fn default_name(attributes: &PerfEventAttr) -> String {
     name
 }
 
-fn read_place(fields: &mut Fields<'_>) -> Result<(u64, u64)> {
+fn read_place(fields: &mut PerfFields<'_>) -> Result<(u64, u64)> {
     Ok((fields.read_u64()?, fields.read_u64()?))
 }
 
-fn read_string<'a>(fields: &mut Fields<'a>) -> Result<&'a [u8]> {
+fn read_string<'a>(fields: &mut PerfFields<'a>) -> Result<&'a [u8]> {
     let size = fields.read_u32()? as usize;
     Ok(until_nul(fields.split(size)?.slice()))
 }

@@ -12,7 +12,7 @@ use linux_perf_data::jitdump::{
 };
 use linux_perf_data::linux_perf_event_reader::RawData;
 
-use super::header::{Fields, endianness};
+use super::header::{PerfFields, endianness};
 use crate::model::error::{Cause, Result};
 
 /// Its times count processor cycles, which perf's do not.
@@ -63,7 +63,7 @@ impl CompiledCode {
         let endian =
             if header.magic == *b"DTiJ" { RunTimeEndian::Little } else { RunTimeEndian::Big };
         let mut records =
-            Fields::new(dump.get(header.total_size as usize..).unwrap_or_default(), endian);
+            PerfFields::new(dump.get(header.total_size as usize..).unwrap_or_default(), endian);
         let mut parser = DumpParser::default();
         while parser.read_record(&mut records).is_ok() {}
         parser.functions.sort_by_key(|&(time, _)| time);
@@ -109,7 +109,7 @@ struct DumpParser {
 }
 
 impl DumpParser {
-    fn read_record(&mut self, records: &mut Fields<'_>) -> Result<()> {
+    fn read_record(&mut self, records: &mut PerfFields<'_>) -> Result<()> {
         let (kind, size, time) = (records.read_u32()?, records.read_u32()?, records.read_u64()?);
         let body = records.split((size as usize).saturating_sub(RECORD_HEADER_SIZE))?;
         let (endian, data) = (endianness(body.endian()), RawData::Single(body.slice()));
@@ -143,7 +143,7 @@ impl DumpParser {
         Ok(())
     }
 
-    fn read_rows(&mut self, mut body: Fields<'_>) -> Result<()> {
+    fn read_rows(&mut self, mut body: PerfFields<'_>) -> Result<()> {
         let (start, count) = (body.read_u64()?, body.read_u64()?);
         let (mut rows, mut file) = (Vec::new(), Rc::<[u8]>::default());
         for _ in 0..count {

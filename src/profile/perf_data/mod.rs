@@ -16,7 +16,7 @@ use gimli::Reader;
 use linux_perf_data::linux_perf_event_reader::{RawData, RawEventRecord};
 use linux_perf_data::{Feature, UserRecordType};
 
-use self::header::{DataSection, Fields, PIPE_HEADER_SIZE, PerfHeader, parse_magic};
+use self::header::{DataSection, PIPE_HEADER_SIZE, PerfFields, PerfHeader, parse_magic};
 use self::records::{PerfRecord, RecordReader, TimeOrder, TimedRecord, cut_off};
 use self::replay::Replay;
 use super::job::ProfileJob;
@@ -112,7 +112,7 @@ fn accept(
         Some(UserRecordType::PERF_FINISHED_ROUND) => return Ok(order.end_round()),
         Some(UserRecordType::PERF_HEADER_ATTR) => header.add_event(&record.body)?,
         Some(UserRecordType::PERF_HEADER_FEATURE) => {
-            let mut fields = Fields::new(&record.body, header.endian);
+            let mut fields = PerfFields::new(&record.body, header.endian);
             let feature = Feature(fields.read_u64()?.try_into().unwrap_or(u32::MAX));
             header.add_feature(feature, fields.slice())?;
         }

@@ -9,9 +9,9 @@ use std::io::{self, Read};
 use gimli::{Endianity, Reader, RunTimeEndian};
 use linux_perf_data::UserRecordType;
 use linux_perf_data::linux_perf_event_reader::RecordType;
-use zstd::stream::raw::{Decoder, Operation};
+use zstd::stream::raw::{Decoder, InBuffer, Operation, OutBuffer};
 
-use super::header::Fields;
+use super::header::PerfFields;
 use crate::model::error::{Cause, Result};
 use crate::profile::limits;
 
@@ -76,7 +76,7 @@ impl<R: Read> RecordReader<R> {
             body.resize(size, 0);
             self.input.read_exact(&mut body).map_err(describe)?;
 
-            let mut fields = Fields::new(&body, self.endian);
+            let mut fields = PerfFields::new(&body, self.endian);
             match UserRecordType::try_from(kind) {
                 Some(UserRecordType::PERF_COMPRESSED) => self.unpack(&body)?,
                 Some(UserRecordType::PERF_COMPRESSED2) => {
@@ -142,8 +142,8 @@ impl PackedRecords {
             self.unpacked.drain(..std::mem::take(&mut self.taken));
             self.unpacked.reserve(UNPACKED_SIZE);
             let kept = self.unpacked.len();
-            let mut from = zstd::stream::raw::InBuffer::around(self.waiting.make_contiguous());
-            let mut to = zstd::stream::raw::OutBuffer::around_pos(&mut self.unpacked, kept);
+            let mut from = InBuffer::around(self.waiting.make_contiguous());
+            let mut to = OutBuffer::around_pos(&mut self.unpacked, kept);
             self.decoder.run(&mut from, &mut to).map_err(Cause::damaged)?;
             let used = from.pos();
             self.waiting.drain(..used);

@@ -1,6 +1,6 @@
 //! Follows a recording's records in order of time, and turns each sample into a stack.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -12,7 +12,7 @@ use linux_perf_data::linux_perf_event_reader::{
     SampleFormat, SampleRecord, SamplingPolicy,
 };
 
-use super::header::{Fields, PerfHeader, until_nul};
+use super::header::{PerfFields, PerfHeader, until_nul};
 use super::jitdump::{CompiledCode, CompiledFunction};
 use super::processes::{KERNEL_PROCESS, Processes, RecordedLocations, is_anonymous, is_jitdump};
 use super::records::TimedRecord;
@@ -24,10 +24,12 @@ use crate::profile::kernel::KERNEL_MAPPING;
 use crate::profile::limits;
 use crate::profile::pprof::Pprof;
 use crate::profile::tally::Tally;
-use crate::symbolize::address_space::Mapping;
+use crate::symbolize::address_space::{AddressSpace, Mapping};
 use crate::symbolize::unwind::{Activation, Machine, Registers, StackCopy, StackEnd, Unwinder};
 
 const PROT_EXEC: u32 = 4;
+
+const VDSO: &str = "[vdso]";
 
 /// Put before the path of a file that is known to be another build, so that no tool opens it.
 const REPLACED: &str = "[replaced]";
@@ -50,6 +52,7 @@ pub(super) struct Replay<'a> {
     counts: HashMap<u64, u64>,
     /// Whether each file without a build ID has been replaced since the recording.
     replaced: HashMap<String, bool>,
+    own_vdso: OnceCell<Option<Vec<u8>>>,
     losses: ReplayLosses,
     times: Option<(u64, u64)>,
     stack: Vec<u32>,
@@ -68,7 +71,7 @@ struct ReplayLosses {
 }
 
 /// A file in an `MMAP` or `MMAP2` record.
-struct MappedFile<'a> {
+struct RecordedFile<'a> {
     process: i32,
     mode: CpuMode,
     start: u64,
@@ -91,6 +94,7 @@ impl<'a> Replay<'a> {
             unwinder: Unwinder::new(&job.symbolizer),
             counts: HashMap::default(),
             replaced: HashMap::default(),
+            own_vdso: OnceCell::new(),
             losses: ReplayLosses::default(),
             times: None,
             stack: Vec::new(),
@@ -114,7 +118,7 @@ impl<'a> Replay<'a> {
         };
         match record {
             EventRecord::Sample(sample) => self.take_sample(&sample, timed.event)?,
-            EventRecord::Mmap(it) if it.is_executable => self.map(MappedFile {
+            EventRecord::Mmap(it) if it.is_executable => self.map(RecordedFile {
                 process: it.pid,
                 mode: it.cpu_mode,
                 start: it.address,
@@ -126,7 +130,7 @@ impl<'a> Replay<'a> {
             EventRecord::Mmap2(it)
                 if it.protection & PROT_EXEC != 0 || it.cpu_mode == CpuMode::Kernel =>
             {
-                self.map(MappedFile {
+                self.map(RecordedFile {
                     process: it.pid,
                     mode: it.cpu_mode,
                     start: it.address,
@@ -156,13 +160,11 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    fn map(&mut self, file: MappedFile<'_>) {
+    fn map(&mut self, file: RecordedFile<'_>) {
         let path = String::from_utf8_lossy(file.path);
-        let listed =
-            if path.starts_with(KERNEL_MAPPING) { KERNEL_MAPPING.as_bytes() } else { file.path };
         let build_id = match file.identity {
             Some(Mmap2FileId::BuildId(own)) if own.iter().any(|&byte| byte != 0) => own.clone(),
-            _ => self.header.build_ids.get(listed).cloned().unwrap_or_default(),
+            _ => self.find_build_id(&path, file.start).unwrap_or_default(),
         };
         let addresses = file.start..file.start.saturating_add(file.size);
         let (offset, path) = match file.mode {
@@ -188,6 +190,27 @@ impl<'a> Replay<'a> {
         let mapping =
             Mapping::new(addresses, offset, path).with_build_id(build_id).executable(true);
         self.processes.get(file.process).map(mapping);
+    }
+
+    fn find_build_id(&self, path: &str, start: u64) -> Option<Vec<u8>> {
+        let listed = |path: &str| self.header.build_ids.get(path.as_bytes()).cloned();
+        let has_64_bits = self.header.architecture.as_ref().is_some_and(|name| name.contains("64"));
+        match path {
+            VDSO if has_64_bits && start >> 32 == 0 => listed("[vdso32]"),
+            VDSO => listed(VDSO)
+                .or_else(|| self.own_vdso.get_or_init(|| self.identify_own_vdso()).clone()),
+            _ if path.starts_with(KERNEL_MAPPING) => listed(KERNEL_MAPPING),
+            _ => listed(path),
+        }
+    }
+
+    /// All processes under one kernel have the same vDSO, so ours will do for a recording from here.
+    fn identify_own_vdso(&self) -> Option<Vec<u8>> {
+        self.header.is_of_this_kernel().then_some(())?;
+        let space = AddressSpace::of_process(std::process::id()).ok()?;
+        let vdso = space.mappings_from(0).find(|mapping| mapping.path == Path::new(VDSO))?;
+        let placed = self.job.symbolizer.place(&space, vdso.addresses.start).ok()?;
+        placed.build.program.build_id().map(<[u8]>::to_vec)
     }
 
     /// perf keeps no build ID in a pipe, nor for a file that has only callers. If the file is on
@@ -232,7 +255,7 @@ impl<'a> Replay<'a> {
     /// A BPF program or a trampoline. One that is unloaded stays until another takes its place.
     fn load_kernel_code(&mut self, body: &[u8]) -> Result<()> {
         const UNLOADS: u16 = 1;
-        let mut fields = Fields::new(body, self.header.endian);
+        let mut fields = PerfFields::new(body, self.header.endian);
         let (start, size, _kind, flags) =
             (fields.read_u64()?, fields.read_u32()?, fields.read_u16()?, fields.read_u16()?);
         if flags & UNLOADS == 0 {

@@ -6,10 +6,10 @@ use linux_perf_data::linux_perf_event_reader::constants::{
     PERF_FORMAT_TOTAL_TIME_ENABLED, PERF_FORMAT_TOTAL_TIME_RUNNING,
 };
 use linux_perf_data::linux_perf_event_reader::{
-    CpuMode, EventRecord, RawData, RawEventRecord, SampleFormat, SampleRecord,
+    CpuMode, EventRecord, RawData, RawEventRecord, RecordType, SampleFormat, SampleRecord,
 };
 
-use super::header::{Fields, PerfHeader};
+use super::header::{PerfFields, PerfHeader};
 use super::records::TimedRecord;
 use crate::model::error::{Cause, Result};
 use crate::runtime::contained;
@@ -43,10 +43,8 @@ pub(super) fn parse<'a>(
     let (mut layout, mut data) = (event.layout, RawData::Single(&record.body));
     readings.clear();
     // The crate mixes up the two layouts of the counters, so it gets the sample without them.
-    if record.kind == linux_perf_data::linux_perf_event_reader::RecordType::SAMPLE
-        && layout.sample_format.contains(SampleFormat::READ)
-    {
-        let mut rest = Fields::new(&record.body, header.endian);
+    if record.kind == RecordType::SAMPLE && layout.sample_format.contains(SampleFormat::READ) {
+        let mut rest = PerfFields::new(&record.body, header.endian);
         let before =
             rest.split(8 * (layout.sample_format & BEFORE_COUNTERS).bits().count_ones() as usize)?;
         read_counters(&mut rest, event.read_format, readings)?;
@@ -60,7 +58,7 @@ pub(super) fn parse<'a>(
 }
 
 fn read_counters(
-    fields: &mut Fields<'_>,
+    fields: &mut PerfFields<'_>,
     format: u64,
     readings: &mut Vec<CounterReading>,
 ) -> Result<()> {

@@ -127,7 +127,7 @@ impl Pprof {
     }
 
     pub fn for_each_sample(&self, mut visit: impl FnMut(&SampleMessage)) {
-        let decoded = decode_samples(&self.samples, |sample| visit(sample));
+        let decoded = decode_samples(&self.samples, |sample| visit(&*sample));
         decoded.expect("samples are checked as they are read");
     }
 

@@ -6,9 +6,10 @@
 use foldhash::HashMap;
 
 use super::lines::{FrameLine, HeaderLine, MmapLine};
-use crate::model::address::{Evidence, Image, PrintedAddress, base_name};
+use crate::model::address::{Evidence, Image, PrintedAddress};
 use crate::profile::kernel::{KERNEL_IMAGE, KERNEL_MAPPING, KERNEL_START};
 use crate::profile::limits;
+use crate::profile::placing::is_library;
 use crate::symbolize::address_space::{AddressSpace, Mapping};
 
 /// No library is loaded below it, and hardly any has code beyond it.
@@ -79,7 +80,10 @@ impl ScriptContext {
             self.extents_size += MAPPING_SIZE + file.len();
             self.extents.insert(file.to_vec(), (address, address));
         }
-        if self.prints_run_time && address < LOWEST_LIBRARY && is_library(file) {
+        if self.prints_run_time
+            && address < LOWEST_LIBRARY
+            && is_library(&String::from_utf8_lossy(file))
+        {
             self.prints_run_time = false;
         }
     }
@@ -138,10 +142,4 @@ fn offset_in(mapping: &Mapping, address: u64) -> Option<u64> {
 /// perf also prints `[vdso]`, `//anon` and a JIT compiler's `/tmp/perf-PID.map`.
 fn is_binary(file: &[u8]) -> bool {
     file.starts_with(b"/") && !file.starts_with(b"//") && !file.ends_with(b".map")
-}
-
-fn is_library(file: &[u8]) -> bool {
-    str::from_utf8(file)
-        .map(base_name)
-        .is_ok_and(|name| name.ends_with(".so") || name.contains(".so."))
 }

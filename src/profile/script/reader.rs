@@ -13,7 +13,7 @@ use super::verifier::Verifier;
 use crate::model::address::{Evidence, Image, PrintedAddress};
 use crate::model::error::{Cause, Result};
 use crate::profile::job::{CallChains, ProfileJob};
-use crate::profile::kernel::KERNEL_IMAGE;
+use crate::profile::kernel::{self, KERNEL_IMAGE};
 use crate::profile::limits;
 use crate::profile::placing::Placements;
 use crate::profile::pprof::{LineMessage, MappingMessage, Pprof};
@@ -140,9 +140,10 @@ impl<'a> ScriptReader<'a> {
         if is_expected && SourceLine::parse(own).is_some() {
             return sample.push(own, number);
         }
-        // Some editors and logs put a blank line after every line.
+        // Some editors and logs put a blank line after every line, so that one ends a sample only
+        // where `-F` has left the headers out.
         if own.is_empty() && HeaderLine::parse(text).is_none() {
-            return Ok(());
+            return if sample.header.is_empty() { self.end_sample() } else { Ok(()) };
         }
         self.end_sample()?;
         if text.contains_str("PERF_RECORD_") {
@@ -327,9 +328,17 @@ fn place(
 ) {
     let finding = job.symbolizer.find(image);
     let Some(build) = &finding.build else {
-        // perf has named the kernel's frames, and few users have its debug file.
+        // Few users have the kernel's debug file, and perf has mostly named its frames.
         if image.path != KERNEL_IMAGE {
             placements.miss(mapping, finding.error.as_ref(), finding.warning.as_deref(), job);
+        } else if let Some(list) = kernel::open_given_list(job) {
+            for lookup in lookups.iter().filter(|it| it.printed.evidence == Evidence::RunTime) {
+                let address =
+                    list.locate(lookup.printed.address.wrapping_sub(lookup.is_caller.into()));
+                address
+                    .into_iter()
+                    .for_each(|address| placements.add(&list, lookup.location, address));
+            }
         }
         return;
     };

@@ -79,16 +79,16 @@ impl Verifier {
             demanglers: &self.demanglers,
         };
         match claim.locate(build, printed, binary) {
-            Verdict::Agrees(address) => {
+            ClaimVerdict::Agrees(address) => {
                 binary.agreements += 1;
                 Ok(address)
             }
-            Verdict::Conflicts => {
+            ClaimVerdict::Conflicts => {
                 binary.conflicts += 1;
                 Err(Some(ANOTHER_BUILD.into()))
             }
-            Verdict::Ambiguous => Err(Some(NEEDS_MAPPINGS.into())),
-            Verdict::Untestable => Err(None),
+            ClaimVerdict::Ambiguous => Err(Some(NEEDS_MAPPINGS.into())),
+            ClaimVerdict::Untestable => Err(None),
         }
     }
 
@@ -99,7 +99,7 @@ impl Verifier {
     }
 }
 
-enum Verdict {
+enum ClaimVerdict {
     Agrees(Address),
     Conflicts,
     Ambiguous,
@@ -120,7 +120,7 @@ impl SymbolClaim<'_> {
         build: &Build,
         printed: &PrintedAddress,
         binary: &mut VerifiedBinary,
-    ) -> Verdict {
+    ) -> ClaimVerdict {
         let is_small = printed.address >> 32 == 0;
         let places = [
             printed.mapped_offset.map(Place::FileOffset),
@@ -131,11 +131,11 @@ impl SymbolClaim<'_> {
             places.iter().flatten().filter_map(|place| locate_code(build, place)).collect();
         if let Some(&address) = stated.iter().find(|&&address| self.holds_at(address, outer_words))
         {
-            return Verdict::Agrees(address);
+            return ClaimVerdict::Agrees(address);
         }
         // perf makes up symbols for the linker's stubs.
         if self.name.ends_with("@plt") {
-            return Verdict::Untestable;
+            return ClaimVerdict::Untestable;
         }
         // A debug file has lost its offsets, so there a stated place may be a poor guess.
         if !stated.is_empty() && build.program.has_code() {
@@ -144,12 +144,10 @@ impl SymbolClaim<'_> {
         let moved = |bias: &u64| self.module.locate(printed.address.wrapping_sub(*bias));
         let mut known = binary.biases.iter().rev().filter_map(moved);
         if let Some(address) = known.find(|&address| self.holds_at(address, outer_words)) {
-            return Verdict::Agrees(address);
+            return ClaimVerdict::Agrees(address);
         }
-        let Some(offset) = self.offset else {
-            return Verdict::Ambiguous;
-        };
-        let mut found = self.find_by_name(printed.address, offset);
+        let named = self.offset.map(|offset| self.find_by_name(printed.address, offset));
+        let mut found = named.unwrap_or_default();
         if found.is_empty() && !(binary.is_another_build() && binary.conflicts > SEARCHES_IN_VAIN) {
             found = self.find_by_page(printed.address);
         }
@@ -160,20 +158,20 @@ impl SymbolClaim<'_> {
                     binary.biases.remove(0);
                 }
                 binary.biases.push(printed.address.wrapping_sub(address.get()));
-                Verdict::Agrees(address)
+                ClaimVerdict::Agrees(address)
             }
-            _ => Verdict::Ambiguous,
+            _ => ClaimVerdict::Ambiguous,
         }
     }
 
     /// A stripped file may well lack a symbol that perf had.
-    fn verdict_on_absence(&self) -> Verdict {
+    fn verdict_on_absence(&self) -> ClaimVerdict {
         let sources = &self.module.sources;
         let is_full = sources.index().is_some() || sources.debug().symbols.is_full();
         if is_full || !self.module.find_symbols(self.name.as_bytes()).is_empty() {
-            Verdict::Conflicts
+            ClaimVerdict::Conflicts
         } else {
-            Verdict::Untestable
+            ClaimVerdict::Untestable
         }
     }
 

@@ -9,7 +9,7 @@ use object::{Object, ObjectSymbol};
 
 use super::written::Proto;
 use super::{parse_folded, profile};
-use crate::support::{Run, Sandbox, fixture, outside_tool};
+use crate::support::{QUICKSYM, Run, Sandbox, fixture, outside_tool};
 
 /// The functions in which a thread starts.
 const ROOTS: [&str; 7] = [
@@ -22,6 +22,8 @@ const ROOTS: [&str; 7] = [
     "runtime.mstart.abi0",
 ];
 
+const COPIES: &str = "dwarf,16384";
+
 /// A sandbox with a program as `app`, and its recording as `perf.data`.
 struct Recorded(Sandbox);
 
@@ -32,7 +34,9 @@ impl Recorded {
         let (name, flags) = compiler.split_once(' ').unwrap();
         let compile = recorded.0.program(outside_tool(name)).args(flags.split(' '));
         compile.args(["-o", "app"]).arg(fixture(&format!("profiles/live/{source}"))).succeeds();
-        let record = format!("record -q -N -e cpu-clock:u -F 997 --call-graph {call_graph} ./app");
+        let record = format!(
+            "record -q -N -o perf.data -e cpu-clock:u -F 997 --call-graph {call_graph} ./app"
+        );
         recorded.tool("perf", &record).succeeds();
         recorded
     }
@@ -64,7 +68,7 @@ impl Recorded {
         let defined = file.symbols().filter(|symbol| symbol.is_definition());
         let starts: HashMap<_, _> = defined.map(|it| (it.name().unwrap(), it.address())).collect();
 
-        let flags = "report -q --stdio --no-children --no-inline --no-demangle -g none --dsos app -F period,sym";
+        let flags = "report -i perf.data -q --stdio --no-children --no-inline --no-demangle -g none --dsos app -F period,sym";
         let (report, mut theirs) = (self.tool("perf", flags).succeeds(), BTreeMap::new());
         for (period, name) in report.lines().filter_map(|line| line.split_once("[.]")) {
             if let Some(start) = starts.get(name.trim()) {
@@ -85,14 +89,15 @@ impl Recorded {
         }
         assert!(theirs.len() > 2, "{report}");
         assert_eq!(ours, theirs);
-        let periods = self.tool("perf", "script -G -F period").succeeds();
+        let periods = self.tool("perf", "script -i perf.data -G -F period").succeeds();
         let all: u64 =
             periods.split_whitespace().map(|period| period.parse::<u64>().unwrap()).sum();
         assert_eq!(samples.iter().map(|(weight, _)| weight).sum::<u64>(), all);
     }
 
-    /// perf 6.1 prints offsets into the file, each caller's within its call, as ours are.
-    fn assert_stacks_of_perf_script(&self) {
+    /// perf 6.1 prints offsets into the file. A caller's lies within its call, as ours does, unless
+    /// it comes from a frame pointer.
+    fn assert_stacks_of_perf_script(&self, by_frame_pointers: bool) {
         let (converted, samples) = self.convert("named.pb.gz");
         let mappings = converted.all(3);
         let offset = |location: &Proto| {
@@ -104,7 +109,8 @@ impl Recorded {
             *ours.entry(stack.iter().map(offset).collect()).or_default() += weight;
         }
 
-        let script = self.tool("perf", "script --no-inline -F period,ip,sym").succeeds();
+        let script =
+            self.tool("perf", "script -i perf.data --no-inline -F period,ip,sym").succeeds();
         let (mut whole, mut different) = (0, Vec::new());
         for sample in script.split("\n\n").filter(|sample| sample.contains('\t')) {
             let mut lines = sample.trim().lines().map(str::trim);
@@ -114,8 +120,9 @@ impl Recorded {
             let frames: Vec<_> = frames.take_while(|frame| frame.0 != "ffffffffffffffff").collect();
             if frames.last().is_some_and(|(_, name)| ROOTS.contains(name)) {
                 whole += 1;
-                let stack: Vec<_> =
+                let mut stack: Vec<_> =
                     frames.iter().map(|it| u64::from_str_radix(it.0, 16).unwrap()).collect();
+                stack[1..].iter_mut().for_each(|caller| *caller -= u64::from(by_frame_pointers));
                 match ours.get_mut(&stack).filter(|left| **left >= period) {
                     Some(left) => *left -= period,
                     None => different.push(sample),
@@ -180,7 +187,7 @@ impl Recorded {
         assert!(expected.keys().flatten().count() > 1, "{expected:?}");
         for perf in ["perf", "perf-6.12"] {
             assert_eq!(
-                fold(self.tool(perf, "script --no-inline").succeeds().into()),
+                fold(self.tool(perf, "script -i perf.data --no-inline").succeeds().into()),
                 expected,
                 "{perf}"
             );
@@ -188,36 +195,43 @@ impl Recorded {
     }
 }
 
-fn compare(compiler: &str, source: &str) {
-    let recorded = Recorded::new(compiler, source, "dwarf,16384");
+fn compare(compiler: &str, source: &str, call_graph: &str) {
+    let recorded = Recorded::new(compiler, source, call_graph);
     recorded.assert_totals_of_perf_report();
-    recorded.assert_stacks_of_perf_script();
+    recorded.assert_stacks_of_perf_script(call_graph == "fp");
     recorded.assert_lines_of_pprof(source);
 }
 
 #[test]
 #[ignore = "needs perf, the right to sample, pprof, Go and LLVM 22"]
 fn cpp() {
-    compare("g++ -g -O2 -pthread", "words.cpp");
-    compare("clang++ -g -O2 -pthread -std=c++17 -fuse-ld=lld -no-pie", "words.cpp");
+    compare("g++ -g -O2 -pthread", "words.cpp", COPIES);
+    compare("clang++ -g -O2 -pthread -std=c++17 -fuse-ld=lld -no-pie", "words.cpp", COPIES);
 }
 
 #[test]
 #[ignore = "needs perf, the right to sample, pprof, Go and LLVM 22"]
 fn rust() {
-    compare("rustc -g -O", "words.rs");
+    compare("rustc -g -O", "words.rs", COPIES);
 }
 
 #[test]
 #[ignore = "needs perf, the right to sample, pprof, Go and LLVM 22"]
 fn go() {
-    compare("go build -ldflags=-compressdwarf=false", "words.go");
+    compare("go build", "words.go", "fp");
+    // perf cannot unwind Go's stacks from copies, so there is nothing to compare with.
+    let stacks = parse_folded(
+        &profile(&Recorded::new("go build", "words.go", COPIES).0, "perf.data").succeeds(),
+    );
+    let mut own = stacks.keys().filter(|stack| stack.contains("main.count")).peekable();
+    let start = "app;runtime.goexit.abi0;runtime.main;main.main;main.count";
+    assert!(own.peek().is_some() && own.all(|stack| stack.starts_with(start)), "{stacks:#?}");
 }
 
 #[test]
 #[ignore = "needs perf, the right to sample, pprof, Go, LLVM 22 and Crystal"]
 fn crystal() {
-    compare("crystal build --debug", "words.cr");
+    compare("crystal build --debug", "words.cr", COPIES);
 }
 
 #[test]
@@ -230,4 +244,35 @@ fn text_of_both_versions() {
     ] {
         Recorded::new(compiler, source, "fp").assert_text_of_both_versions(function);
     }
+}
+
+#[test]
+#[ignore = "needs perf, and the right to sample the kernel and to see its addresses"]
+fn a_pipe_from_this_machine_has_the_names_of_its_kernel_and_its_vdso() {
+    let recorded = Recorded::new("g++ -g -O2 -pthread", "words.cpp", "fp");
+    let script = r#"perf record -q -N -e cpu-clock --call-graph dwarf -o - ./app | "$0" profile"#;
+    let output = recorded.tool("sh", "-c").args([script, QUICKSYM]).output();
+    assert!(
+        output.stdout.contains(";do_syscall_64") && !output.stderr.contains("missing"),
+        "{output:?}"
+    );
+    let mut in_clock = output.stdout.lines().filter(|line| line.contains("vdso")).peekable();
+    assert!(
+        in_clock.peek().is_some() && in_clock.all(|line| line.contains("words::work")),
+        "{output:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs perf, and the right to sample"]
+fn a_program_that_has_changed_since_a_recording_without_build_ids_is_not_used() {
+    let recorded = Recorded::new("g++ -g -O2 -pthread", "words.cpp", "fp --no-buildid");
+    assert!(profile(&recorded.0, "perf.data").succeeds().contains("words::count"));
+    recorded.0.copy("profiles/bin/pie", "app");
+    let output = profile(&recorded.0, "perf.data").output();
+    assert!(
+        output.stdout.contains(";app+0x")
+            && output.stderr.contains("has changed since the recording"),
+        "{output:?}"
+    );
 }

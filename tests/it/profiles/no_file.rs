@@ -136,3 +136,28 @@ fn a_thread_has_its_own_name_and_a_mapping_holds_from_its_time_on() {
     assert_eq!(fold("process"), format!("{raw}server;run 1\n"));
     assert_eq!(fold("thread"), format!("{raw}worker;run 1\n"));
 }
+
+#[test]
+fn a_library_is_found_in_the_apk_that_it_was_mapped_from() {
+    use zip::write::{SimpleFileOptions, ZipWriter};
+    let (sandbox, mut pipe) = (Sandbox::new(), PerfPipe::new());
+    let mut apk = ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    let stored = SimpleFileOptions::default().compression_method(zip::CompressionMethod::Stored);
+    apk.start_file("lib/x86_64/libwork.so", stored.with_alignment(4096)).unwrap();
+    std::io::copy(&mut std::fs::File::open(binary("bare")).unwrap(), &mut apk).unwrap();
+    sandbox.write("bin/base.apk", apk.finish().unwrap().into_inner());
+
+    let (base, run) = (0x7f00_0000_0000, address_of(binary("bare"), "run"));
+    pipe.map(7, [base + 0x1000, 0x1000, 4096 + 0x1000], "/data/app/base.apk", &[]);
+    pipe.sample(7, 7, &[USER_MARKER, base + run]);
+    let folded = profile(&sandbox, "--search-path bin --root none").stdin(pipe.bytes).succeeds();
+    assert_eq!(folded, "run 1\n");
+}
+
+#[test]
+fn a_list_names_the_kernel_frames_that_the_text_of_perf_leaves_unknown() {
+    let sandbox = Sandbox::new();
+    sandbox.write("kallsyms", KALLSYMS);
+    let text = "app 7 1.5: 1 cycles: \n\tffffffff81000110 [unknown] ([kernel.kallsyms])\n";
+    assert_eq!(profile(&sandbox, "--kallsyms kallsyms").stdin(text).succeeds(), "app;vfs_read 1\n");
+}

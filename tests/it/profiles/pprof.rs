@@ -138,6 +138,16 @@ fn a_recording_can_be_converted_raw_and_named_later() {
 }
 
 #[test]
+fn the_program_is_the_first_mapping() {
+    let text =
+        "app 7 1.5: 1 cycles: \n\t1000 read+0x1 (/gone/libc.so.6)\n\t2000 main+0x1 (/gone/app)\n";
+    let converted = convert(&with_binaries(&[]), text);
+    let (program, main) = (&converted.all(3)[0], &converted.all(4)[1]);
+    assert_eq!(converted.all(6)[program.get(5) as usize].0, b"/gone/app");
+    assert_eq!((main.get(2), main.get(3)), (program.get(1), 0x2000));
+}
+
+#[test]
 fn a_large_profile_is_one_gzip_member() {
     let mut large = raw_profile(&own_id());
     for _ in 0..3 {

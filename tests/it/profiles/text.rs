@@ -216,3 +216,12 @@ fn names_stay_text_in_a_flame_graph() {
     assert_eq!(scripts, 1, "only the graph's own");
     assert!(svg.contains("alert(1)&lt;/script&gt;:x_2 (3 &lt;cpu&gt;"), "{svg}");
 }
+
+#[test]
+fn fields_that_were_left_out_cost_only_themselves() {
+    let (sandbox, text) = (with_binaries(&["pie", "fixed"]), text("chains.6.12"));
+    let without_offsets = regex::Regex::new(r"\+0x[0-9a-f]+").unwrap().replace_all(&text, "");
+    assert_eq!(fold(&sandbox, &without_offsets).stdout, fold(&sandbox, &text).stdout);
+    let only_addresses = "\n\t            1000\n\t            2000\n\n".repeat(2);
+    assert_eq!(profile(&sandbox, "").stdin(only_addresses).succeeds(), "0x2000;0x1000 2\n");
+}
