@@ -94,22 +94,6 @@ impl Resolver {
         }
     }
 
-    /// Looks up a stack that has only addresses. `None` stands for one in no binary.
-    pub fn stack(
-        &mut self,
-        label: &'static str,
-        sites: impl IntoIterator<Item = Option<Site>>,
-    ) -> Stack {
-        let raw = |site: Option<Site>| RawFrame {
-            pc: None,
-            found: site.as_ref().map(|site| self.find(site, false)),
-            site: site.map(Rc::new),
-            printed: Vec::new(),
-        };
-        let frames = sites.into_iter().map(raw).collect();
-        self.flatten(label, frames)
-    }
-
     /// Gives each level of each frame's inline chain a frame of its own.
     pub fn flatten(&mut self, label: &'static str, mut entries: Vec<RawFrame>) -> Stack {
         look_up_symbolized(&mut entries, self);

@@ -199,14 +199,10 @@ impl Death {
             }
             _ if is_same && !is_repeat && !has_exited => true,
             // The JVM prints the head of the report that it saves.
-            _ if is_same && next.is(traits::PROVISIONAL) => {
-                next.may_follow(teller)
-                    && next.agrees_with(teller)
-                    && (!has_exited
-                        || next.stage == Stage::PostMortem
-                        || !teller.has_user_frames
-                        || next.names.len() > teller.names.len())
+            Stage::Trace if is_same && next.is(traits::PROVISIONAL) => {
+                next.kind == teller.kind && next.family == teller.family && next.size > teller.size
             }
+            Stage::PostMortem if is_same && !is_repeat => next.may_follow(teller),
             Stage::Trace => {
                 let is_caught_again =
                     next.is_sanitizer && !is_abort && teller.stage != Stage::Message;
@@ -220,7 +216,8 @@ impl Death {
             // A job looks at its cores when its tests are over, and a journal has many writers.
             Stage::PostMortem => {
                 let is_inside = next.first_line <= self.last_line;
-                let is_fresh = !is_repeat || !teller.has_user_frames && teller.is(traits::VAGUE);
+                let is_fresh =
+                    !is_repeat || !teller.has_user_frames && (is_same || teller.is(traits::VAGUE));
                 is_inside
                     || gap <= STACK_REACH
                         && is_fresh

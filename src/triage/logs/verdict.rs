@@ -12,6 +12,7 @@ pub(super) const RUST_TESTS: &str = "<libtest>";
 const AUTOMAKE_TEST: &str = "<automake>";
 const CTEST_LOG_TEST: &str = "<ctest>";
 const PYTEST_TEST: &str = "<pytest>";
+const SERIAL_RUST_TEST: &str = "<libtest on one thread>";
 
 pub(super) enum Verdict {
     /// The test starts or has failed, so a later pass says nothing of earlier deaths.
@@ -64,6 +65,8 @@ pub(super) fn read(text: &[u8]) -> Option<Verdict> {
         (RUST_TESTS, has("test result: ok"))
     } else if text.ends_with(b" ... ok") {
         return name_after(text, "test ").map(Verdict::Passed);
+    } else if matches!(&text[cursor::last_field_start(text)..], b"ok" | b"FAILED") {
+        (SERIAL_RUST_TEST, text.ends_with(b"ok"))
     } else if has("FAIL: ") {
         (AUTOMAKE_TEST, has("XFAIL: "))
     } else if text.ends_with(b"Test Passed.") || text.ends_with(b"Test Failed.") {
@@ -103,6 +106,9 @@ pub(super) fn unnamed_tests(line: &LogLine<'_>) -> impl Iterator<Item = String> 
     };
     let tests = [
         cursor::contains(line.text, "test-driver: ").then_some(AUTOMAKE_TEST),
+        (line.previous.trim_ascii_end().ends_with(b" ...")
+            || cursor::contains(line.text, " ... thread '"))
+        .then_some(SERIAL_RUST_TEST),
         is_within(" Testing: ", "<end of output>").then_some(CTEST_LOG_TEST),
         (is_within(".py::", "PASSED") || cursor::contains(line.text, ".py::"))
             .then_some(PYTEST_TEST),

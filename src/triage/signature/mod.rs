@@ -132,8 +132,12 @@ impl Recipe {
         let culprit = top.first().map(|key| key.index);
         let is_short =
             |top: &[FrameKey]| top.len() < self.depth && !top.last().is_some_and(FrameKey::is_root);
+        // The JVM prints only the top frame, and saves the others. A cycle needs no more than its turns.
+        let is_cut_off = crash.is_cut_off
+            && (crash.kind != "stack-overflow" || crash.stack.frames.len() < 100)
+            || crash.runtime == Runtime::Java && crash.stack.frames.len() == 1;
         let mut caveat =
-            (crash.may_skip_frames || crash.is_cut_off && is_short(&top)).then_some(Caveat::CutOff);
+            (crash.may_skip_frames || is_cut_off && is_short(&top)).then_some(Caveat::CutOff);
         if is_handler {
             caveat = Some(Caveat::NoUserCode);
         }

@@ -224,6 +224,9 @@ mod tests {
         let patterns: String =
             [ANYWHERE, IN_KERNEL, WITHOUT_SOURCE].into_iter().flat_map(words).collect();
         assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "89cd1dfb1b6613c1");
+        // The same of runtimes.txt.
+        let patterns: String = words(BY_RUNTIME).collect();
+        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "b4d722bff0288a2c");
     }
 
     #[test]

@@ -28,7 +28,9 @@ fn damaged_log() -> impl Strategy<Value = Vec<Vec<u8>>> {
         "perf-chain",
         "perf-flat",
     ];
-    let text = names.map(log).concat() + &written::samples().concat();
+    let text = names.map(log).concat()
+        + &written::samples().concat()
+        + &super::deaths::FILES.map(log).concat();
     let lines: Vec<Vec<u8>> = text.lines().map(Into::into).collect();
     let junk = prop_oneof![
         prop::collection::vec(

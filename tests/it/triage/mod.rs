@@ -2,12 +2,14 @@
 
 mod binaries;
 mod damage;
+mod deaths;
 mod folding;
 mod formats;
 mod kernel;
 mod keys;
 mod live;
 mod markup;
+mod packed;
 mod reports;
 mod saved;
 mod written;

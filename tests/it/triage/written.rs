@@ -5,6 +5,7 @@ use std::fs;
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use super::{assert_crash, assert_lines, crashes, log, only_crash, text, triage};
 use crate::support::{address_of, fixture, line_of};
@@ -236,6 +237,90 @@ fn formats_mix_even_where_a_report_is_cut_off() {
     );
     assert_lines(&found[1]["frames"], "bugs.cpp", "write_to null_write main_null");
     assert_lines(&found[4]["frames"], "driver.c", DRIVER);
+}
+
+#[test]
+fn an_exception_of_older_ios_has_its_stack_on_one_line() {
+    let [_, probe, main] = apple_offsets().map(|offset| 0x1_04c8_8000 + offset);
+    let stack =
+        format!("Last Exception Backtrace:\n(0x18f74c114 {probe:#x} {main:#x})\n\nThread 0:");
+    assert_crash(&apple_text().replace("Thread 0:", &stack), "SEGV", "driver.c", "probe main");
+}
+
+#[test]
+fn oopses_of_other_architectures() {
+    let (probe, main) = (after_call("probe"), after_call("main"));
+    let head = "Unable to handle kernel NULL pointer dereference at virtual address 0\nCPU: 0 PID: 7 Comm: insmod\n";
+    for trace in [
+        format!(
+            "PC is at reset+0x0/0x10\nLR is at {probe}\n reset from {probe}\n[<c0001000>] (probe) from [<c0001100>] ({main})\n"
+        ),
+        format!(
+            "epc : reset+0x0/0x10\n ra : {probe}\n[<ffff1000>] reset+0x0/0x10\n[<ffff1100>] {probe}\n[<ffff1200>] {main}\n"
+        ),
+        format!(
+            "NIP [c0001000] reset+0x0/0x10\nLR [c0001100] {probe}\nCall Trace:\n[c00a0000] [c0001200] {main} (unreliable)\n[c00a0040] [c0001200] {main}\n"
+        ),
+    ] {
+        assert_crash(&format!("{head}{trace}"), "kernel-null-dereference", "driver.c", DRIVER);
+    }
+}
+
+#[test]
+fn esp_idf_finds_its_firmware_by_digest_or_by_address() {
+    let program = fixture("triage/bin/fixed");
+    let address = |line: &str| {
+        u64::from_str_radix(line.split_once("fixed[0x")?.1.strip_suffix(']')?, 16).ok()
+    };
+    let addresses: Vec<_> = log("fixed-backtrace").lines().filter_map(address).collect();
+    let pairs: String =
+        addresses[..2].iter().map(|after| format!(" {:#010x}:0x3ffb4e10", after - 1)).collect();
+    let panic = |digest: &str| {
+        format!(
+            "Guru Meditation Error: Core  0 panic'ed (LoadProhibited).\n\nBacktrace:{pairs}\n\nELF file SHA256: {digest}\n"
+        )
+    };
+    let digest = hex::encode(Sha256::digest(fs::read(program).unwrap()));
+    for digest in [&digest[..9], "0000000000000000"] {
+        assert_crash(
+            &panic(digest),
+            "loadprohibited",
+            "bugs.cpp",
+            "print_backtrace main_backtrace",
+        );
+    }
+    let output = triage("").stdin(panic("0123456789abcdef")).output();
+    assert_eq!(output.stdout, panic("0123456789abcdef"));
+    assert!(output.stderr.contains("another build"), "{output:?}");
+}
+
+#[test]
+fn systemd_gives_offsets_and_build_ids() {
+    let frame = |(number, offset): (usize, &u64)| {
+        format!(
+            "#{number}  0x0000555500000000 n/a (gone + {:#x})\n",
+            offset + u64::from(number > 0)
+        )
+    };
+    let stack: String =
+        offsets("asan-overflow", "asan+0x")[..3].iter().enumerate().map(frame).collect();
+    let written = format!(
+        "Process 7 (gone) of user 0 dumped core.\nModule gone with build-id {}\nStack trace of thread 7:\n{stack}",
+        build_id("asan")
+    );
+    assert_crash(&written, "crash", "bugs.cpp", "at lookup overflow main_overflow");
+}
+
+#[test]
+fn a_build_id_may_have_more_bytes_after_it() {
+    let address = address_of(fixture("triage/bin/Driver.dwarf"), "_probe");
+    for rest in ["00000000", "32000000200000000100000000000b00"] {
+        let frame = format!(
+            "    #0 0x1  (/gone/Driver:arm64+{address:#x}) (BuildId: {}{rest})\n",
+            build_id("Driver.dwarf")
+        );
+        assert_eq!(only_crash(&frame)["keys"], json!(["probe"]));
+    }
 }
 
 /// One log of each written format, for tests that reshape or damage logs.

@@ -70,7 +70,8 @@ impl LogFormat for Gdb {
         if let Some((margin, number, (frame, is_wrapped))) = numbered {
             self.lines_to_follow = if is_wrapped { 8 } else { 0 };
             self.take_frame(frame, number, line, margin, events);
-        } else if !cursor::contains(line.text, " in ") && !line.text.contains(&b'+') || is_following
+        } else if is_following
+            || ["signal ", "point ", "hread "].iter().any(|word| cursor::contains(line.text, word))
         {
             self.read_other(line, is_following, events);
         }

@@ -247,8 +247,9 @@ fn read_frame(text: &[u8]) -> Option<Event> {
     let printed = numbered::parse_names(body.names).filter(|_| !is_unknown);
     let is_whole = body.site.is_some()
         || head.pc.is_some() && (is_unknown || printed.as_ref().is_some_and(SourceFrame::has_file));
-    // gdb's frames look the same but for the word before the file.
+    // glibc's frames end in their address, and gdb's have a word before the file.
     if !is_whole
+        || text[body.end..].trim_ascii_start().starts_with(b"[0x")
         || printed.as_ref().is_some_and(|printed| {
             printed.function.ends_with(") at") || printed.function.ends_with(") from")
         })
