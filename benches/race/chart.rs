@@ -5,8 +5,8 @@ use crate::loads::Load;
 
 const COLUMNS: usize = 3;
 const PANEL_WIDTH: usize = 280;
-const LABEL_WIDTH: f64 = 70.0;
-const LONGEST_BAR: f64 = 160.0;
+const LABEL_WIDTH: f64 = 80.0;
+const LONGEST_BAR: f64 = 150.0;
 const ROW_HEIGHT: usize = 20;
 const HEADING_HEIGHT: usize = 40;
 

@@ -1,10 +1,12 @@
 //! The jobs. All tools are asked for functions, files, lines and inlined frames. Names are
-//! demangled, except in the pprof load and by llvm-gsymutil, which cannot.
+//! demangled, except in lock step and by llvm-gsymutil, which cannot.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::ValueEnum;
+use object::Object;
 
 use crate::peers::Peers;
 use crate::support::{Job, QUICKSYM, sample};
@@ -15,6 +17,11 @@ pub enum Load {
     Crash,
     /// 10,000 requests in pprof's protocol, each after the last reply
     Pprof,
+    /// Likewise, with a memory budget of 256 MiB
+    #[value(name = "pprof-256m")]
+    TightPprof,
+    /// 4,000 such requests, to four copies of the binary in turn
+    Modules,
     /// A file of 100,000 addresses, from DWARF
     Batch,
     /// DWARF to GSYM
@@ -37,6 +44,11 @@ impl Load {
         Ok(match self {
             Self::Crash => from_dwarf(binary, &sample(binary, 16)?, peers),
             Self::Pprof => in_lock_step(binary, &sample(binary, 10_000)?, peers),
+            Self::TightPprof => {
+                let (ours, theirs) = Self::Pprof.prepare(binary, peers, scratch)?;
+                (ours.flags("--cache-size=256M"), theirs)
+            }
+            Self::Modules => in_turns(&copies(binary, scratch)?, &sample(binary, 4000)?, peers),
             Self::Batch => from_dwarf(binary, &sample(binary, 100_000)?, peers),
             Self::Convert => {
                 let convert = converter(binary, scratch.join("out.gsym"));
@@ -71,13 +83,43 @@ fn from_dwarf(binary: &Path, addresses: &[u64], peers: &Peers) -> Field {
     (llvm(Job::new(QUICKSYM, "llvm-symbolizer")), theirs.into_iter().flatten().collect())
 }
 
-fn in_lock_step(binary: &Path, addresses: &[u64], peers: &Peers) -> Field {
-    let llvm = |job: Job| Job {
+/// The addresses go to the `modules` in turn.
+fn as_pprof_asks(job: Job, modules: &[PathBuf], addresses: &[u64]) -> Job {
+    let requests = modules.iter().cycle().zip(addresses);
+    Job {
         lock_step: Some(("{", 0)),
-        ..job
-            .flags("--inlining -demangle=false --output-style=JSON")
-            .asking(addresses, |address| format!("CODE \"{}\" {address:#x}\n", binary.display()))
+        requests: requests
+            .map(|(path, address)| format!("CODE \"{}\" {address:#x}\n", path.display()))
+            .collect(),
+        ..job.flags("--inlining -demangle=false --output-style=JSON")
+    }
+}
+
+/// Of the peers, only llvm-symbolizer serves several binaries.
+fn in_turns(modules: &[PathBuf], addresses: &[u64], peers: &Peers) -> Field {
+    let llvm = |job| as_pprof_asks(job, modules, addresses);
+    (
+        llvm(Job::new(QUICKSYM, "llvm-symbolizer")),
+        peers.job("llvm-symbolizer", llvm).into_iter().collect(),
+    )
+}
+
+/// Each has a build ID of its own, so that no tool can take them for one binary.
+fn copies(binary: &Path, scratch: &Path) -> Result<Vec<PathBuf>> {
+    let mut bytes = fs::read(binary)?;
+    let id = object::File::parse(&*bytes)?.build_id()?.and_then(<[u8]>::first);
+    let id_offset = id.and_then(|first| bytes.element_offset(first));
+    let copy = |number: u8| {
+        let path = scratch.join(format!("module-{number}"));
+        id_offset.inspect(|&offset| bytes[offset] = bytes[offset].wrapping_add(1));
+        fs::write(&path, &bytes)?;
+        Ok(path)
     };
+    (0..4).map(copy).collect()
+}
+
+fn in_lock_step(binary: &Path, addresses: &[u64], peers: &Peers) -> Field {
+    let llvm = |job| as_pprof_asks(job, &[binary.to_owned()], addresses);
     // pprof follows each address with one that cannot resolve, and reads up to that miss.
     let gnu = |job: Job| Job {
         lock_step: Some(("0xffffffffffffffff", 2)),

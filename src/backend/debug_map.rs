@@ -15,7 +15,7 @@ use super::{Backend, Enumerate, Grouping, Rank, Variables};
 use crate::binary::macho::MappedObject;
 use crate::binary::{Binary, Contents, string_at};
 use crate::model::error::{Cause, Result};
-use crate::model::facts::{Frame, Global, Local, Query, SourceFile};
+use crate::model::facts::{FrameRef, Global, Local, Query, SourceFile};
 use crate::runtime::memory::{Budget, Charge, Slot};
 
 /// Linkers count the padding after a function differently, and may leave only a jump in its place.
@@ -184,7 +184,7 @@ impl Backend for DebugMap {
         self.translate(address, |dwarf, inside| dwarf.find_source(inside, file))?
     }
 
-    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[FrameRef<'_>])) {
         self.translate(address, |dwarf, inside| {
             find_moved_frames(dwarf, inside, address, query, visit);
         });

@@ -2,9 +2,9 @@
 
 use super::{Aliases, Backend, Enumerate, FoldedFunction, Folding, Rank};
 use crate::binary::SectionMap;
-use crate::format::gsym::{Reader, RecordView, SourceFrame, SourceFrames};
+use crate::format::gsym::{Reader, RecordFrame, RecordView, SourceFrames};
 use crate::model::error::Result;
-use crate::model::facts::{Frame, Frames, Function, Location, Query, SourceFile};
+use crate::model::facts::{FrameRef, Frames, Function, Location, Query, SourceFile};
 
 pub(crate) struct Gsym {
     reader: Reader,
@@ -33,9 +33,9 @@ pub(super) fn recorded_frame<'a>(
     record_start: u64,
     [directory, file_name]: [&'a [u8]; 2],
     line: u32,
-) -> Frame<'a> {
+) -> FrameRef<'a> {
     let file = SourceFile { directory, ..SourceFile::from_path(file_name) };
-    Frame {
+    FrameRef {
         function: Some(Function { linkage_name: name, name, ..Function::default() }),
         start: Some(record_start),
         location: Location { file, line, ..Location::default() },
@@ -51,7 +51,7 @@ pub(crate) fn frames_of<'a>(
 ) -> Option<Frames<'a>> {
     let mut found = SourceFrames::new();
     reader.find_frames(record, address, &mut found).ok()?;
-    let convert = |frame: &SourceFrame<'a>| {
+    let convert = |frame: &RecordFrame<'a>| {
         let file = [frame.file.directory, frame.file.name];
         recorded_frame(frame.name, record.start, file, frame.line)
     };
@@ -63,7 +63,7 @@ fn skip_line_zero<'a>(
     reader: &'a Reader,
     record: &RecordView<'a>,
     address: u64,
-    frame: &mut Frame<'a>,
+    frame: &mut FrameRef<'a>,
 ) -> Option<()> {
     let row = record
         .decode()
@@ -91,7 +91,7 @@ impl Backend for Gsym {
         Ok(0)
     }
 
-    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[FrameRef<'_>])) {
         let Some(record) = self.find_record(address) else {
             return;
         };

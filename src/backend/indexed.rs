@@ -11,7 +11,7 @@ use crate::binary::SectionMap;
 
 use crate::format::index::Index;
 use crate::model::error::{Result, Warnings};
-use crate::model::facts::{Frame, Query, Symbol};
+use crate::model::facts::{FrameRef, Query, Symbol};
 
 pub(crate) struct Indexed {
     pub index: Index,
@@ -89,7 +89,7 @@ impl Backend for Indexed {
         Ok(self.index.description.provenance.fingerprint)
     }
 
-    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[FrameRef<'_>])) {
         self.read(|index| {
             let mut finder = index.finder(query);
             let frames = finder.find(address)?.frames;

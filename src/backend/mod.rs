@@ -15,7 +15,7 @@ use self::aliases::Aliases;
 
 use crate::format::index::Rank;
 use crate::model::error::Result;
-use crate::model::facts::{Frame, Frames, Global, Local, Query, SourceFile};
+use crate::model::facts::{FrameRef, Frames, Global, Local, Query, SourceFile};
 
 /// Addresses are link-time ones; in an object file each section has been given its own.
 pub(crate) trait Backend: Send + Sync {
@@ -28,14 +28,14 @@ pub(crate) trait Backend: Send + Sync {
     fn fingerprint(&self) -> Result<u64>;
 
     /// Calls `visit` once with the frames, innermost first, or not at all on a miss.
-    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>]));
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[FrameRef<'_>]));
 
     /// Calls `visit` with each position in `addresses`, which ascend, and its frames; none on a miss.
     fn find_each(
         &self,
         addresses: &[u64],
         query: Query,
-        visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+        visit: &mut dyn FnMut(usize, &[FrameRef<'_>]),
     ) {
         for (position, &address) in addresses.iter().enumerate() {
             visit_frames(self, address, query, &mut |frames| visit(position, frames));
@@ -99,7 +99,7 @@ pub(crate) trait Grouping {
         &self,
         _addresses: &[u64],
         _query: Query,
-        _visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+        _visit: &mut dyn FnMut(usize, &[FrameRef<'_>]),
     ) -> bool {
         false
     }
@@ -152,7 +152,7 @@ fn visit_frames(
     backend: &(impl Backend + ?Sized),
     address: u64,
     query: Query,
-    visit: &mut dyn FnMut(&[Frame<'_>]),
+    visit: &mut dyn FnMut(&[FrameRef<'_>]),
 ) {
     let mut is_found = false;
     backend.find_frames(address, query, &mut |frames| {

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::dwarf::Dwarf;
 use super::{Backend, Enumerate, Grouping, Rank, Variables};
 use crate::model::error::Result;
-use crate::model::facts::{Frame, Local, Query, SourceFile};
+use crate::model::facts::{FrameRef, Local, Query, SourceFile};
 
 pub(crate) struct Shifted {
     pub dwarf: Dwarf,
@@ -19,11 +19,12 @@ pub(super) fn find_moved_frames(
     inside: u64,
     outside: u64,
     query: Query,
-    visit: &mut dyn FnMut(&[Frame<'_>]),
+    visit: &mut dyn FnMut(&[FrameRef<'_>]),
 ) {
     dwarf.find_frames(inside, query, &mut |frames| {
         let moved = |start: u64| start.wrapping_add(outside.wrapping_sub(inside));
-        let frames = frames.iter().map(|frame| Frame { start: frame.start.map(moved), ..*frame });
+        let frames =
+            frames.iter().map(|frame| FrameRef { start: frame.start.map(moved), ..*frame });
         visit(&frames.collect::<SmallVec<[_; 8]>>());
     });
 }
@@ -52,7 +53,7 @@ impl Backend for Shifted {
         self.dwarf.find_source(self.inside(address), file)
     }
 
-    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[FrameRef<'_>])) {
         find_moved_frames(&self.dwarf, self.inside(address), address, query, visit);
     }
 

@@ -30,7 +30,7 @@ const STEPS: u64 = 100;
 #[command(after_help = "Examples:
   quicksym index ./app build/lib
   quicksym index ./app -o app.gsym")]
-pub(super) struct Index {
+pub(super) struct IndexCommand {
     /// Binaries, or folders to search for them; BUILDID:HEX finds one by its build ID
     #[arg(value_name = "BINARY", required_unless_present = "background")]
     binaries: Vec<PathBuf>,
@@ -59,7 +59,7 @@ struct IndexInput {
     is_found: bool,
 }
 
-impl Run for Index {
+impl Run for IndexCommand {
     fn run(self, program: &str) -> Result<ExitCode> {
         let (started, mut options) = (Instant::now(), self.places.options());
         if self.background {
@@ -117,7 +117,7 @@ impl Run for Index {
     }
 }
 
-impl Index {
+impl IndexCommand {
     /// A folder is walked, unless it is a bundle such as a dSYM, which stands for one binary.
     fn inputs(&self, mut report: impl FnMut(anyhow::Error)) -> Vec<IndexInput> {
         let mut inputs = Vec::new();

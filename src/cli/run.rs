@@ -32,13 +32,13 @@ const SHORT_TARGETS: [&str; 3] = ["avr", "msp430", "mingw32"];
 /// Run pprof, perf or a sanitized program with quicksym in place
 #[derive(clap::Parser)]
 #[command(after_help = "Example:\n  quicksym run -- pprof -top -lines ./app app.prof")]
-pub(super) struct Run {
+pub(super) struct RunCommand {
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
-impl super::Run for Run {
+impl super::Run for RunCommand {
     fn run(self, program: &str) -> Result<ExitCode> {
         let inherited = env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
         let links = links_directory(&find_other_names(&inherited))?;

@@ -290,7 +290,6 @@ impl Sources {
     }
 
     /// Lets a debug file or an index name the stubs of `program`, which is of the same build.
-    #[allow(dead_code)]
     pub fn take_stubs_from(&self, program: &Self) {
         self.stubs.offer(&program.binary);
     }

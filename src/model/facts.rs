@@ -89,10 +89,17 @@ pub(crate) struct Function<'a> {
     /// The language (C, for one) links functions by their plain name.
     pub links_by_name: bool,
     pub declaration_file: SourceFile<'a>,
+    /// GCC has put the file's number in the abbreviation, and not in the entry.
+    pub is_file_implicit: bool,
     pub declaration_line: u32,
 }
 
 impl<'a> Function<'a> {
+    /// The declaration's file as LLVM's tools print it: they find none in an abbreviation.
+    pub fn explicit_file(&self) -> SourceFile<'a> {
+        if self.is_file_implicit { SourceFile::default() } else { self.declaration_file }
+    }
+
     /// Whether [`Self::best_name`] is the name that the linker knows.
     pub fn has_linkage_name(&self) -> bool {
         !self.linkage_name.is_empty() || (self.links_by_name && !self.name.is_empty())
@@ -106,7 +113,7 @@ impl<'a> Function<'a> {
 
 /// One level of an inline chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Frame<'a> {
+pub(crate) struct FrameRef<'a> {
     /// `None` where a line is known but no function, as in padding and assembly.
     pub function: Option<Function<'a>>,
     /// `DW_AT_low_pc` or its like. Code in several pieces has none.
@@ -117,7 +124,7 @@ pub(crate) struct Frame<'a> {
     pub approximate: bool,
 }
 
-impl<'a> Frame<'a> {
+impl<'a> FrameRef<'a> {
     /// The function's best name; empty if there is none.
     pub fn name(&self) -> &'a [u8] {
         self.function.unwrap_or_default().best_name()
@@ -125,7 +132,7 @@ impl<'a> Frame<'a> {
 }
 
 /// An inline chain, innermost first. Few are too deep to stay off the heap.
-pub(crate) type Frames<'a> = smallvec::SmallVec<[Frame<'a>; 16]>;
+pub(crate) type Frames<'a> = smallvec::SmallVec<[FrameRef<'a>; 16]>;
 
 /// An entry of the symbol table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -184,7 +191,7 @@ pub(crate) struct Query {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Answer<'a> {
     /// Innermost first; empty when no debug data covers the address.
-    pub frames: &'a [Frame<'a>],
+    pub frames: &'a [FrameRef<'a>],
     pub symbol: Option<Symbol<'a>>,
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bstr::ByteVec;
 
-use super::facts::{self, Answer, PathStyle, Symbol};
+use super::facts::{Answer, FrameRef, PathStyle, Symbol};
 use super::naming::Personality;
 use crate::demangle::Demangler;
 
@@ -51,7 +51,7 @@ impl Frame {
         answer: Answer<'_>,
         demangler: &Demangler,
     ) -> InlineChain {
-        let unknown = facts::Frame::default();
+        let unknown = FrameRef::default();
         let (outermost, inlined) = match answer.frames.split_last() {
             Some(frames) => frames,
             None if answer.symbol.is_some() => (&unknown, answer.frames),
@@ -68,7 +68,7 @@ impl Frame {
         inlined.chain([outermost]).collect()
     }
 
-    fn new(frame: &facts::Frame<'_>, symbol: Option<Symbol<'_>>, demangler: &Demangler) -> Self {
+    fn new(frame: &FrameRef<'_>, symbol: Option<Symbol<'_>>, demangler: &Demangler) -> Self {
         let function = frame.function.unwrap_or_default();
         let name = symbol.map_or(function.best_name(), |symbol| symbol.name);
         let mut demangled = Vec::new();

@@ -9,7 +9,7 @@ use indexmap::IndexSet;
 use super::job::{ProfileFormat, ProfileJob};
 use super::placing::{ModuleBatch, Placements};
 use super::pprof::{LineMessage, Pprof};
-use crate::model::facts::{Answer, Frame, PathStyle, Query};
+use crate::model::facts::{Answer, FrameRef, PathStyle, Query};
 use crate::model::naming::Personality;
 use crate::runtime::workers;
 
@@ -90,7 +90,7 @@ fn look_up(batch: &ModuleBatch, has_files: bool) -> Vec<FoundChains> {
 impl FoundChains {
     /// The symbol names the outermost function, as it does for perf, and for pprof through LLVM.
     fn add(&mut self, location: u64, answer: Answer<'_>, has_files: bool) {
-        let unknown = Frame::default();
+        let unknown = FrameRef::default();
         let (outermost, inlined) = answer.frames.split_last().unwrap_or((&unknown, &[]));
         let symbol = Personality::Llvm.winning_symbol(outermost.function.as_ref(), answer.symbol);
         let name = symbol.map_or(outermost.name(), |symbol| without_version(symbol.name));

@@ -53,7 +53,13 @@ impl Build {
                 break;
             }
         }
-        build
+        build.map(|build| Self::new(build.program, build.debug))
+    }
+
+    pub(super) fn new(program: Module, debug: Module) -> Self {
+        // Only the program has the code of its stubs.
+        debug.sources.take_stubs_from(&program.sources);
+        Self { program, debug }
     }
 
     /// The error says how the binary differs from the one that the place was taken from.

@@ -139,7 +139,7 @@ impl Symbolizer {
         if let Some(build) = finding.build.as_mut().filter(|build| !build.program.has_code())
             && let Some(Ok(program)) = build.debug.build_id().map(|id| self.fetch_executable(id))
         {
-            build.program = program;
+            *build = Build::new(program, build.debug.clone());
         }
         finding
     }
@@ -159,10 +159,7 @@ impl Symbolizer {
         let with_program = |debug: Module| {
             let is_same_build =
                 |it: &Module| it.build_id().is_some() && it.build_id() == debug.build_id();
-            Build {
-                program: mapped().ok().filter(is_same_build).unwrap_or_else(|| debug.clone()),
-                debug,
-            }
+            Build::new(mapped().ok().filter(is_same_build).unwrap_or_else(|| debug.clone()), debug)
         };
         self.open(substitute).map(with_program).into()
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use object::{Object, ObjectSegment};
+use object::{Object, ObjectSection, ObjectSegment};
 use quicksym::{AddressSpace, ErrorKind, Mapping, Options, Symbolizer};
 
 use crate::{address_of, fixture, outermost, read, symbolizer};
@@ -147,4 +147,14 @@ mod running {
         }
         assert_eq!(AddressSpace::of_process(0).unwrap_err().kind(), ErrorKind::NotFound);
     }
+}
+
+#[test]
+fn a_debug_file_from_the_search_path_names_the_stubs_of_its_stripped_program() {
+    let (name, (symbolizer, _folder)) = ("elf/stripped", finding_only("elf/linked.debug"));
+    let space = space_of([code_of(name, BASE, fixture(name), 0).with_build_id(build_id(name))]);
+    let stub = read(name, |file| file.section_by_name(".plt.got").unwrap().address());
+    let find = |address| symbolizer.symbolize(&space, BASE + address).unwrap();
+    assert!(find(address_of("elf/linked.debug", "main"))[0].line.is_some());
+    assert_eq!(outermost(&find(stub)), "__cxa_finalize@plt");
 }

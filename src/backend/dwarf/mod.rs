@@ -33,7 +33,7 @@ use self::units::Units;
 use super::{Aliases, Backend, Enumerate, FoldedFunction, Folding, Grouping, Rank, Variables};
 use crate::binary::{Binary, SectionKind};
 use crate::model::error::{Result, Warnings};
-use crate::model::facts::{Frame, Global, Local, PathStyle, Query, SourceFile};
+use crate::model::facts::{FrameRef, Global, Local, PathStyle, Query, SourceFile};
 use crate::runtime::memory::Budget;
 
 /// Whether `binary` has DWARF of its own.
@@ -86,7 +86,7 @@ impl Dwarf {
         address: u64,
         first: Option<&UnitSlot>,
         query: Query,
-        mut visit: impl FnMut(&[Frame<'_>]),
+        mut visit: impl FnMut(&[FrameRef<'_>]),
     ) {
         match self.units.second_choice(address, first) {
             Some(slot) => self.units.parsed(slot).find_each(&[address], query, |_, it| visit(it)),
@@ -114,7 +114,7 @@ impl Backend for Dwarf {
         fingerprint(&self.units.sections.binary)
     }
 
-    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+    fn find_frames(&self, address: u64, query: Query, visit: &mut dyn FnMut(&[FrameRef<'_>])) {
         self.find_each(&[address], query, &mut |_, frames| {
             if !frames.is_empty() {
                 visit(frames);
@@ -137,7 +137,7 @@ impl Backend for Dwarf {
         &self,
         addresses: &[u64],
         query: Query,
-        visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+        visit: &mut dyn FnMut(usize, &[FrameRef<'_>]),
     ) {
         let (map, mut done) = (self.units.map(), 0);
         while let Some(&first) = addresses.get(done) {
@@ -145,7 +145,7 @@ impl Backend for Dwarf {
             let length = addresses[done..].iter().take_while(|&&next| next < span.end).count();
             let stretch = &addresses[done..][..length.max(1)];
             let slot = unit.map(|unit| &*map.units[unit]);
-            let mut take = |index: usize, frames: &[Frame<'_>]| match frames {
+            let mut take = |index: usize, frames: &[FrameRef<'_>]| match frames {
                 [] => self
                     .find_in_second_unit(stretch[index], slot, query, |it| visit(done + index, it)),
                 _ => visit(done + index, frames),
@@ -210,7 +210,7 @@ impl Grouping for Dwarf {
         &self,
         addresses: &[u64],
         query: Query,
-        visit: &mut dyn FnMut(usize, &[Frame<'_>]),
+        visit: &mut dyn FnMut(usize, &[FrameRef<'_>]),
     ) -> bool {
         let slot = addresses.first().and_then(|&first| self.units.map().find(first));
         let Some(slot) = slot.filter(|slot| !slot.parsed.is_taken()) else {
@@ -227,7 +227,7 @@ impl Grouping for Dwarf {
             }
             _ => visit(index, frames),
         });
-        slot.note_misses(put_off);
+        slot.remember_misses(put_off);
         if let ParsedUnit::InMemory(digest) = unit {
             digest.release_pages();
         }

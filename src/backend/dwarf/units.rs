@@ -128,7 +128,7 @@ impl Units {
     pub fn digest(&self, slot: &UnitSlot, addresses: Option<&[u64]>) -> Option<Digest> {
         let unit =
             self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
-        slot.note_root(&unit);
+        slot.remember_root(&unit);
         let is_wanted = |range: &_| !self.listed().gives_to_another(range, slot.offset);
         let split = self.split.find(&unit);
         Some(Digest::at(addresses, &unit, split.as_ref(), &self.referenced, &self.code, &is_wanted))

@@ -19,7 +19,7 @@ use super::symtab::NameIndex;
 use super::{Backend, Enumerate, Rank};
 use crate::binary::{Binary, Format, SectionKind};
 use crate::model::error::{Cause, Result};
-use crate::model::facts::{Frame, Function, Location, Query, SourceFile, Symbol};
+use crate::model::facts::{FrameRef, Function, Location, Query, SourceFile, Symbol};
 use crate::runtime::limits::INLINE_DEPTH;
 
 const TABLE_SECTIONS: [&str; 3] = [".gopclntab", ".data.rel.ro.gopclntab", "__gopclntab"];
@@ -122,7 +122,7 @@ impl Go {
         offset: u64,
         name: u32,
         start_line: u32,
-    ) -> Option<Frame<'_>> {
+    ) -> Option<FrameRef<'_>> {
         let line = self.value(record.lines, offset)?;
         let file = SourceFile::from_path(self.table.file(
             &self.image,
@@ -133,17 +133,18 @@ impl Go {
             linkage_name: b"",
             name: self.table.name(&self.image, name),
             links_by_name: true,
+            is_file_implicit: false,
             declaration_file: if start_line == 0 { SourceFile::default() } else { file },
             declaration_line: start_line,
         };
-        Some(Frame {
+        Some(FrameRef {
             function: Some(function),
             location: Location { file, line, ..Location::default() },
-            ..Frame::default()
+            ..FrameRef::default()
         })
     }
 
-    fn frames(&self, address: u64) -> Option<SmallVec<[Frame<'_>; 4]>> {
+    fn frames(&self, address: u64) -> Option<SmallVec<[FrameRef<'_>; 4]>> {
         let record = self.find_record(address)?;
         let mut offset = address.checked_sub(record.entry)?;
         let mut frames = SmallVec::new();
@@ -158,7 +159,7 @@ impl Go {
             (offset, callee) = (call.caller.into(), index);
         }
         let outermost = self.frame(&record, offset, record.name, record.start_line)?;
-        frames.push(Frame { start: Some(record.entry), ..outermost });
+        frames.push(FrameRef { start: Some(record.entry), ..outermost });
         Some(frames)
     }
 }
@@ -177,7 +178,7 @@ impl Backend for Go {
         Ok(self.image.crc32().into())
     }
 
-    fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+    fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[FrameRef<'_>])) {
         if let Some(frames) = self.frames(address) {
             visit(&frames);
         }

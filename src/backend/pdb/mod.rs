@@ -23,7 +23,7 @@ use super::spans::SpanMap;
 use super::{Backend, Enumerate, Grouping, Rank};
 use crate::binary::{Binary, Contents, SymbolList};
 use crate::model::error::{Cause, Result, Warnings};
-use crate::model::facts::{Frame, Function, Location, Query, SourceFile};
+use crate::model::facts::{FrameRef, Function, Location, Query, SourceFile};
 use crate::runtime::memory::{Budget, Charge, Slot};
 
 pub(crate) struct Pdb {
@@ -181,14 +181,14 @@ impl Pdb {
         Function { name: names.get(&id).map_or(&[], |name| name), ..Function::default() }
     }
 
-    fn frame<'a>(&'a self, function: Option<Function<'a>>, row: Option<PdbRow>) -> Frame<'a> {
+    fn frame<'a>(&'a self, function: Option<Function<'a>>, row: Option<PdbRow>) -> FrameRef<'a> {
         let location = row.map(|row| {
             let name =
                 self.strings.as_ref().and_then(|strings| self.read(|| strings.get(row.file)));
             let file = SourceFile::from_path(name.map_or(&[], |name| name.as_bytes()));
             Location { file, line: row.line, column: row.column, discriminator: 0 }
         });
-        Frame { function, location: location.unwrap_or_default(), ..Frame::default() }
+        FrameRef { function, location: location.unwrap_or_default(), ..FrameRef::default() }
     }
 
     /// The internal address, and its module.
@@ -213,7 +213,7 @@ impl Backend for Pdb {
         Ok(self.contents.crc32()?.into())
     }
 
-    fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[Frame<'_>])) {
+    fn find_frames(&self, address: u64, _: Query, visit: &mut dyn FnMut(&[FrameRef<'_>])) {
         let Some((address, index)) = self.locate(address) else {
             return;
         };

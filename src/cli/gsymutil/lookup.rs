@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use regex::bytes::Regex;
 
 use super::dump::{self, write_path};
-use crate::format::gsym::{Fault, FilePath, Reader, RecordView, SourceFrame, SourceFrames};
+use crate::format::gsym::{Fault, FilePath, Reader, RecordFrame, RecordView, SourceFrames};
 
 /// What stands before the second and later frames: the width of an address and its colon.
 const CONTINUATION: &[u8] = b" [inlined]\n                    ";
@@ -118,7 +118,7 @@ fn write_candidates(
 }
 
 /// Without `write!`, which would take as long as the look-up itself.
-fn write_frames(frames: &[SourceFrame<'_>], address: u64, out: &mut impl Write) -> io::Result<()> {
+fn write_frames(frames: &[RecordFrame<'_>], address: u64, out: &mut impl Write) -> io::Result<()> {
     let mut head = *b"0x0000000000000000: ";
     hex::encode_to_slice(address.to_be_bytes(), &mut head[2..18])
         .expect("two digits for each byte");

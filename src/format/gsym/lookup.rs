@@ -9,7 +9,7 @@ use super::{inlines, lines};
 
 /// One level of an inline chain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct SourceFrame<'a> {
+pub(crate) struct RecordFrame<'a> {
     pub name: &'a [u8],
     /// The first address of the record, or of the inlined call.
     pub start: u64,
@@ -18,7 +18,7 @@ pub(crate) struct SourceFrame<'a> {
 }
 
 /// An inline chain, innermost first. Reused, it keeps look-ups free of allocation at any depth.
-pub(crate) type SourceFrames<'a> = SmallVec<[SourceFrame<'a>; 16]>;
+pub(crate) type SourceFrames<'a> = SmallVec<[RecordFrame<'a>; 16]>;
 
 impl Reader {
     /// Replaces `frames` with those of `record` at `address`.
@@ -29,10 +29,10 @@ impl Reader {
         frames: &mut SourceFrames<'a>,
     ) -> Result<(), Fault> {
         frames.clear();
-        let mut frame = SourceFrame {
+        let mut frame = RecordFrame {
             name: self.string(record.name),
             start: record.start,
-            ..SourceFrame::default()
+            ..RecordFrame::default()
         };
         if let Some(table) = record.lines {
             let mut found = None;
@@ -48,7 +48,7 @@ impl Reader {
                     let file = self.file(call.file)?;
                     // The root is called from nowhere, and adds no frame.
                     if file != FilePath::default() {
-                        frames.push(SourceFrame { file, line: call.line, ..frame });
+                        frames.push(RecordFrame { file, line: call.line, ..frame });
                         (frame.name, frame.start) = (self.string(call.name), start);
                     }
                     Ok(())

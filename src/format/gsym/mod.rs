@@ -32,7 +32,7 @@ pub(crate) use self::encoding::{Encoding, Fault, Version};
 pub(crate) use self::header::{MAGIC, V1_UUID_SIZE, is_gsym};
 pub(crate) use self::inlines::{Call, InlineNode, InlineRanges};
 pub(crate) use self::lines::LineRow;
-pub(crate) use self::lookup::{SourceFrame, SourceFrames};
+pub(crate) use self::lookup::{RecordFrame, SourceFrames};
 pub(crate) use self::merge::{UNPLACED, merge};
 pub(crate) use self::reader::{FilePath, Reader};
 pub(crate) use self::record::{Detail, Record, RecordView};

@@ -8,7 +8,9 @@ use super::piece::IndexedLocation;
 use super::reader::{Index, damaged};
 use crate::format::cursor::Cursor;
 use crate::model::error::Result;
-use crate::model::facts::{Answer, Frame, Frames, Location, Query, SourceFile, Symbol, SymbolRule};
+use crate::model::facts::{
+    Answer, FrameRef, Frames, Location, Query, SourceFile, Symbol, SymbolRule,
+};
 
 pub(crate) struct AnswerFinder<'a> {
     index: &'a Index,
@@ -117,7 +119,7 @@ impl<'a> AnswerFinder<'a> {
             let [function, start] = fields;
             let function =
                 if function == 0 { None } else { Some(index.read_function(function, self.query)?) };
-            self.frames.push(Frame {
+            self.frames.push(FrameRef {
                 function,
                 start: (head & node::START != 0).then_some(start),
                 location,

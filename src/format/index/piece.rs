@@ -139,7 +139,8 @@ impl Piece {
             linkage_name: self.strings.add_string(function.linkage_name),
             name: self.strings.add_string(function.name),
             links_by_name: function.links_by_name,
-            file: self.file(function.declaration_file),
+            // The format has no mark for an implicit file, and no printer shows one.
+            file: self.file(function.explicit_file()),
             line: function.declaration_line,
         };
         self.functions.insert_full(entry).0
@@ -156,8 +157,3 @@ impl Piece {
         self.files.insert_full(entry).0
     }
 }
-
-#[allow(unused_imports)] // old name
-pub(super) use {
-    AnswerRun as Run, ChainNode as Node, IndexedLocation as Place, StringOffset as Text,
-};

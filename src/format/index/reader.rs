@@ -110,6 +110,7 @@ impl Index {
             linkage_name,
             name: if query.is_brief && !linkage_name.is_empty() { &[] } else { self.string(name)? },
             links_by_name: file & 1 != 0,
+            is_file_implicit: false,
             declaration_file: if query.is_brief {
                 SourceFile::default()
             } else {

@@ -5,7 +5,10 @@ use foldhash::HashMap;
 use super::description::Description;
 use super::layout::{Footer, MARK, Part, node, run};
 use super::pages;
-use super::piece::{FileEntry, FunctionEntry, Node, Piece, Place, Run, Set, SymbolEntry, Text};
+use super::piece::{
+    AnswerRun, ChainNode, FileEntry, FunctionEntry, IndexedLocation, Piece, Set, StringOffset,
+    SymbolEntry,
+};
 use crate::format::cursor::Leb128;
 use crate::format::gsym::{self, Tables};
 use crate::model::error::{Cause, Result};
@@ -133,9 +136,14 @@ impl Extension {
         })
     }
 
-    fn write_node(&mut self, node: Node, strings: &Tables, numbers: &Renumbering) -> (usize, u64) {
+    fn write_node(
+        &mut self,
+        node: ChainNode,
+        strings: &Tables,
+        numbers: &Renumbering,
+    ) -> (usize, u64) {
         match node {
-            Node::Root(symbols) => {
+            ChainNode::Root(symbols) => {
                 let records = symbols.map(|entry| {
                     let entry = self.import_symbol(entry?, strings);
                     Some(self.place_symbol(entry))
@@ -147,7 +155,7 @@ impl Extension {
                 }
                 (offset, symbols[0].map_or(self.base, |symbol| symbol.address))
             }
-            Node::Frame { parent, function, start, call } => {
+            ChainNode::Frame { parent, function, start, call } => {
                 let (offset, (parent, anchor)) = (self.stream.len(), numbers.nodes[parent]);
                 let flags = start.map_or(0, |_| node::START) | call.map_or(0, |_| node::CALL);
                 self.stream.uleb(((offset - parent) as u64) << node::BITS | flags);
@@ -163,7 +171,7 @@ impl Extension {
         }
     }
 
-    fn write_place(&mut self, place: Place, numbers: &Renumbering) {
+    fn write_place(&mut self, place: IndexedLocation, numbers: &Renumbering) {
         self.stream.uleb(numbers.files[place.file] as u64);
         self.stream.uleb(place.line.into());
         self.stream.uleb(u64::from(place.column) << 1 | u64::from(place.discriminator != 0));
@@ -172,12 +180,12 @@ impl Extension {
         }
     }
 
-    fn write_block(&mut self, runs: &[(u64, Run)], numbers: &Renumbering) {
+    fn write_block(&mut self, runs: &[(u64, AnswerRun)], numbers: &Renumbering) {
         let (mut last_address, mut last_node, mut last_file, mut last_line) =
             (runs[0].0, self.stream.len(), 0, 0);
         self.directory.extend(last_address.to_le_bytes());
         self.directory.extend((self.stream.len() as u32).to_le_bytes());
-        for &(address, Run { node, place, approximation }) in runs {
+        for &(address, AnswerRun { node, place, approximation }) in runs {
             let (node, file) = (numbers.nodes[node].0, numbers.files[place.file]);
             let changes = [
                 (run::NODE, node as i64 - last_node as i64),
@@ -214,8 +222,9 @@ impl Extension {
         named.sort_by_cached_key(|&(name, _)| without_version(tables.string(name)));
         let names: Vec<_> =
             named.iter().flat_map(|&(_, offset)| (offset as u32).to_le_bytes()).collect();
-        let extent =
-            |text: Text| [text as u32, tables.string(text).len() as u32].map(u32::to_le_bytes);
+        let extent = |text: StringOffset| {
+            [text as u32, tables.string(text).len() as u32].map(u32::to_le_bytes)
+        };
         let files: Vec<_> =
             self.files.iter().flatten().flat_map(|&text| extent(text)).flatten().collect();
         let mut described = Vec::new();
@@ -248,7 +257,7 @@ impl Extension {
 }
 
 /// The length and, unless that is 0, the offset.
-fn write_text(out: &mut Vec<u8>, text: Text, tables: &Tables) {
+fn write_text(out: &mut Vec<u8>, text: StringOffset, tables: &Tables) {
     let length = tables.string(text).len();
     out.uleb(length as u64);
     if length != 0 {

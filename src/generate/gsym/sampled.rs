@@ -8,7 +8,7 @@ use crate::backend::Backend;
 use crate::format::gsym::{
     Call, Detail, InlineNode, InlineRanges, LineRow, Record, RecordBatch, Tables,
 };
-use crate::model::facts::{Frame, Location, PathStyle, Query};
+use crate::model::facts::{FrameRef, Location, PathStyle, Query};
 
 /// Records are handed on in lots of this many, and then kept as bytes.
 const RECORDS_PER_BATCH: usize = 1024;
@@ -72,7 +72,7 @@ struct DraftRecord {
 }
 
 impl DraftRecord {
-    fn new(start: u64, outermost: &Frame<'_>, tables: &mut Tables) -> Self {
+    fn new(start: u64, outermost: &FrameRef<'_>, tables: &mut Tables) -> Self {
         let name = tables.add_string(outermost.name());
         Self {
             record: Record { start, name, ..Record::default() },
@@ -86,12 +86,12 @@ impl DraftRecord {
         }
     }
 
-    fn reaches(&self, next: &Range<u64>, outermost: &Frame<'_>) -> bool {
+    fn reaches(&self, next: &Range<u64>, outermost: &FrameRef<'_>) -> bool {
         self.record.start + u64::from(self.record.size) == next.start
             && self.function_start == outermost.start
     }
 
-    fn extend(&mut self, range: Range<u64>, frames: &[Frame<'_>], tables: &mut Tables) {
+    fn extend(&mut self, range: Range<u64>, frames: &[FrameRef<'_>], tables: &mut Tables) {
         self.record.size = (range.end - self.record.start).try_into().unwrap_or(u32::MAX);
         let add_file = |location: &Location<'_>, tables: &mut Tables| {
             tables.add_file(&location.file.to_vec(PathStyle::Full))

@@ -7,13 +7,13 @@ use bstr::ByteSlice;
 use crate::backend::gsym::frames_of;
 use crate::format::gsym::Reader;
 use crate::loader::DebugData;
-use crate::model::facts::{Frame, PathStyle, Query};
+use crate::model::facts::{FrameRef, PathStyle, Query};
 
 /// An address at which the two disagree.
 pub(crate) struct Mismatch<'a> {
     address: u64,
-    expected: &'a [Frame<'a>],
-    found: &'a [Frame<'a>],
+    expected: &'a [FrameRef<'a>],
+    found: &'a [FrameRef<'a>],
 }
 
 impl fmt::Display for Mismatch<'_> {
@@ -86,12 +86,12 @@ pub(crate) fn verify(
     }
 }
 
-fn summarize<'a>(frame: &Frame<'a>, paths: PathStyle) -> (&'a [u8], Vec<u8>, u32) {
+fn summarize<'a>(frame: &FrameRef<'a>, paths: PathStyle) -> (&'a [u8], Vec<u8>, u32) {
     (frame.name(), frame.location.file.to_vec(paths), frame.location.line)
 }
 
 /// GSYM puts scopes before a plain name, and keeps one slash before a file's name.
-fn agree(expected: &[Frame<'_>], found: &[Frame<'_>], paths: PathStyle) -> bool {
+fn agree(expected: &[FrameRef<'_>], found: &[FrameRef<'_>], paths: PathStyle) -> bool {
     let is_same = |(expected, found)| {
         let ((name, path, line), (found_name, found_path, found_line)) =
             (summarize(expected, paths), summarize(found, paths));

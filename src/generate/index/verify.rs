@@ -14,7 +14,7 @@ use crate::backend::spans::SpanMap;
 use crate::binary::{Binary, Format, wasm};
 use crate::format::index::Index;
 use crate::model::error::{Cause, Result};
-use crate::model::facts::{Frame, PathStyle, Query};
+use crate::model::facts::{FrameRef, PathStyle, Query};
 use crate::symbolize::module::Module;
 
 type DwarfSlice<'a> = EndianSlice<'a, RunTimeEndian>;
@@ -143,7 +143,7 @@ fn their_frames(
     Ok((found, unit.is_some_and(|unit| unit.dwo_id.is_some())))
 }
 
-fn plain(frame: &Frame<'_>) -> ComparedFrame {
+fn plain(frame: &FrameRef<'_>) -> ComparedFrame {
     let location = frame.location;
     ComparedFrame::new(
         frame.function.unwrap_or_default().best_name(),

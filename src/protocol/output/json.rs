@@ -139,7 +139,7 @@ fn write_frame(
             json.key("Source").string(context);
         }
         json.key("StartAddress").hex(frame.start);
-        json.key("StartFileName").path(printer, function.declaration_file);
+        json.key("StartFileName").path(printer, function.explicit_file());
         json.key("StartLine").number(function.declaration_line);
     });
 }

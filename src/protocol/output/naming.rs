@@ -1,7 +1,7 @@
 //! Which frames each tool shows, and under which names.
 
 use super::{Names, Printer, Style};
-use crate::model::facts::{Answer, Frame, Function, Location, SourceFile, Symbol};
+use crate::model::facts::{Answer, FrameRef, Function, Location, SourceFile, Symbol};
 use crate::model::naming::Personality;
 
 /// A frame as it is printed.
@@ -35,7 +35,7 @@ pub(crate) fn flattened<'a>(printer: &Printer, answer: Answer<'a>) -> Shown<'a> 
 #[inline(always)]
 fn show<'a>(
     printer: &Printer,
-    frame: Option<&'a Frame<'a>>,
+    frame: Option<&'a FrameRef<'a>>,
     symbol: Option<Symbol<'a>>,
 ) -> Shown<'a> {
     let function = frame.and_then(|frame| frame.function.as_ref());

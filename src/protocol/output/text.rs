@@ -134,7 +134,7 @@ fn write_verbose_location(printer: &Printer, frame: &Shown<'_>, out: &mut ReplyD
     write_path(printer, location.file, out);
     if function.declaration_line != 0 {
         out.extend_from_slice(b"\n  Function start filename: ");
-        function.declaration_file.write(printer.paths, out);
+        function.explicit_file().write(printer.paths, out);
         write_number(b"\n  Function start line: ", function.declaration_line, out);
     }
     if let Some(start) = frame.start.filter(|_| printer.style == Style::Llvm) {

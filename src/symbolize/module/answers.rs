@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::{Address, Module};
 use crate::backend::Backend;
 use crate::binary::Format;
-use crate::model::facts::{Answer, Frame, Query, Symbol, SymbolRule};
+use crate::model::facts::{Answer, FrameRef, Query, Symbol, SymbolRule};
 
 /// The symbol that was last found, and the address up to which it holds.
 #[derive(Default)]
@@ -104,7 +104,9 @@ impl Module {
         visit: &mut dyn FnMut(usize, Answer<'_>),
     ) {
         let mut last = LastSymbol::default();
-        let mut reply = |position: usize, frames: &[Frame<'_>], backend: Option<&dyn Backend>| {
+        let mut reply = |position: usize,
+                         frames: &[FrameRef<'_>],
+                         backend: Option<&dyn Backend>| {
             let symbol =
                 self.symbol_for(addresses[position], frames, backend, query.symbol_rule, &mut last);
             visit(position, Answer { frames, symbol });
@@ -112,7 +114,7 @@ impl Module {
         let Some(first) = self.sources.backends().next() else {
             return (0..addresses.len()).for_each(|position| reply(position, &[], None));
         };
-        let take = &mut |position: usize, frames: &[Frame<'_>]| {
+        let take = &mut |position: usize, frames: &[FrameRef<'_>]| {
             if !frames.is_empty() {
                 return reply(position, frames, Some(first));
             }
@@ -138,7 +140,7 @@ impl Module {
     fn symbol_for<'a: 'b, 'b>(
         &'a self,
         address: u64,
-        frames: &[Frame<'b>],
+        frames: &[FrameRef<'b>],
         backend: Option<&dyn Backend>,
         rule: SymbolRule,
         last: &mut LastSymbol<'a>,
@@ -152,7 +154,7 @@ impl Module {
             }
             last.symbol
         };
-        let (Some(Frame { function: Some(function), start, .. }), Some(backend)) =
+        let (Some(FrameRef { function: Some(function), start, .. }), Some(backend)) =
             (frames.last(), backend)
         else {
             return find();

@@ -51,7 +51,7 @@ impl Module {
 
     /// Compares borrowed frames, so that paths are joined and names demangled once for each span.
     fn continues_previous(&self, address: Address) -> bool {
-        let is_same = |frames: &[facts::Frame<'_>]| {
+        let is_same = |frames: &[facts::FrameRef<'_>]| {
             self.answer(Address(address.0 - 1), Query::default(), |before| before.frames == frames)
         };
         self.answer(address, Query::default(), |answer| is_same(answer.frames))

@@ -13,10 +13,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use gimli::constants as dw;
 
-use super::lines::Lines;
+use super::lines::LineTable;
 use crate::backend::aliases::is_symbol_of;
 use crate::backend::dwarf::parse::context::{Code, CodeAttributes};
-use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::entry::DebugEntry;
 use crate::backend::dwarf::parse::files::read_line_table;
 use crate::backend::dwarf::parse::referenced::{Referenced, UnitCache};
 use crate::backend::dwarf::parse::sections::Sections;
@@ -229,21 +229,24 @@ fn read_claims(dwarf: &Arc<Sections>, split: &SplitUnits, code: &CodeMap) -> Vec
         let note = |range| is_party |= code.is_disputed(&range);
         root.context.for_each_range(root.root.code, note).ok()?;
         let unit = is_party.then(|| Unit::read(dwarf, offset))?.ok()?;
-        let (lines, _) = Lines::new(read_line_table(&unit).1, |range| code.is_disputed(range));
+        let (lines, _) = LineTable::new(read_line_table(&unit).1, |range| code.is_disputed(range));
         let sequences = lines.sequences.into_iter().map(|sequence| sequence.range).collect();
         let (units, full) = match split.find(&unit) {
             Some(full) => (UnitCache::new(full.context.sections.clone()), full),
             None => (cache.clone(), unit),
         };
-        let root =
-            Entry { units, offset: full.root.offset, holder: Referenced::new(full, None).into() };
+        let root = DebugEntry {
+            units,
+            offset: full.root.offset,
+            holder: Referenced::new(full, None).into(),
+        };
         Some(UnitClaims::read(offset, &root, sequences, code))
     };
     cache.offsets().filter_map(read).collect()
 }
 
 impl UnitClaims {
-    fn read(offset: u64, root: &Entry, sequences: Vec<Range<u64>>, code: &CodeMap) -> Self {
+    fn read(offset: u64, root: &DebugEntry, sequences: Vec<Range<u64>>, code: &CodeMap) -> Self {
         let unit = &root.holder.unit;
         let source = base_name(unit.root_string(&[dw::DW_AT_name])).to_vec();
         let is_assembly = unit.root.language == Some(dw::DW_LANG_Mips_Assembler);
@@ -301,7 +304,7 @@ impl UnitClaims {
     }
 }
 
-fn linkage_name(function: &Entry) -> Option<Vec<u8>> {
+fn linkage_name(function: &DebugEntry) -> Option<Vec<u8>> {
     [dw::DW_AT_linkage_name, dw::DW_AT_MIPS_linkage_name].into_iter().find_map(|name| {
         let entry = function.having(name)?;
         Some(entry.context().string(entry.attribute(name)?).to_vec())

@@ -19,9 +19,7 @@ use crate::model::error::{Cause, Result};
 use crate::model::facts::{Function, SourceFile};
 use crate::runtime::limits::REFERENCE_CHAIN;
 
-/// Marks a file number that frames leave unknown, because GCC has put it in the abbreviation. LLVM
-/// finds no file there, its JSON replies are compared whole, and an index has no way to mark such a
-/// file. Finding a folded function's lines still needs it.
+/// Marks a file number that is in the abbreviation.
 const IMPLICIT_FILE: u32 = 1 << 31;
 
 /// What the entries of a chain have said so far.
@@ -232,19 +230,17 @@ impl Declarations {
             linkage_name,
             name: if linkage_name.is_empty() { self.strings.get(declaration.name) } else { &[] },
             links_by_name: self.links_by_name,
-            declaration_file: SourceFile::default(),
             declaration_line: declaration.line,
+            ..Function::default()
         }
     }
 
     /// `files` are those of the unit's line table.
+    #[inline]
     pub fn get<'a>(&'a self, number: u32, files: &'a Files) -> Function<'a> {
-        self.read(number, files, false)
-    }
-
-    /// Likewise, with the file also where it is an [`IMPLICIT_FILE`].
-    pub fn get_with_file<'a>(&'a self, number: u32, files: &'a Files) -> Function<'a> {
-        self.read(number, files, true)
+        let declaration = &self.list[number as usize];
+        let file = files.get(declaration.file & !IMPLICIT_FILE);
+        self.complete(declaration, |text| self.strings.get(text), file)
     }
 
     /// Like [`Self::get`], without reading what can be found again: the offsets of the linkage name
@@ -258,16 +254,10 @@ impl Declarations {
         let is_linked = Arc::ptr_eq(&self.strings.sections, linked);
         let offset = |text: StringRef| text.offset_in_strings().filter(|_| is_linked);
         let read = |text| if offset(text).is_some() { &[][..] } else { self.strings.get(text) };
-        let function = self.complete(declaration, read, SourceFile::default(), false);
-        let file = (!function.declaration_file.is_known()).then_some(declaration.file);
+        let function = self.complete(declaration, read, SourceFile::default());
+        let file =
+            (!function.declaration_file.is_known()).then_some(declaration.file & !IMPLICIT_FILE);
         (function, [declaration.linkage_name, declaration.name].map(offset), file)
-    }
-
-    #[inline]
-    fn read<'a>(&'a self, number: u32, files: &'a Files, shows_implicit: bool) -> Function<'a> {
-        let declaration = &self.list[number as usize];
-        let file = files.get(declaration.file & !(u32::from(shows_implicit) * IMPLICIT_FILE));
-        self.complete(declaration, |text| self.strings.get(text), file, shows_implicit)
     }
 
     /// Adds what the part of the chain in other units says.
@@ -277,13 +267,13 @@ impl Declarations {
         declaration: &'a Declaration,
         read: impl Fn(StringRef) -> &'a [u8],
         declaration_file: SourceFile<'a>,
-        shows_implicit: bool,
     ) -> Function<'a> {
         let mut function = Function {
             linkage_name: read(declaration.linkage_name),
             name: read(declaration.name),
             links_by_name: self.links_by_name,
             declaration_file,
+            is_file_implicit: declaration.file != u32::MAX && declaration.file & IMPLICIT_FILE != 0,
             declaration_line: declaration.line,
         };
         if let Some((reference, foreign)) = declaration.rest.as_deref() {
@@ -297,7 +287,8 @@ impl Declarations {
             if declaration.linkage_name.is_none() {
                 function.linkage_name = &foreign.linkage_name;
             }
-            if declaration.file == u32::MAX && (shows_implicit || !foreign.is_file_implicit) {
+            if declaration.file == u32::MAX {
+                function.is_file_implicit = foreign.is_file_implicit;
                 let [compilation_directory, directory, name] = &foreign.file;
                 function.declaration_file = SourceFile { compilation_directory, directory, name };
             }

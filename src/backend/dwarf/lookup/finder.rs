@@ -9,7 +9,7 @@ use super::digest::Digest;
 use super::functions::Subprogram;
 use super::lines::RowFinder;
 use crate::backend::dwarf::parse::line_program::ProgramRow;
-use crate::model::facts::{Frame, Frames, Location, Query, SourceFile};
+use crate::model::facts::{FrameRef, Frames, Location, Query, SourceFile};
 
 /// Finding a file's three strings again would cost more than the rest of its frame.
 const RECENT_FILES: usize = 16;
@@ -19,7 +19,7 @@ pub(crate) struct FrameFinder<'a> {
     query: Query,
     rows: RowFinder<'a>,
     /// The function for the addresses up to `function_end`, and its frame without a location.
-    function: Option<(&'a Subprogram, Frame<'a>)>,
+    function: Option<(&'a Subprogram, FrameRef<'a>)>,
     function_end: u64,
     /// The chain for the addresses up to `chain_end`. Outside any function, one empty frame.
     frames: Frames<'a>,
@@ -45,7 +45,7 @@ impl<'a> FrameFinder<'a> {
 
     /// The frames at `address`, innermost first; none on a miss. It must not be below the last one.
     #[inline]
-    pub fn find(&mut self, address: u64) -> &[Frame<'a>] {
+    pub fn find(&mut self, address: u64) -> &[FrameRef<'a>] {
         if address >= self.chain_end {
             self.find_chain(address);
         }
@@ -72,14 +72,18 @@ impl<'a> FrameFinder<'a> {
                     let function = Some(self.declaration(subprogram.declaration));
                     (
                         subprogram,
-                        Frame { function, start: subprogram.code.start(), ..Frame::default() },
+                        FrameRef {
+                            function,
+                            start: subprogram.code.start(),
+                            ..FrameRef::default()
+                        },
                     )
                 });
         }
         self.frames.clear();
         self.chain_end = self.function_end;
         let Some((subprogram, outermost)) = self.function else {
-            return self.frames.push(Frame::default());
+            return self.frames.push(FrameRef::default());
         };
 
         let (Range { end, .. }, mut next) = digest.innermost(subprogram).find_stretch(address);
@@ -87,7 +91,7 @@ impl<'a> FrameFinder<'a> {
         let mut location = Location::default();
         while let Some(inline) = next.map(|position| &subprogram.inlines[position]) {
             let function = Some(self.declaration(inline.declaration));
-            self.frames.push(Frame {
+            self.frames.push(FrameRef {
                 function,
                 start: inline.code.start(),
                 location,
@@ -96,7 +100,7 @@ impl<'a> FrameFinder<'a> {
             location = self.location(inline.call());
             next = (inline.parent as usize).checked_sub(1);
         }
-        self.frames.push(Frame { location, ..outermost });
+        self.frames.push(FrameRef { location, ..outermost });
     }
 
     #[inline]

@@ -307,6 +307,3 @@ impl<'a> Walk<'a> {
         self.open.last().map(|open| open.depth)
     }
 }
-
-#[allow(unused_imports)] // old name
-pub(crate) use InlinedCall as Inline;

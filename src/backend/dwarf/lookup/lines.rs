@@ -247,6 +247,3 @@ impl<'a> RowFinder<'a> {
         self.row
     }
 }
-
-#[allow(unused_imports)] // old name
-pub(crate) use LineTable as Lines;

@@ -8,7 +8,7 @@
 //! chunk     size of the records, records, runs
 //! run       distance from the last run, node, location, flags [, location in place of line 0]
 //! node      parent node, function, has start [, start], location of the call or offset of the entry
-//! function  linkage name, name, links by name, file, line
+//! function  linkage name, name, links by name, file, file is implicit, line
 //! file      three strings
 //! location  file, line, column, discriminator
 //! string    length × 2 and the bytes, or an offset into .debug_str × 2 + 1
@@ -28,7 +28,7 @@ use crate::backend::dwarf::parse::line_program::ProgramRow;
 use crate::backend::dwarf::parse::sections::{Id, Sections};
 use crate::format::cursor::Cursor;
 use crate::model::error::Cause;
-use crate::model::facts::{Frame, Frames, Function, Location, Query, SourceFile};
+use crate::model::facts::{FrameRef, Frames, Function, Location, Query, SourceFile};
 use crate::runtime::memory::Charge;
 use crate::runtime::spill::Spilled;
 
@@ -67,7 +67,7 @@ impl PackedUnit {
         &self,
         addresses: &[u64],
         query: Query,
-        mut visit: impl FnMut(usize, &[Frame<'_>]),
+        mut visit: impl FnMut(usize, &[FrameRef<'_>]),
     ) {
         let mut chunk = PackedChunk::default();
         for (position, &address) in addresses.iter().enumerate() {
@@ -280,7 +280,8 @@ impl<'a> Packer<'a> {
                 None => self.write_string(name),
             }
         }
-        let numbers = [function.links_by_name.into(), file, function.declaration_line.into()];
+        let Function { links_by_name, is_file_implicit, declaration_line: line, .. } = function;
+        let numbers = [links_by_name.into(), file, is_file_implicit.into(), line.into()];
         write_numbers(&mut self.records, &numbers);
         self.functions.set(number as usize, self.chunks.len(), offset)
     }
@@ -427,11 +428,11 @@ impl PackedChunk {
         let (run, mut frames) = (&self.run, Frames::new());
         let approximate = query.skip_line_zero && run.flags & HAS_APPROXIMATION != 0;
         let location = self.location(if approximate { run.approximation } else { run.location });
-        let mut frame = Frame { location, approximate, ..Frame::default() };
+        let mut frame = FrameRef { location, approximate, ..FrameRef::default() };
         for node in self.nodes() {
             let function = Some(self.function(node.function));
-            frames.push(Frame { function, start: node.start, ..frame });
-            frame = Frame { location: self.location(node.call), ..Frame::default() };
+            frames.push(FrameRef { function, start: node.start, ..frame });
+            frame = FrameRef { location: self.location(node.call), ..FrameRef::default() };
         }
         if frames.is_empty() && run.flags & HAS_FRAMES != 0 {
             frames.push(frame);
@@ -442,12 +443,13 @@ impl PackedChunk {
     fn function(&self, offset: u64) -> Function<'_> {
         let cursor = &mut self.record(offset);
         let (linkage_name, name) = (self.string(cursor), self.string(cursor));
-        let [links_by_name, file, line] = read_numbers(cursor);
+        let [links_by_name, file, is_file_implicit, line] = read_numbers(cursor);
         Function {
             linkage_name,
             name,
             links_by_name: links_by_name != 0,
             declaration_file: self.file(file),
+            is_file_implicit: is_file_implicit != 0,
             declaration_line: line as u32,
         }
     }

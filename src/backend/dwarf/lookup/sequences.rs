@@ -86,7 +86,7 @@ impl<'a> Matcher<'a> {
             .stated_sequence(function)
             .filter(|&index| self.lines.sequences[index].range.contains(&range.start));
         let declared = |number| {
-            let function = declarations.get_with_file(number, self.files);
+            let function = declarations.get(number, self.files);
             place(function.declaration_file, function.declaration_line)
         };
         stated.or_else(|| {
@@ -196,6 +196,3 @@ pub(crate) fn own_sequences(
     };
     functions.spans.spans().filter_map(with_sequence).collect()
 }
-
-#[allow(unused_imports)] // old name
-pub(crate) use SourcePlace as Place;

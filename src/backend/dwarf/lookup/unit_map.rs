@@ -21,7 +21,7 @@ use crate::backend::dwarf::parse::sections::{Id, Sections};
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::backend::spans::SpanMap;
 use crate::model::error::Result;
-use crate::model::facts::{Frame, Query};
+use crate::model::facts::{FrameRef, Query};
 use crate::runtime::memory::{Charge, Slot};
 
 /// What is kept of a unit.
@@ -38,7 +38,7 @@ impl ParsedUnit {
         &self,
         addresses: &[u64],
         query: Query,
-        mut visit: impl FnMut(usize, &[Frame<'_>]),
+        mut visit: impl FnMut(usize, &[FrameRef<'_>]),
     ) {
         match self {
             Self::Damaged => (0..addresses.len()).for_each(|position| visit(position, &[])),
@@ -101,7 +101,7 @@ impl UnitSlot {
     }
 
     /// Spares parsing the unit again for these addresses.
-    pub fn note_misses(&self, addresses: Vec<u64>) {
+    pub fn remember_misses(&self, addresses: Vec<u64>) {
         self.misses.get_or_init(|| addresses.into());
     }
 
@@ -111,7 +111,7 @@ impl UnitSlot {
     }
 
     /// Notes what the root of `unit` says about its code.
-    pub fn note_root(&self, unit: &Unit) {
+    pub fn remember_root(&self, unit: &Unit) {
         if unit.root.code != Code::None && unit.context.sections.is_sequential() {
             self.extent.get_or_init(|| UnitExtent { size: unit.size, ranges: ranges_of(unit) });
         }

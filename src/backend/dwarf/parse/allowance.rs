@@ -37,7 +37,7 @@ struct SharedReads {
 impl Allowance {
     /// Notes that `unit` has read `size` bytes of one kind in all. `debug_size` gives the size of
     /// the file's debug data.
-    pub fn note(&self, unit: u64, kind: Shared, size: u64, debug_size: impl FnOnce() -> u64) {
+    pub fn count(&self, unit: u64, kind: Shared, size: u64, debug_size: impl FnOnce() -> u64) {
         if size <= FREE_SIZE {
             return;
         }
@@ -71,10 +71,10 @@ mod tests {
     fn a_unit_counts_once_however_often_it_is_read() {
         let allowance = Allowance::default();
         for _ in 0..3 {
-            allowance.note(0, Shared::Lines, SHARED_DATA_BASE, || 0);
+            allowance.count(0, Shared::Lines, SHARED_DATA_BASE, || 0);
         }
         assert!(allowance.check().is_ok());
-        allowance.note(1, Shared::Lines, SHARED_DATA_BASE, || 0);
+        allowance.count(1, Shared::Lines, SHARED_DATA_BASE, || 0);
         assert!(allowance.check().is_err());
     }
 }

@@ -207,15 +207,15 @@ impl Context {
             Ok(())
         };
         let result = read();
-        self.note_ranges(count);
+        self.count_ranges(count);
         result
     }
 
-    fn note_ranges(&self, count: u64) {
+    fn count_ranges(&self, count: u64) {
         let before = self.ranges_read.fetch_add(count, Relaxed);
         if before % RANGE_LOT + count >= RANGE_LOT {
             let size = (before + count) * RANGE_COST;
-            self.sections.note_shared(self.unit_offset, Shared::Ranges, size);
+            self.sections.count_shared(self.unit_offset, Shared::Ranges, size);
         }
     }
 }

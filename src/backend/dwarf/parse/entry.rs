@@ -188,6 +188,3 @@ fn step(entries: &mut Entries<'_>) -> Option<Option<(DwTag, bool)>> {
         (abbreviation.tag, abbreviation.has_children)
     }))
 }
-
-#[allow(unused_imports)] // old name
-pub(crate) use DebugEntry as Entry;

@@ -6,21 +6,21 @@ use gimli::{AttributeValue, DebugLine, DebugLineOffset, LineProgramHeader, const
 use super::allowance::Shared;
 use super::entries::{StringTable, Value};
 use super::line_program::LineProgram;
-use super::sections::{Id, Reader};
-use super::strings::{Strings, Text};
+use super::sections::{Id, SectionSlice};
+use super::strings::{StringRef, Strings};
 use super::unit::Unit;
 use crate::model::error::{Cause, Result};
 use crate::model::facts::{PathStyle, SourceFile};
 
 pub(crate) struct Files {
     strings: Strings,
-    compilation_directory: Text,
+    compilation_directory: StringRef,
     /// The first stands for the compilation directory.
-    directories: Vec<Text>,
+    directories: Vec<StringRef>,
     /// By file number: the name, and the number of its directory.
-    files: Vec<(Text, u32)>,
+    files: Vec<(StringRef, u32)>,
     /// Likewise, the contents that `-gembed-source` stored. Empty without that flag.
-    sources: Vec<Text>,
+    sources: Vec<StringRef>,
 }
 
 /// The files and the program of `unit`'s line table; both are empty if it has none, or a damaged one.
@@ -28,7 +28,7 @@ pub(crate) fn read_line_table(unit: &Unit) -> (Files, LineProgram) {
     let sections = &unit.context.sections;
     let mut files = Files {
         strings: Strings::new(sections.clone()),
-        compilation_directory: Text::default(),
+        compilation_directory: StringRef::default(),
         directories: Vec::new(),
         files: Vec::new(),
         sources: Vec::new(),
@@ -37,7 +37,7 @@ pub(crate) fn read_line_table(unit: &Unit) -> (Files, LineProgram) {
         let program = sections.read(Id::Line, offset).and_then(|bytes| {
             // Type units and the partial units of dwz do share a program, for its file names.
             if unit.is_compilation() {
-                sections.note_shared(unit.offset, Shared::Lines, bytes.len() as u64);
+                sections.count_shared(unit.offset, Shared::Lines, bytes.len() as u64);
             }
             files.parse(unit, &bytes)
         });
@@ -59,7 +59,7 @@ impl Files {
         Ok(LineProgram::new(program.header(), bytes, unit.root.line_program.unwrap_or(0), endian))
     }
 
-    fn add_names(&mut self, unit: &Unit, header: &LineProgramHeader<Reader<'_>>) {
+    fn add_names(&mut self, unit: &Unit, header: &LineProgramHeader<SectionSlice<'_>>) {
         let directory = unit.root_attribute(&[dw::DW_AT_comp_dir]);
         self.compilation_directory =
             directory.map(|value| self.strings.add(value)).unwrap_or_default();
@@ -118,7 +118,7 @@ impl Files {
     }
 }
 
-fn to_value(name: AttributeValue<Reader<'_>>) -> Value<'_> {
+fn to_value(name: AttributeValue<SectionSlice<'_>>) -> Value<'_> {
     match name {
         AttributeValue::String(name) => Value::String(name.slice()),
         AttributeValue::DebugStrRef(offset) => {

@@ -141,6 +141,3 @@ impl LineProgram {
         self.opcodes.len()
     }
 }
-
-#[allow(unused_imports)] // old name
-pub(crate) use ProgramRow as Row;

@@ -199,13 +199,13 @@ impl Sections {
     }
 
     /// Counts the `size` bytes that the unit at `offset` has read against [`Self::allowance`].
-    pub fn note_shared(&self, offset: u64, kind: Shared, size: u64) {
+    pub fn count_shared(&self, offset: u64, kind: Shared, size: u64) {
         let debug_size = || {
             let sections = [Id::Info, Id::Line, Id::Ranges, Id::RngLists];
             let sizes = sections.map(|id| self.data(id).map_or(0, SectionData::size));
             sizes.iter().sum()
         };
-        self.allowance.note(offset, kind, size, debug_size);
+        self.allowance.count(offset, kind, size, debug_size);
     }
 
     pub fn is_sequential(&self) -> bool {
@@ -234,6 +234,3 @@ fn measure(start: &[u8], endian: RunTimeEndian) -> Result<u64> {
     let (length, format) = SectionSlice::new(start, endian).read_initial_length()?;
     Ok((length as u64).saturating_add(format.initial_length_size().into()))
 }
-
-#[allow(unused_imports)] // old name
-pub(crate) use SectionSlice as Reader;

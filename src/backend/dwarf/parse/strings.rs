@@ -83,6 +83,3 @@ pub(crate) fn find(sections: &Sections, table: StringTable, offset: u64) -> &[u8
     };
     string_at(bytes, usize::try_from(offset).unwrap_or(usize::MAX))
 }
-
-#[allow(unused_imports)] // old name
-pub(crate) use StringRef as Text;

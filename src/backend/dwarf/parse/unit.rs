@@ -82,7 +82,7 @@ impl Unit {
         let start = table.position();
         let abbreviations = Abbreviations::parse(&mut table, header.encoding, root_code);
         let table_size = table.position().saturating_sub(start);
-        sections.note_shared(offset, Shared::Abbreviations, table_size as u64);
+        sections.count_shared(offset, Shared::Abbreviations, table_size as u64);
         let mut unit = Self {
             offset,
             size,

@@ -12,7 +12,7 @@ use crate::backend::dwarf::lookup::functions::{self, Subprogram};
 use crate::backend::dwarf::lookup::sequences::Matcher;
 use crate::backend::dwarf::parse::context::Code;
 use crate::backend::dwarf::parse::entries::Reference;
-use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::entry::DebugEntry;
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::format::gsym::{
     Call, CallSite, Detail, InlineNode, InlineRanges, LineRow, Record, Tables,
@@ -34,7 +34,7 @@ impl<'a> NameOffsets<'a> {
 pub(super) struct Builder<'a> {
     /// The unit that holds the functions.
     pub unit: &'a Unit,
-    pub root: &'a Entry,
+    pub root: &'a DebugEntry,
     pub digest: &'a Digest,
     pub tables: Tables,
     detail: Detail,
@@ -47,7 +47,7 @@ pub(super) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(root: &'a Entry, digest: &'a Digest, detail: Detail) -> Self {
+    pub fn new(root: &'a DebugEntry, digest: &'a Digest, detail: Detail) -> Self {
         let unit = &root.holder.unit;
         Self {
             unit,
@@ -162,8 +162,7 @@ impl<'a> Builder<'a> {
             next = if rest.is_empty() { None } else { lines.find_first_sequence(&rest) };
         }
         if rows.is_empty() {
-            let declared =
-                names.declarations.get_with_file(function.declaration, &self.digest.files);
+            let declared = names.declarations.get(function.declaration, &self.digest.files);
             if declared.declaration_file.is_known() && declared.declaration_line != 0 {
                 let file = self.add_file(declared.declaration_file);
                 rows.push(LineRow { address: range.start, file, line: declared.declaration_line });
@@ -257,7 +256,7 @@ impl<'a> Builder<'a> {
         if nodes.len() == 1 { Vec::new() } else { nodes }
     }
 
-    pub fn call(&mut self, inline: &functions::Inline, names: &mut NameOffsets<'_>) -> Call {
+    pub fn call(&mut self, inline: &functions::InlinedCall, names: &mut NameOffsets<'_>) -> Call {
         Call {
             name: self.name(names, inline.declaration, None),
             file: self.file(inline.call_file),

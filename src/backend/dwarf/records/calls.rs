@@ -3,7 +3,7 @@
 use gimli::constants as dw;
 
 use crate::backend::dwarf::lookup::declarations::Naming;
-use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::entry::DebugEntry;
 
 pub(super) struct DwarfCall<'a> {
     pub return_address: u64,
@@ -13,7 +13,7 @@ pub(super) struct DwarfCall<'a> {
 
 /// The calls in `function`, those of its inlines included, in the order of their entries. A tail
 /// call that gives no return address is left out.
-pub(super) fn read_calls(function: &Entry) -> Vec<DwarfCall<'_>> {
+pub(super) fn read_calls(function: &DebugEntry) -> Vec<DwarfCall<'_>> {
     let unit = &function.holder.unit;
     let read = |offset| {
         let mut entries = unit.entries_at(offset);

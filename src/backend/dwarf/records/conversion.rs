@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::backend::aliases::Aliases;
 use crate::backend::dwarf::Dwarf;
 use crate::backend::dwarf::lookup::digest::Digest;
-use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::entry::DebugEntry;
 use crate::backend::dwarf::parse::referenced::Referenced;
 use crate::backend::dwarf::parse::sections::Id;
 use crate::backend::dwarf::parse::unit::Unit;
@@ -28,7 +28,7 @@ struct Position {
 
 impl Dwarf {
     /// Calls `consume` with the records of each unit. Their order does not depend on `threads`.
-    /// Lines that lie in no function come in records without a name.
+    /// LineTable that lie in no function come in records without a name.
     pub fn describe_units(
         &self,
         detail: Detail,
@@ -120,7 +120,7 @@ impl Units {
         let digest = Digest::new(&unit, split.as_ref(), &self.referenced, &self.code, is_wanted);
         let holder = Arc::new(Referenced::new(split.unwrap_or(unit), None));
         let units = digest.functions.declarations.units().clone();
-        let root = Entry { units, offset: holder.unit.root.offset, holder };
+        let root = DebugEntry { units, offset: holder.unit.root.offset, holder };
         // gold leaves a discarded function its offset in its section, whose range starts at 0.
         let is_live = |range: &Range<u64>| {
             self.code.has_piece(offset, range)

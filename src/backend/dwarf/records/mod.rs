@@ -14,14 +14,14 @@ use gimli::constants as dw;
 use self::builder::{Builder, NameOffsets};
 use super::lookup::code_map::CodeMap;
 use super::lookup::digest::Digest;
-use super::parse::entry::Entry;
+use super::parse::entry::DebugEntry;
 use crate::backend::aliases::Aliases;
 use crate::format::gsym::{CallSite, Detail, Record, RecordBatch};
 
 /// The records of the functions in the ranges that `is_wanted` accepts. `root` is that of the unit
 /// which holds the functions of `digest`, and `is_live` tells which of their ranges count.
 fn describe(
-    root: &Entry,
+    root: &DebugEntry,
     digest: &Digest,
     code: &CodeMap,
     is_live: &dyn Fn(&Range<u64>) -> bool,

@@ -14,7 +14,7 @@ use crate::backend::aliases::{Aliases, is_symbol_of, stem};
 use crate::backend::dwarf::lookup::code_map::CodeMap;
 use crate::backend::dwarf::lookup::declarations::Declarations;
 use crate::backend::dwarf::lookup::functions::{Functions, Subprogram};
-use crate::backend::dwarf::lookup::sequences::{Place, place};
+use crate::backend::dwarf::lookup::sequences::{SourcePlace, place};
 use crate::format::gsym::{InlineNode, InlineRanges, Record, UNPLACED};
 
 /// Appends a record for each folded function of the unit, whose live functions are in `records`.
@@ -106,8 +106,8 @@ fn rebuild(
     let numbers = [function.declaration]
         .into_iter()
         .chain(function.inlines.iter().map(|inline| inline.declaration));
-    let declared: Vec<Place<'_>> = numbers
-        .map(|number| declarations.get_with_file(number, files))
+    let declared: Vec<SourcePlace<'_>> = numbers
+        .map(|number| declarations.get(number, files))
         .map(|function| place(function.declaration_file, function.declaration_line))
         .collect();
     let sizes: Vec<u64> = function
@@ -117,7 +117,7 @@ fn rebuild(
         .collect();
 
     let tables = &builder.tables;
-    let places: Vec<Place<'_>> = record
+    let places: Vec<SourcePlace<'_>> = record
         .rows
         .iter()
         .map(|row| (tables.string(tables.file_name(row.file)), row.line))
@@ -150,8 +150,8 @@ fn size_of_ranges(ranges: &[Range<u64>]) -> u64 {
 fn ranges_from_rows(
     function: &Subprogram,
     record: &Record,
-    places: &[Place<'_>],
-    declared: &[Place<'_>],
+    places: &[SourcePlace<'_>],
+    declared: &[SourcePlace<'_>],
 ) -> Vec<InlineRanges> {
     let mut scopes: Vec<_> = declared.iter().copied().zip(0_usize..).collect();
     scopes.sort_unstable();

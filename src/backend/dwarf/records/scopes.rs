@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use gimli::constants as dw;
 
 use crate::backend::dwarf::parse::entries::Entries;
-use crate::backend::dwarf::parse::entry::Entry;
+use crate::backend::dwarf::parse::entry::DebugEntry;
 use crate::backend::dwarf::parse::referenced::UnitCache;
 use crate::runtime::limits::REFERENCE_CHAIN;
 
@@ -26,7 +26,7 @@ pub(super) struct Scopes {
 
 impl Scopes {
     /// Appends `outer::inner::` for `function`. Unnamed scopes are left out.
-    pub fn write_prefix(&mut self, function: Entry, out: &mut Vec<u8>) {
+    pub fn write_prefix(&mut self, function: DebugEntry, out: &mut Vec<u8>) {
         self.steps_left = STEPS;
         let scopes = std::iter::successors(Some(function), |entry| self.find_scope(entry));
         let names: Vec<_> = scopes.skip(1).map(|scope| scope.name()).collect();
@@ -41,7 +41,7 @@ impl Scopes {
         }
     }
 
-    fn find_scope(&mut self, entry: &Entry) -> Option<Entry> {
+    fn find_scope(&mut self, entry: &DebugEntry) -> Option<DebugEntry> {
         self.steps_left = self.steps_left.checked_sub(1)?;
         let origin = entry
             .follow(dw::DW_AT_specification)
@@ -61,7 +61,7 @@ impl Scopes {
         }
     }
 
-    fn find_parent(&mut self, entry: &Entry) -> Option<u64> {
+    fn find_parent(&mut self, entry: &DebugEntry) -> Option<u64> {
         let unit = &entry.holder.unit;
         let mut parent = unit.root.offset;
         for _ in 0..REFERENCE_CHAIN {
