@@ -1,5 +1,6 @@
 //! Turns mangled C++ and Rust names into text, spelled as an imitated tool spells them or for people.
 
+mod brackets;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod checks;
 mod itanium;
@@ -18,8 +19,6 @@ use self::itanium::Refusal;
 use self::limits::NAME_LENGTH;
 pub(crate) use self::shorten::{after_requires_clause, shorten};
 pub use self::spelling::Spelling;
-
-pub(crate) type Dialect = Spelling;
 
 /// Which manglings to read, as GNU's `--demangle=STYLE` chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,14 +62,6 @@ impl Demangler {
     pub fn with_long_names(self, allowed: bool) -> Self {
         let longest = if allowed { NAME_LENGTH } else { Self::GNU_LONGEST };
         Self { longest, ..self }
-    }
-
-    pub fn within_budget(self, _: u64) -> Self {
-        self
-    }
-
-    pub fn write_uncached(&self, name: &[u8], out: &mut Vec<u8>) {
-        self.write(name, out);
     }
 
     /// Appends the demangled name, or `name` itself if it is not mangled or cannot be read.

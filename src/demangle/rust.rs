@@ -5,8 +5,8 @@ use std::io::Write;
 use bstr::ByteSlice;
 
 use super::Spelling;
+use super::brackets::after_group;
 use super::limits::DEMANGLED_LENGTH;
-use super::shorten::shorten_rust;
 
 /// A name that looks like Rust's.
 pub(super) struct RustName<'a> {
@@ -54,7 +54,7 @@ impl<'a> RustName<'a> {
             return None;
         }
         if spelling == Spelling::Short {
-            let short = shorten_rust(&text.to_str_lossy());
+            let short = without_generics(&text.to_str_lossy());
             out.truncate(start);
             out.extend_from_slice(short.as_bytes());
         }
@@ -68,4 +68,19 @@ pub(super) fn without_hash(text: &str) -> Option<String> {
     last.split([' ', '.']).next().filter(|hash| is_hash(hash.as_bytes()))?;
     let parts: String = path.split("::").map(|part| format!("{}{part}", part.len())).collect();
     Some(rustc_demangle::try_demangle(&format!("_ZN{parts}E")).ok()?.to_string())
+}
+
+/// Drops generic arguments, and keeps the brackets of `<T as Trait>` and `<impl Trait for T>`.
+pub(super) fn without_generics(mut rest: &str) -> String {
+    let mut short = String::with_capacity(rest.len());
+    while let Some(open) = rest.find('<') {
+        let (before, group) = rest.split_at(open);
+        let path = before.strip_suffix("::").filter(|_| !group.starts_with("<impl "));
+        let is_generic =
+            path.is_some() || before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
+        short += path.unwrap_or(before);
+        short += if is_generic { "" } else { "<" };
+        rest = if is_generic { after_group(group).unwrap_or_default() } else { &group[1..] };
+    }
+    short + rest
 }

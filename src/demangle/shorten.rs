@@ -2,14 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::brackets::{after_group, operator_length};
 use super::rust;
-
-/// Longest first.
-const OPERATORS: [&str; 39] = [
-    "<=>", "<<=", ">>=", "->*", "()", "[]", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "++",
-    "--", "->", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<", ">", "+", "-", "*", "/", "%",
-    "&", "|", "^", "~", "!", "=", ",",
-];
 
 const QUALIFIERS: [&str; 5] = [" const", " volatile", " restrict", " &&", " &"];
 
@@ -25,28 +19,13 @@ pub(crate) fn shorten(name: &str) -> Cow<'_, str> {
 
 fn find_short(name: &str) -> Option<String> {
     match rust::without_hash(name) {
-        Some(name) => Some(shorten_rust(&name)),
+        Some(name) => Some(rust::without_generics(&name)),
         None if name.starts_with('<') || name.contains("::<") && !name.contains("::<lambda") => {
-            name.contains("::").then(|| shorten_rust(name))
+            name.contains("::").then(|| rust::without_generics(name))
         }
         None if name.contains(['(', '<', '[', '{']) => shorten_cpp(name),
         None => None,
     }
-}
-
-/// Drops generic arguments, and keeps the brackets of `<T as Trait>` and `<impl Trait for T>`.
-pub(super) fn shorten_rust(mut rest: &str) -> String {
-    let mut short = String::with_capacity(rest.len());
-    while let Some(open) = rest.find('<') {
-        let (before, group) = rest.split_at(open);
-        let path = before.strip_suffix("::").filter(|_| !group.starts_with("<impl "));
-        let is_generic =
-            path.is_some() || before.ends_with(|c: char| c.is_alphanumeric() || c == '_');
-        short += path.unwrap_or(before);
-        short += if is_generic { "" } else { "<" };
-        rest = if is_generic { after_group(group).unwrap_or_default() } else { &group[1..] };
-    }
-    short + rest
 }
 
 fn shorten_cpp(name: &str) -> Option<String> {
@@ -146,17 +125,6 @@ fn shorten_cpp(name: &str) -> Option<String> {
     Some([&name[..kept], &short].concat())
 }
 
-/// Of the word `operator` that `text` starts with, and of the symbol after it.
-fn operator_length(text: &[u8]) -> usize {
-    let after = &text["operator".len()..];
-    let symbol = match after {
-        // LLVM sets no space between `operator<` and its template arguments.
-        [b'<', b'<', next, ..] if !b"( =<[".contains(next) => Some(&"<"),
-        _ => OPERATORS.iter().find(|symbol| after.starts_with(symbol.as_bytes())),
-    };
-    "operator".len() + symbol.map_or(0, |symbol| symbol.len())
-}
-
 /// Passes over a `requires` clause at the start of `text`. It reaches to the end of the name, or to
 /// a lambda within the constrained function.
 pub(crate) fn after_requires_clause(text: &str) -> &str {
@@ -181,35 +149,4 @@ fn respell_braces(group: &str) -> Cow<'_, str> {
         (Some(word), Some(number @ 2..)) => format!("'{word}{}'", number - 2).into(),
         _ => group.into(),
     }
-}
-
-/// What follows the bracketed group that `text` starts with. Within other brackets, and between
-/// spaces or parentheses, `<` and `>` are operators.
-fn after_group(text: &str) -> Option<&str> {
-    let bytes = text.as_bytes();
-    let (mut angles, mut others) = (0_usize, 0_usize);
-    let mut at = 0;
-    while let Some(&byte) = bytes.get(at) {
-        let (before, after) = (&bytes[..at], &bytes[at + 1..]);
-        match byte {
-            b'o' if after.starts_with(b"perator") && before.ends_with(b":") => {
-                at += operator_length(&bytes[at..]) - 1
-            }
-            b'(' | b'[' | b'{' => others += 1,
-            b')' | b']' | b'}' => others = others.checked_sub(1)?,
-            _ if others > 0 => {}
-            b'<' if matches!(before, [.., b')'] | [.., b')', b'<'])
-                && !before.ends_with(b"operator()") => {}
-            b'<' if matches!(after, [b' ' | b'=', ..] | [b'<', b' ', ..]) && at > 0 => {}
-            b'>' if before.ends_with(b"-") || after.starts_with(b"=") => {}
-            b'<' => angles += 1,
-            b'>' => angles = angles.checked_sub(1)?,
-            _ => {}
-        }
-        at += 1;
-        if angles + others == 0 {
-            return text.get(at..);
-        }
-    }
-    None
 }

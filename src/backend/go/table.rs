@@ -73,7 +73,7 @@ pub(super) struct FunctionRecord {
     inlined_calls: Option<u64>,
 }
 
-pub(super) struct InlinedCall {
+pub(super) struct InlineTreeEntry {
     pub name: u32,
     pub start_line: u32,
     /// An instruction whose line is that of the call, as an offset from the function's entry.
@@ -257,10 +257,10 @@ impl FunctionTable {
         image: &GoImage,
         record: &FunctionRecord,
         index: u32,
-    ) -> Option<InlinedCall> {
+    ) -> Option<InlineTreeEntry> {
         let (size, name) = if self.version >= TableVersion::Go1_20 { (16, 1) } else { (20, 3) };
         let call = element(record.inlined_calls?, index.into(), size)?;
-        Some(InlinedCall {
+        Some(InlineTreeEntry {
             name: image.u32(call, name)?,
             caller: image.u32(call, name + 1)?,
             start_line: if self.version >= TableVersion::Go1_20 { image.u32(call, 3)? } else { 0 },

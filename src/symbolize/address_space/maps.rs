@@ -30,9 +30,9 @@ pub(super) fn read(path: &Path) -> Result<BTreeMap<u64, Mapping>, Error> {
 
 fn parse(text: &[u8]) -> Result<Vec<Mapping>> {
     let text = without_colours(text);
-    let find = |parse: fn(Fields<'_>) -> Option<Mapping>| -> Vec<_> {
+    let find = |parse: fn(Columns<'_>) -> Option<Mapping>| -> Vec<_> {
         let in_line = |line| {
-            std::iter::successors(Some(Fields(line)), |&(mut rest)| rest.next().map(|_| rest))
+            std::iter::successors(Some(Columns(line)), |&(mut rest)| rest.next().map(|_| rest))
                 .find_map(parse)
         };
         text.split(|byte| matches!(byte, b'\r' | b'\n')).filter_map(in_line).collect()
@@ -73,9 +73,9 @@ fn without_colours(text: &[u8]) -> Vec<u8> {
 
 /// The rest of a line, a word at a time.
 #[derive(Clone, Copy)]
-struct Fields<'a>(&'a [u8]);
+struct Columns<'a>(&'a [u8]);
 
-impl<'a> Iterator for Fields<'a> {
+impl<'a> Iterator for Columns<'a> {
     type Item = &'a [u8];
 
     fn next(&mut self) -> Option<&'a [u8]> {
@@ -87,7 +87,7 @@ impl<'a> Iterator for Fields<'a> {
 }
 
 /// `START-END r-xp OFFSET DEVICE INODE PATH`
-fn parse_kernel_line(mut fields: Fields<'_>) -> Option<Mapping> {
+fn parse_kernel_line(mut fields: Columns<'_>) -> Option<Mapping> {
     let (start, end) = fields.next()?.rsplit_once_str("-")?;
     let start = start.rsplit(|byte| !byte.is_ascii_hexdigit()).next()?;
     let addresses = [hex(start)?, hex(end.strip_suffix(b":").unwrap_or(end))?];
@@ -99,7 +99,7 @@ fn parse_kernel_line(mut fields: Fields<'_>) -> Option<Mapping> {
 }
 
 /// `0xSTART 0xEND 0xSIZE OFFSET r-xp PATH`, without the permissions in older versions.
-fn parse_gdb_line(mut fields: Fields<'_>) -> Option<Mapping> {
+fn parse_gdb_line(mut fields: Columns<'_>) -> Option<Mapping> {
     let mut number = || {
         let word = fields.next()?;
         hex(&word[word.rfind_byteset("xX")? + 1..])
