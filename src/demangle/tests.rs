@@ -67,6 +67,13 @@ fn names_that_an_original_cannot_read_are_read() {
                 "a<std::is_same<int, int>::value>::type f<int>(int)",
             ),
             ("_Z1fILZ1gvE5Local1EEvv", "void f<(g()::Local)1>()"),
+            // gcc's constrained friend in the global namespace, and C++26's pack indexing.
+            ("_ZF2frIiQ5SmallIT_EEi1KIiE", "int friend fr<int>(K<int>)"),
+            ("_Z2piIJidEEDyT_Lm0EDpS0_", "(int, double)[0ul] pi<int, double>(int, double)"),
+            (
+                "_Z2pjILi1EJidEEDtsyfp_T_EDpT0_",
+                "decltype((fp...)[1]) pj<1, int, double>(int, double)",
+            ),
             ("_ZGTt1fv", "transaction clone for f()"),
             ("_ZN4shop4sellEv@plt", "shop::sell()@plt"),
             ("_RNvCs123_4shop4sell@plt", "shop::sell@plt"),
@@ -106,6 +113,14 @@ fn text_that_an_original_garbles_is_whole() {
         Spelling::Llvm,
         &[("_Z1fIiEvDTscPFvvEfp_E", "void f<int>(decltype(static_cast<void (*)()>(fp)))")],
     );
+}
+
+/// The text is binutils 2.46's.
+#[test]
+fn old_gcc_names_a_member_operator_without_its_prefix() {
+    let name = "_Z1fI1SEDTcldtfp_aSfp_EET_";
+    assert_eq!(spelled(Spelling::Gnu, name), "decltype (({parm#1}.(operator=))({parm#1})) f<S>(S)");
+    assert_eq!(spelled(Spelling::Readable, name), "decltype(fp.operator=(fp)) f<S>(S)");
 }
 
 #[test]

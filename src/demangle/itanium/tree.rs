@@ -208,6 +208,11 @@ pub(super) enum NameNode {
     /// An argument that came with its parameter's declaration. LLVM does not expand such a pack.
     Declared(NodeId),
     Expansion(NodeId),
+    /// `pack...[index]`, a type or a value.
+    PackMember {
+        pack: NodeId,
+        index: NodeId,
+    },
     /// A lambda's `<typename T> requires C<T>`.
     TemplateHead {
         declarations: NodeList,

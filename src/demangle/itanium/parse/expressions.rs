@@ -3,7 +3,7 @@
 use std::mem;
 
 use super::{ItaniumParser, Mangler};
-use crate::demangle::itanium::operators::{Operands, Operator, find_operator};
+use crate::demangle::itanium::operators::{Operands, Operator, Precedence, find_operator};
 use crate::demangle::itanium::tree::{NameNode, NodeId};
 
 impl ItaniumParser<'_> {
@@ -30,6 +30,9 @@ impl ItaniumParser<'_> {
                 NameNode::Prefix(operator, self.expression()?)
             }
             Operands::OfType => NameNode::Prefix(operator, self.type_()?),
+            Operands::Member if operator.precedence == Precedence::Postfix => {
+                NameNode::Binary(operator, self.expression()?, self.member_name()?)
+            }
             Operands::Binary | Operands::Member | Operands::Subscript => {
                 NameNode::Binary(operator, self.expression()?, self.expression()?)
             }
@@ -40,6 +43,16 @@ impl ItaniumParser<'_> {
             Operands::Call => self.call(false)?,
             Operands::New => self.new_expression(operator.symbol.ends_with(']'))?,
         })
+    }
+
+    /// What follows `.` or `->`. Before version 7, gcc wrote an operator's name there without `on`.
+    fn member_name(&mut self) -> Option<NodeId> {
+        let is_operator = find_operator(self.peek_pair()).is_some();
+        self.depends_on_mangler |= is_operator;
+        match self.mangler {
+            Mangler::Gcc | Mangler::AsGnuAssumes if is_operator => self.unresolved_name(None),
+            _ => self.expression(),
+        }
     }
 
     fn other_expression(&mut self) -> Option<NameNode> {
@@ -65,6 +78,9 @@ impl ItaniumParser<'_> {
             [b'd', kind @ (b'i' | b'x' | b'X')] => self.skip(2).designator(kind)?,
             [b's', b'p'] => NameNode::Expansion(self.skip(2).expression()?),
             [b's', b'Z'] => NameNode::PackSize(self.skip(2).expression()?),
+            [b's', b'y'] => {
+                NameNode::PackMember { pack: self.skip(2).expression()?, index: self.expression()? }
+            }
             [b's', b'P'] => {
                 let pack = NameNode::Pack(self.skip(2).list(Self::template_argument)?);
                 NameNode::PackSize(self.add(pack))

@@ -305,7 +305,7 @@ impl ItaniumParser<'_> {
             return None;
         }
         let module = self.module_name(module)?;
-        let is_friend = scope.is_some() && self.eat(b'F');
+        let is_friend = self.eat(b'F');
         let is_internal = self.eat(b'L');
         let mut name = match self.peek_pair() {
             [b'0'..=b'9', _] => self.source_name()?,

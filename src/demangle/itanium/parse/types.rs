@@ -130,6 +130,10 @@ impl ItaniumParser<'_> {
             [b'U', b'0'..=b'9'] => self.vendor_qualified_type()?,
             [b'u', _] => self.vendor_type()?,
             [b'D', b'p'] => NameNode::Expansion(self.skip(2).type_()?).add_to(self),
+            [b'D', b'y'] => {
+                let pack = self.skip(2).type_()?;
+                NameNode::PackMember { pack, index: self.expression()? }.add_to(self)
+            }
             [b'D', b't' | b'T'] => self.decltype()?,
             [b'D', b'v'] => self.vector_type()?,
             [b'D', b'B'] => self.bit_precise_type("_BitInt")?,

@@ -90,6 +90,10 @@ impl ItaniumPrinter<'_> {
                 }
                 _ => self.text("sizeof... ").enclosed(pack),
             },
+            NameNode::PackMember { pack, index } => {
+                self.between(b"()", |printer| printer.expansion(pack))?;
+                self.between(b"[]", |printer| printer.node(index))
+            }
             NameNode::Subobject { of_type, object, offset } => {
                 self.node(object)?;
                 self.text(".<").node(of_type)?;
