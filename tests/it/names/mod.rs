@@ -102,6 +102,9 @@ fn names_from_the_standard_library_agree_with_the_originals() {
 #[test]
 #[ignore = "needs LLVM and binutils"]
 fn the_names_of_llvm_s_library_agree_with_the_originals() {
-    let folder = original("llvm-config --libdir").succeeds();
-    assert_agreement(&[Path::new(folder.trim()).join("libLLVM.so")], 30_000);
+    // Distributions keep it in different places, and its plain name comes only with the headers.
+    let sandbox = Sandbox::new();
+    let needed = sandbox.program(outside_tool("ldd")).arg(outside_tool("llvm-cxxfilt")).succeeds();
+    let library = needed.split_whitespace().find(|word| word.contains("/libLLVM"));
+    assert_agreement(&[library.expect("LLVM's tools use its shared library")], 30_000);
 }
