@@ -71,8 +71,8 @@ fn parse_urls(list: &str, complaints: &mut Vec<String>) -> Vec<String> {
                 "a server after ima:enforcing is not used: signatures cannot be checked".into(),
             );
         } else {
-            let scheme = if word.contains("://") { "" } else { "http://" };
-            let url = format!("{scheme}{}", word.trim_end_matches('/'));
+            let (scheme, rest) = word.split_once("://").unwrap_or(("http", word));
+            let url = format!("{}://{}", scheme.to_ascii_lowercase(), rest.trim_end_matches('/'));
             if !urls.contains(&url) {
                 urls.push(url);
             }
@@ -104,7 +104,7 @@ mod tests {
     #[test]
     fn urls_are_tidied_and_signed_servers_left_out() {
         let list =
-            " a.test/  https://b.test/x//\thttp://a.test ima:enforcing c.test ima:ignore d.test";
+            " a.test/  HTTPS://b.test/x//\thttp://a.test ima:enforcing c.test ima:ignore d.test";
         let settings = read(&[("DEBUGINFOD_URLS", list)]);
         assert_eq!(settings.urls, ["http://a.test", "https://b.test/x", "http://d.test"]);
         assert_eq!(settings.complaints.len(), 1);
