@@ -90,6 +90,8 @@ pub(crate) struct ProfileJob<'a> {
     pub(super) options: Options,
     /// The reader of the input sets it.
     pub(super) chains: Cell<CallChains>,
+    /// The paths at which a recording without their build IDs has found its very files still.
+    pub(super) unchanged: RefCell<HashSet<String>>,
     notify: &'a dyn Fn(&str),
     notified: RefCell<HashSet<String>>,
 }
@@ -98,8 +100,8 @@ impl<'a> ProfileJob<'a> {
     /// `notify` gets each message for the user once.
     pub fn new(settings: ProfileSettings, options: Options, notify: &'a dyn Fn(&str)) -> Self {
         let symbolizer = Symbolizer::new(options.clone());
-        let (chains, notified) = Default::default();
-        Self { settings, symbolizer, options, chains, notify, notified }
+        let (chains, unchanged, notified) = Default::default();
+        Self { settings, symbolizer, options, chains, unchanged, notify, notified }
     }
 
     pub(super) fn is_from_perf(&self) -> bool {

@@ -69,6 +69,7 @@ impl<'a> LoadedProfile<'a> {
     pub fn name_frames(&mut self) {
         let speller = Speller::new(self.job);
         naming::name_locations(&mut self.profile, &self.placements, self.job);
+        script::join_pairs(&mut self.profile, &self.placements.in_pairs);
         shared_code::choose_functions(&mut self.profile, &self.placements, &speller);
         speller.spell_functions(&mut self.profile, self.job);
     }

@@ -82,9 +82,16 @@ pub(super) fn name_locations(profile: &mut Pprof, placements: &Placements, job: 
 
 fn look_up(batch: &ModuleBatch, has_files: bool) -> Vec<FoundChains> {
     let query = Query { is_brief: true, ..Query::default() };
-    batch.module.answer_all(&batch.addresses, query, FoundChains::default, |found, at, answer| {
-        found.add(batch.locations[at], answer, has_files);
-    })
+    let (module, is_last) = (&batch.module, true);
+    module.answer_batch(
+        &batch.addresses,
+        query,
+        is_last,
+        FoundChains::default,
+        |found, at, answer| {
+            found.add(batch.locations[at], answer, has_files);
+        },
+    )
 }
 
 impl FoundChains {

@@ -25,6 +25,8 @@ pub(super) struct Placements {
     by_module: HashMap<usize, usize>,
     /// The mappings whose binary was not found, or was another build.
     pub missing: HashSet<u64>,
+    /// The locations that perf's text has only in pairs of equal lines.
+    pub in_pairs: HashSet<u64>,
 }
 
 pub(super) struct ModuleBatch {
@@ -149,7 +151,7 @@ fn find_binary(
     }
 }
 
-/// Judges a binary that no build ID confirms: by its age, and by whether it has call instructions
+/// Judges a binary that neither a build ID nor its inode confirms: by its age, and by whether it has call instructions
 /// at the link-time addresses `calls`. It takes both signs to refuse a file that the user may have
 /// chosen; one gives a warning.
 fn is_plausible(
@@ -159,6 +161,10 @@ fn is_plausible(
     job: &ProfileJob<'_>,
 ) -> bool {
     let program = &build.program;
+    let is_at_own_path = program.path() == Path::new(&image.path);
+    if is_at_own_path && job.unchanged.borrow().contains(&image.path) {
+        return true;
+    }
     let is_call = |address: u64| {
         let next = program.locate(address.checked_add(1)?)?;
         let (before, after) = program.code_around(next)?;
@@ -176,8 +182,7 @@ fn is_plausible(
     calls
         .filter_map(is_call)
         .for_each(|is_call| *if is_call { &mut fits } else { &mut misfits } += 1);
-    let is_newer =
-        program.path() == Path::new(&image.path) && job.is_newer_than_input(program.path());
+    let is_newer = is_at_own_path && job.is_newer_than_input(program.path());
     let (path, named) = (program.path().display(), &image.path);
     if misfits > fits && (is_newer || image.is_system()) {
         job.warn(format!(

@@ -13,6 +13,7 @@ g++ "${common[@]}" -fno-omit-frame-pointer -fno-pie -static -o bin/fixed
 g++ "${common[@]}" -fomit-frame-pointer -fPIE -static-pie -o bin/bare
 # Another build, whose functions lie elsewhere.
 g++ "${common[@]}" -O2 -fno-omit-frame-pointer -fno-pie -static -o bin/rebuilt
+g++ "${common[@]/work.cpp/misnamed.cpp}" -fno-pie -static -Wl,--eh-frame-hdr -o bin/misnamed
 objcopy --only-keep-debug bin/pie bin/pie.debug
 objcopy --only-keep-debug bin/fixed bin/fixed.debug
 
@@ -39,6 +40,11 @@ record copies "${clock[@]}" --call-graph dwarf,256 -z ./bare
 record group -e '{cpu-clock,task-clock}:Su' -F 500 -g ./fixed
 perf record -q -N --no-bpf-event -o - "${clock[@]}" -g ./pie ./fixed | perf inject -b > piped.data
 describe piped
+
+perf record -q -N -o misnamed.data -e cpu-clock:u -F 50 --call-graph dwarf,256 ./misnamed
+perf script -i misnamed.data > "$here/recorded/misnamed.inline.txt"
+perf script -i misnamed.data --no-inline > "$here/recorded/misnamed.no-inline.txt"
+perf script -i misnamed.data -F +srcline > "$here/recorded/misnamed.lines.txt"
 
 perf-6.12 script -i chains.data --no-inline > "$here/recorded/chains.6.12.txt"
 # What perf prints where the programs are stripped.

@@ -18,6 +18,7 @@ use super::processes::{KERNEL_PROCESS, Processes, RecordedLocations, is_anonymou
 use super::records::TimedRecord;
 use super::sample::{self, CounterReading, Privilege};
 use crate::binary::Contents;
+use crate::model::address::Image;
 use crate::model::error::{Cause, Result};
 use crate::profile::job::{CallChains, ProfileJob};
 use crate::profile::kernel::KERNEL_MAPPING;
@@ -50,8 +51,8 @@ pub(super) struct Replay<'a> {
     unwinder: Unwinder<'a>,
     /// The last reading of each counter.
     counts: HashMap<u64, u64>,
-    /// Whether each file without a build ID has been replaced since the recording.
-    replaced: HashMap<String, bool>,
+    /// Whether each file without a build ID, by its path and inode, has been replaced since the recording.
+    replaced: HashMap<(String, u64), bool>,
     own_vdso: OnceCell<Option<Vec<u8>>>,
     losses: ReplayLosses,
     times: Option<(u64, u64)>,
@@ -214,18 +215,27 @@ impl<'a> Replay<'a> {
     }
 
     /// perf keeps no build ID in a pipe, nor for a file that has only callers. If the file is on
-    /// the device that it was on then, and newer than the recording, it is another build.
+    /// the device that it was on then, and newer than the recording, it is another build. If it has
+    /// the same inode and is older, it is the same.
     fn is_replaced(&mut self, path: &str, identity: Option<&Mmap2FileId>) -> bool {
-        let options = &self.job.options;
-        let Some(Mmap2FileId::InodeAndVersion(inode)) = identity else {
+        let (job, options) = (self.job, &self.job.options);
+        let Some(Mmap2FileId::InodeAndVersion(recorded)) = identity else {
             return false;
         };
-        if !options.search_path.is_empty() || options.sysroot.is_some() {
-            return false;
-        }
-        *self.replaced.entry(path.to_owned()).or_insert_with(|| {
-            self.job.is_newer_than_input(Path::new(path))
-                && device_of(Path::new(path)) == Some((inode.major, inode.minor))
+        *self.replaced.entry((path.to_owned(), recorded.inode)).or_insert_with(|| {
+            let on_device = identify(Path::new(path))
+                .filter(|&(device, _)| device == (recorded.major, recorded.minor));
+            let Some((_, inode)) = on_device else { return false };
+            if job.is_newer_than_input(Path::new(path)) {
+                return options.search_path.is_empty() && options.sysroot.is_none();
+            }
+            // A pipe has no date. A linker's output may get the inode of the file that it replaces,
+            // but a package's is written beside the old file first.
+            let is_dated = job.settings.written_at.is_some();
+            if inode == recorded.inode && (is_dated || Image::named(path.as_bytes()).is_system()) {
+                job.unchanged.borrow_mut().insert(path.to_owned());
+            }
+            false
         })
     }
 
@@ -444,14 +454,16 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// The major and minor number of the device that a file is on.
+/// The major and minor number of the device that a file is on, and its inode.
 #[cfg(target_os = "linux")]
-fn device_of(path: &Path) -> Option<(u32, u32)> {
-    let device = std::os::unix::fs::MetadataExt::dev(&path.metadata().ok()?);
-    Some((libc::major(device), libc::minor(device)))
+fn identify(path: &Path) -> Option<((u32, u32), u64)> {
+    use std::os::unix::fs::MetadataExt;
+
+    let file = path.metadata().ok()?;
+    Some(((libc::major(file.dev()), libc::minor(file.dev())), file.ino()))
 }
 
 #[cfg(not(target_os = "linux"))]
-fn device_of(_: &Path) -> Option<(u32, u32)> {
+fn identify(_: &Path) -> Option<((u32, u32), u64)> {
     None
 }

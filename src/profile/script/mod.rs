@@ -2,6 +2,7 @@
 
 mod context;
 mod lines;
+mod repeats;
 mod verifier;
 
 mod reader;
@@ -9,4 +10,5 @@ mod reader;
 pub(crate) use self::context::ScriptContext;
 pub(crate) use self::lines::{ADDRESS_WIDTH, FrameLine, HeaderLine, MmapLine, SourceLine};
 pub(super) use self::reader::read;
+pub(super) use self::repeats::join_pairs;
 pub(crate) use self::verifier::Verifier;

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::context::ScriptContext;
 use super::lines::{FrameLine, HeaderLine, MmapLine, SourceLine};
+use super::repeats::{self, RepeatedLines};
 use super::verifier::Verifier;
 use crate::model::address::{Evidence, Image, PrintedAddress};
 use crate::model::error::{Cause, Result};
@@ -68,6 +69,7 @@ struct ScriptReader<'a> {
     mappings: HashMap<Image, u64>,
     locations: HashMap<PrintedLocation, u64>,
     lookups: Vec<FrameLookup>,
+    repeats: RepeatedLines,
 }
 
 /// The lines of the sample that is being read.
@@ -119,6 +121,7 @@ impl<'a> ScriptReader<'a> {
             mappings: HashMap::default(),
             locations: HashMap::default(),
             lookups: Vec::new(),
+            repeats: RepeatedLines::default(),
         }
     }
 
@@ -198,18 +201,17 @@ impl<'a> ScriptReader<'a> {
                 (None, None) => {}
             }
         }
-        let (mut stack, mut rest) = (Vec::with_capacity(levels.len() + 1), &levels[..]);
-        let mut callee = None;
-        while let [(first, _), ..] = rest {
+        let (mut stack, mut callee) = (Vec::with_capacity(levels.len() + 1), None);
+        for run in levels.chunk_by(|(inner, _), (outer, _)| inner.address == outer.address) {
+            let (first, _) = &run[0];
             let is_caller = callee.is_some_and(|address| first.is_caller_of(address));
-            // perf gives each inlined call a line. It does not mark one that binutils has named
-            // after its caller, but where a thread was interrupted that cannot be recursion.
-            let is_same_frame = |(inner, _): &PrintedLevel<'_>, (outer, _): &PrintedLevel<'_>| {
-                inner.address == outer.address && (inner.is_inlined || !is_caller)
-            };
-            let frame = rest.chunk_by(is_same_frame).next().unwrap_or(rest);
-            stack.push(self.intern_location(frame, &header, is_caller) as u32);
-            (callee, rest) = (Some(first.address), &rest[frame.len()..]);
+            let length = repeats::lines_per_frame(run, is_caller, |(frame, source)| {
+                (frame.symbol, frame.is_inlined, source.map(|source| source.line))
+            });
+            let location = self.intern_location(&run[..length], &header, is_caller);
+            stack.extend(std::iter::repeat_n(location as u32, run.len() / length));
+            self.repeats.observe(location, length, run.len(), first);
+            callee = Some(first.address);
         }
 
         let name = match header.frame {
@@ -299,6 +301,7 @@ impl<'a> ScriptReader<'a> {
             }
             place(image, *mapping, lookups, &mut verifier, &mut placements, self.job);
         }
+        placements.in_pairs = self.repeats.into_paired();
         Ok((profile, placements))
     }
 }

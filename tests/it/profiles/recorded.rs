@@ -156,3 +156,25 @@ fn the_output_does_not_depend_on_the_threads() {
     });
     assert_eq!(one, many);
 }
+
+/// Without frame pointers, a chain goes on with numbers that only happen to lie in code.
+#[test]
+#[cfg(target_os = "linux")]
+fn stray_callers_give_no_warning_for_a_file_that_still_has_its_inode() {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::written::{PerfPipe, USER_MARKER, words};
+
+    let sandbox = with_binaries(&["fixed"]);
+    let path = sandbox.path("bin/fixed");
+    let (file, run) = (path.metadata().unwrap(), crate::support::address_of(&path, "run"));
+    let device = u64::from(libc::major(file.dev())) | u64::from(libc::minor(file.dev())) << 32;
+    for (inode, warns) in [(file.ino(), false), (file.ino() + 1, true)] {
+        let (mut pipe, identity) = (PerfPipe::new(), words(&[device, inode, 0]));
+        pipe.map_identified(7, [0x401000, 0x1000, 0x1000], path.to_str().unwrap(), 0, &identity);
+        (1..8).for_each(|offset| pipe.sample(7, 7, &[USER_MARKER, run, run + offset]));
+        sandbox.write("perf.data", pipe.bytes);
+        let stderr = profile(&sandbox, "perf.data").output().stderr;
+        assert_eq!(stderr.contains("has no calls where the profile has them"), warns);
+    }
+}

@@ -142,6 +142,22 @@ fn calls_that_perf_has_shown_as_inlined_are_not_added_again() {
     }
 }
 
+/// binutils names an inlined function that has no linkage name after the function around it.
+#[test]
+fn an_inlined_call_that_perf_has_misnamed_is_no_recursion() {
+    let sandbox = Sandbox::new();
+    sandbox.copy("profiles/bin/misnamed", "misnamed");
+    let fold = |name: &str| {
+        let output = profile(&sandbox, "--search-path . --root none").stdin(text(name)).output();
+        assert!(!output.stderr.contains("warning"), "{output:?}");
+        Vec::from_iter(parse_folded(&output.stdout).into_keys())
+    };
+    for name in ["misnamed.inline", "misnamed.no-inline", "misnamed.lines"] {
+        let wanted = "_start;descend;again;descend;again;descend;middle;outer;inner;leaf;spin";
+        assert_eq!(fold(name), [wanted], "{name}");
+    }
+}
+
 #[test]
 fn triage_folds_by_period_and_one_event() {
     let sample = |period, event, name| {

@@ -66,24 +66,31 @@ impl PerfPipe {
     }
 
     /// The process -1 is the kernel.
-    pub fn map(
+    pub fn map(&mut self, process: i32, place: [u64; 3], path: &str, build_id: &[u8]) {
+        let mut identity = [0; 24];
+        identity[0] = build_id.len() as u8;
+        identity[4..4 + build_id.len()].copy_from_slice(build_id);
+        let has_build_id = 1 << 14;
+        self.map_identified(process, place, path, has_build_id, &identity);
+    }
+
+    /// `identity` is a build ID or else a device and an inode, as `flags` says.
+    pub fn map_identified(
         &mut self,
         process: i32,
         [start, size, offset]: [u64; 3],
         path: &str,
-        build_id: &[u8],
+        flags: u16,
+        identity: &[u8],
     ) {
-        let mut identity = [0; 24];
-        identity[0] = build_id.len() as u8;
-        identity[4..4 + build_id.len()].copy_from_slice(build_id);
-        let (has_build_id, readable_code) = (1 << 14, 5);
-        let misc = has_build_id | if process == -1 { IN_KERNEL } else { IN_PROGRAM };
+        let readable_code = 5;
+        let misc = flags | if process == -1 { IN_KERNEL } else { IN_PROGRAM };
         let place = words(&[pair(process, process), start, size, offset]);
         self.side_record(
             10,
             misc,
             process,
-            &[&place, &identity, &words(&[readable_code]), &padded(path)],
+            &[&place, identity, &words(&[readable_code]), &padded(path)],
         );
     }
 
