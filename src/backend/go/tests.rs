@@ -7,7 +7,7 @@ use super::table::VERSIONS;
 use super::*;
 
 fn describe(go: &Go, address: u64) -> Vec<String> {
-    let describe = |frame: &Frame<'_>| {
+    let describe = |frame: &FrameRef<'_>| {
         let (name, location) = (frame.function.unwrap().name, frame.location);
         format!("{} {}:{}", name.escape_ascii(), location.file.name.escape_ascii(), location.line)
     };
