@@ -28,7 +28,7 @@ Examples:
 
 Exit status: 1 for a crash that --fail-on names, 2 for a usage error or an unreadable input, otherwise 0.";
 
-/// Symbolize the crashes in logs and core files, and group them into bugs
+/// Symbolize the crashes in logs and cores, and group them
 #[derive(clap::Parser)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Triage {

@@ -21,6 +21,22 @@ pub(crate) fn follows_call(architecture: Architecture, before: &[u8]) -> Option<
     }
 }
 
+/// How far the direct call that `code` starts with leads, from its own address.
+#[cfg(feature = "cli")]
+pub(crate) fn call_distance(architecture: Architecture, code: &[u8]) -> Option<i64> {
+    match architecture {
+        Architecture::X86_64 | Architecture::I386 => {
+            let operand = code.strip_prefix(b"\xe8")?.first_chunk()?;
+            Some(5 + i64::from(i32::from_le_bytes(*operand)))
+        }
+        Architecture::Aarch64 => {
+            let word = u32::from_le_bytes(*code.first_chunk()?);
+            (word >> 26 == 0b10_0101).then(|| i64::from((word << 6).cast_signed() >> 4))
+        }
+        _ => None,
+    }
+}
+
 fn x86_call_length(code: &[u8]) -> Option<usize> {
     let &[0xff, modrm, ref rest @ ..] = code else {
         return (code.first() == Some(&0xe8)).then_some(5);

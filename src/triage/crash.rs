@@ -10,6 +10,9 @@ use crate::model::address::{Image, Site};
 /// Labels the other side of a data race.
 pub(super) const PREVIOUS_ACCESS: &str = "previous access";
 
+/// Labels the frames of an interpreted language that have called the crash's native ones.
+pub(super) const CALLERS: &str = "callers";
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Crash {
     /// Lower case with hyphens, or a signal without its `SIG`. It is part of the signature.
@@ -39,9 +42,25 @@ pub(super) struct Crash {
     pub is_complete: bool,
     /// Its lines were mixed with another report's, with no prefix to tell them apart.
     pub is_interleaved: bool,
+    /// A sanitizer has announced a report that is not in the same log.
+    pub awaits_report: bool,
+    /// A sanitizer's report of a signal that has no announcement, as in the file of `log_path`.
+    pub lacks_announcement: bool,
 }
 
 impl Crash {
+    /// A native stack goes on with its [`CALLERS`], unless it has reached them by itself.
+    pub fn adopt_callers(&mut self) {
+        let Some(index) = self.related.iter().position(|stack| stack.label == CALLERS) else {
+            return;
+        };
+        let callers = self.related.remove(index).frames;
+        let first = callers.first().map(|frame| &frame.source.function);
+        if !self.stack.frames.iter().any(|frame| Some(&frame.source.function) == first) {
+            self.stack.frames.extend(callers);
+        }
+    }
+
     /// A list of threads may come without a signal. The one that is in `abort` has crashed.
     pub fn infer_signal(&mut self) {
         if self.kind != "crash" || !self.may_raise_again {

@@ -157,7 +157,7 @@ impl Resolver {
         found
     }
 
-    fn find_quietly(&mut self, site: &Site, was_interrupted: bool) -> Rc<ResolvedSite> {
+    pub fn find_quietly(&mut self, site: &Site, was_interrupted: bool) -> Rc<ResolvedSite> {
         if let Some(found) = self.caches[usize::from(was_interrupted)].get(site) {
             return found.clone();
         }
@@ -398,7 +398,13 @@ fn may_be_trampoline(site: &Site) -> bool {
                         .iter()
                         .any(|library| name.starts_with(library))
             }
-            Place::Symbol { name, .. } => name == "__kernel_rt_sigreturn",
+            // The exported symbols that lie before it in one version or another.
+            Place::Symbol { name, .. } => {
+                matches!(
+                    &**name,
+                    "__kernel_rt_sigreturn" | "__sigaction" | "killpg" | "funlockfile"
+                )
+            }
             _ => false,
         }
 }

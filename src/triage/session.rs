@@ -17,6 +17,7 @@ use super::{cores, limits};
 use crate::binary::Contents;
 use crate::loader::search_path::archive::{self, Unpacked};
 use crate::loader::search_path::is_binary;
+use crate::model::address::base_name;
 use crate::model::error::{Cause, Error};
 use crate::symbolize::symbolizer::Symbolizer;
 
@@ -63,6 +64,10 @@ pub(crate) struct TriageSession<'a> {
     notified: HashSet<String>,
     outcome: TriageOutcome,
     buffer: Vec<u8>,
+    /// With `log_path`, a sanitizer announces a signal in one log and reports it in another. An
+    /// announcement waits here with the name of its log, and counts only if no report is left for it.
+    announcements: Vec<(String, (Crash, Identity))>,
+    unannounced_reports: usize,
 }
 
 impl<'a> TriageSession<'a> {
@@ -82,6 +87,8 @@ impl<'a> TriageSession<'a> {
             notified: HashSet::default(),
             outcome: TriageOutcome::default(),
             buffer: Vec::new(),
+            announcements: Vec::new(),
+            unannounced_reports: 0,
         }
     }
 
@@ -95,13 +102,19 @@ impl<'a> TriageSession<'a> {
                     let path = file.map(|(path, _)| path).filter(|_| !core.is_compressed);
                     self.read_core(name, core, path)?
                 }
+                Ok(stub) if is_start_of_core(name, stub.start) => Some(Cause::Unsuitable(
+                    "the core is empty or nearly so; the disk may be full".to_owned(),
+                )),
                 Ok(dump) if let Some(kind) = find_unreadable_dump(dump.start) => {
                     Some(Cause::Unsuitable(format!("this is {kind}, which quicksym cannot read")))
                 }
                 // A sanitized program holds the text of every report.
-                Ok(other)
-                    if (is_in_folder || other.is_in_archive) && is_binary(&mut &*other.start) =>
-                {
+                Ok(other) if is_binary(&mut &*other.start) => {
+                    if !is_in_folder && !other.is_in_archive {
+                        self.notify_once(&format!(
+                            "warning: '{name}' is a binary, not a log; give it with --search-path"
+                        ));
+                    }
                     None
                 }
                 Ok(log) => self.read_log(name, log, file.is_none())?,
@@ -213,6 +226,12 @@ impl<'a> TriageSession<'a> {
             self.notify_once(&format!("warning: {warning}"));
         }
         crashes.drain(..).try_for_each(|(crash, identity)| {
+            self.unannounced_reports += usize::from(crash.lacks_announcement);
+            if crash.awaits_report && self.announcements.len() < limits::LOG_DEATHS {
+                let crash = Crash { awaits_report: false, ..crash };
+                self.announcements.push((log.to_owned(), (crash, identity)));
+                return Ok(());
+            }
             let is_new =
                 self.settings.known.as_ref().map(|known| !known.contains(&identity.signature));
             self.record(TriagedCrash { crash, identity, is_new, log })
@@ -228,7 +247,11 @@ impl<'a> TriageSession<'a> {
     }
 
     /// Writes the rest of the report.
-    pub fn finish(self) -> io::Result<TriageOutcome> {
+    pub fn finish(mut self) -> io::Result<TriageOutcome> {
+        let announcements = std::mem::take(&mut self.announcements);
+        for (log, crash) in announcements.into_iter().skip(self.unannounced_reports) {
+            self.deliver(&log, &mut vec![crash])?;
+        }
         if let Some(report) = self.report {
             report.finish(self.out)?;
         }
@@ -279,6 +302,14 @@ impl<'a> TriageSession<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether a file has too few bytes to show that it is a core, but the first ones or the name of one.
+fn is_start_of_core(name: &str, start: &[u8]) -> bool {
+    const TYPE_END: usize = 18;
+    let name = base_name(name).trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches('.');
+    let is_named = name == "core" || name.ends_with(".core");
+    start.is_empty() && is_named || start.starts_with(b"\x7fELF") && start.len() < TYPE_END
 }
 
 /// What a file is that starts like this and holds a crash in a form that is not read.

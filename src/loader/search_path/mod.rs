@@ -30,7 +30,7 @@ pub(crate) struct SearchPath {
     /// The binaries in the archives among the loose files.
     #[cfg(feature = "cli")]
     packed: OnceLock<(Listing, Option<tempfile::TempDir>)>,
-    firmware: OnceLock<Vec<Firmware>>,
+    linked: OnceLock<Vec<LinkedFile>>,
     warnings: Mutex<Vec<String>>,
 }
 
@@ -40,8 +40,8 @@ struct Listing {
     by_build_id: OnceLock<HashMap<Vec<u8>, Vec<usize>>>,
 }
 
-/// A program that is linked to run at fixed addresses.
-struct Firmware {
+/// For logs that have only addresses to find a program by.
+struct LinkedFile {
     path: PathBuf,
     code: Vec<Range<u64>>,
     digest: OnceLock<Vec<u8>>,
@@ -54,7 +54,7 @@ impl SearchPath {
             loose: OnceLock::new(),
             #[cfg(feature = "cli")]
             packed: OnceLock::new(),
-            firmware: OnceLock::new(),
+            linked: OnceLock::new(),
             warnings: Mutex::default(),
         }
     }
@@ -76,11 +76,7 @@ impl SearchPath {
 
     /// The one program that has code at `address`, and whose SHA-256 starts with `digest`.
     pub fn find_firmware(&self, digest: &[u8], address: u64) -> Result<&Path, String> {
-        let paths = || self.listings().flat_map(|listing| &listing.paths);
-        let all =
-            self.firmware.get_or_init(|| paths().filter_map(|path| Firmware::read(path)).collect());
-        let covering: Vec<_> =
-            all.iter().filter(|one| one.code.iter().any(|code| code.contains(&address))).collect();
+        let covering: Vec<_> = self.programs_at(address).collect();
         let mut matching =
             covering.iter().filter(|one| digest.is_empty() || one.digest().starts_with(digest));
         let Some(first) = matching.next() else {
@@ -102,6 +98,19 @@ impl SearchPath {
             )),
             None => Ok(&first.path),
         }
+    }
+
+    /// The programs and libraries that have code at a link-time address.
+    #[cfg(feature = "cli")]
+    pub fn find_covering(&self, address: u64) -> impl Iterator<Item = &Path> {
+        self.programs_at(address).map(|program| &*program.path)
+    }
+
+    fn programs_at(&self, address: u64) -> impl Iterator<Item = &LinkedFile> {
+        let paths = || self.listings().flat_map(|listing| &listing.paths);
+        let all =
+            self.linked.get_or_init(|| paths().filter_map(|it| LinkedFile::read(it)).collect());
+        all.iter().filter(move |one| one.code.iter().any(|code| code.contains(&address)))
     }
 
     /// What was wrong with the archives, once.
@@ -143,7 +152,7 @@ impl Listing {
     }
 }
 
-impl Firmware {
+impl LinkedFile {
     fn read(path: &Path) -> Option<Self> {
         // ESP-IDF builds a boot loader beside each program, for some of the same addresses.
         let is_loader = path.file_name()?.to_string_lossy().starts_with("bootloader");

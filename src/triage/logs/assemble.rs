@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::callee;
 use super::deaths::ReportSpan;
 use super::event::{EventPosition, LogFrame, Membership, ReportHeader, ReportRole, Stage, traits};
 use super::line::LogStream;
@@ -43,7 +44,13 @@ impl LogReport {
         }
         let crash = &mut header.crash;
         crash.is_sample = header.role == ReportRole::Sample;
-        for (label, frames) in stacks {
+        // A call that finds no room on the stack is at fault itself.
+        let may_lack_callee =
+            header.traits & traits::MAY_LACK_CALLEE != 0 && crash.kind != "stack-overflow";
+        for (label, mut frames) in stacks {
+            if may_lack_callee && label.is_empty() {
+                callee::restore(&mut frames, resolver);
+            }
             let stack = resolver.flatten(label, frames);
             if !label.is_empty() {
                 crash.related.push(stack);
@@ -51,6 +58,7 @@ impl LogReport {
                 crash.stack = stack;
             }
         }
+        crash.adopt_callers();
         crash.infer_signal();
         Some((header, ReportSpan { family, last_line, size, ..span }))
     }
@@ -355,24 +363,12 @@ impl Assembler {
         let mut span = ReportSpan { first_line: at.line.number, ..ReportSpan::default() };
         if header.stage != Stage::Unrelated {
             span.label = at.line.label(at.margin);
-            span.running_test = verdict::running_test(at.line);
-            let test = span.running_test.as_ref().map(|(name, _)| name.clone());
-            // A sanitizer may be what kills the child of a death test.
-            if test.as_ref().is_some_and(|test| test.contains("DeathTest"))
-                && header.stage == Stage::Trace
-            {
-                header.traits |= traits::PROVISIONAL;
-            }
-            if header.traits & traits::PROVISIONAL != 0 {
-                header.tests.extend(test.into_iter().chain(verdict::unnamed_tests(at.line)));
-            }
-            header.tests.extend(verdict::ctest_writer(&span.label));
+            span.running_test = verdict::place_in_tests(&mut header, at.line, &span.label);
         }
         self.open.push(LogReport {
             header,
             span,
             stacks: Vec::new(),
-
             passed_limit: false,
             family: at.family,
             stream: at.stream,

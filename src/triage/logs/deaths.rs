@@ -114,6 +114,19 @@ impl Account {
         }
     }
 
+    fn is_other_fault(&self, earlier: &Self) -> bool {
+        let is_fault = |signal: &str| signal != "ABRT" && kind::is_fatal(signal);
+        self.signal.as_deref().is_some_and(is_fault) && self.signal != earlier.signal
+    }
+
+    fn is_copy_of(&self, earlier: &Self) -> bool {
+        let crashes = self.crash.as_ref().zip(earlier.crash.as_ref());
+        crashes.is_some_and(|(own, other)| own.message == other.message)
+            && self.names == earlier.names
+            && self.label != earlier.label
+            && self.label.starts_with(&earlier.label)
+    }
+
     /// Whether nothing in the two stacks speaks against one death.
     fn agrees_with(&self, earlier: &Self) -> bool {
         self.names.is_empty()
@@ -138,7 +151,9 @@ impl Death {
 
     /// The last report that came from the process itself or from its remains.
     fn teller(&self) -> &Account {
-        let is_own = |account: &&Account| !matches!(account.stage, Stage::Exit | Stage::Sequel);
+        let is_own = |account: &&Account| {
+            !matches!(account.stage, Stage::Exit | Stage::Sequel | Stage::Finding)
+        };
         self.accounts.iter().rfind(is_own).unwrap_or(&self.accounts[0])
     }
 
@@ -148,9 +163,10 @@ impl Death {
 
     /// Whether the prefixes allow one writer. A margin may include a little of the writer's text.
     fn has_writer(&self, next: &Account) -> bool {
-        self.has(|account| {
-            account.label.starts_with(&next.label) || next.label.starts_with(&account.label)
-        })
+        next.is(traits::ANY_WRITER)
+            || self.has(|account| {
+                account.label.starts_with(&next.label) || next.label.starts_with(&account.label)
+            })
     }
 
     /// `is_placed` says that a test runner has shown the two to be of one test.
@@ -176,7 +192,9 @@ impl Death {
             self.has(|account| (account.family, account.stage) == (next.family, next.stage));
         let is_abort = next.signal.as_deref() == Some("ABRT");
         match next.stage {
-            Stage::Unrelated | Stage::Message => false,
+            Stage::Unrelated => false,
+            // Android's C library logs the abort that ends a sanitizer's report.
+            Stage::Message => is_same && teller.is_sanitizer && next.kind == "ABRT" && !has_exited,
             // Valgrind lists what a process that was killed has not freed.
             Stage::Finding => is_same && !has_exited && teller.stage == Stage::PostMortem,
             _ if teller.stage == Stage::Finding => {
@@ -197,21 +215,29 @@ impl Death {
                         teller
                     })
             }
+            // A process may go on after a sanitizer's report, and die of another bug.
+            _ if teller.is_sanitizer && next.is_other_fault(teller) => false,
             _ if is_same && !is_repeat && !has_exited => true,
+            // A handler may print its trace and then log it, behind a longer prefix.
+            Stage::Trace if is_repeat && next.is_copy_of(teller) => gap <= 3,
             // The JVM prints the head of the report that it saves.
             Stage::Trace if is_same && next.is(traits::PROVISIONAL) => {
                 next.kind == teller.kind && next.family == teller.family && next.size > teller.size
             }
             Stage::PostMortem if is_same && !is_repeat => next.may_follow(teller),
             Stage::Trace => {
-                let is_caught_again =
-                    next.is_sanitizer && !is_abort && teller.stage != Stage::Message;
+                // Only a debugger sees a fault before a sanitizer does, and with the same stack.
+                let is_caught_again = next.is_sanitizer
+                    && !is_abort
+                    && teller.stage != Stage::Message
+                    && (next.names.is_empty() || next.names != teller.names);
                 is_near
                     && !has_exited
                     && !is_repeat
                     && !is_caught_again
                     && next.may_follow(teller)
-                    && next.agrees_with(teller)
+                    && (next.agrees_with(teller)
+                        || gap <= 1 && next.family != teller.family && next.is(traits::WEAK))
             }
             // A job looks at its cores when its tests are over, and a journal has many writers.
             Stage::PostMortem => {
@@ -239,7 +265,7 @@ pub(super) struct Deaths {
     queue: BTreeMap<(u64, u64), Pending>,
     arrivals: u64,
     recent: VecDeque<Death>,
-    /// CTest's line, which comes before the output of its test.
+    /// A runner's line, which comes before the output of its test.
     heading: Option<Account>,
     /// The tests that have been named as dead. Runners name them again in their summaries.
     dead_tests: HashSet<String>,
@@ -366,7 +392,7 @@ impl Deaths {
             self.join(account, |_| false);
         } else {
             self.place_heading();
-            // With `--verbose`, the output comes first, and has the test's number for a prefix.
+            // With `--verbose`, the output comes first.
             let test = account.tests.first().cloned().unwrap_or_default();
             let is_of_test = |death: &Death| {
                 death.has(|other| other.tests.contains(&test) && other.stage != Stage::Exit)
@@ -381,12 +407,7 @@ impl Deaths {
 
     fn is_recap(&mut self, account: &Account) -> bool {
         let keys = account.crash.as_ref().and_then(|crash| crash.stated_keys.as_ref());
-        let Some(test) = account
-            .tests
-            .first()
-            .filter(|_| account.family == "ctest")
-            .or(keys.and_then(|keys| keys.first()))
-        else {
+        let Some(test) = keys.and_then(|keys| keys.first()) else {
             return self.has_death;
         };
         let is_known = self.dead_tests.contains(test);
@@ -499,6 +520,7 @@ impl Deaths {
                     .extend(keys_of(&|account| account.stage == Stage::Exit).unwrap_or_default()),
             }
         }
+        crash.awaits_report = accounts[best].is(traits::ANNOUNCES);
         crash.recognize_stack_overflow();
         self.finished.push(crash);
     }

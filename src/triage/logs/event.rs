@@ -125,6 +125,10 @@ pub(crate) mod traits {
     pub const RECAP: u16 = 1 << 8;
     /// It counts only if no sanitizer's report follows.
     pub const ANNOUNCES: u16 = 1 << 9;
+    /// It has a prefix of its own, as each writer of a journal has.
+    pub const ANY_WRITER: u16 = 1 << 10;
+    /// Its top frame may be the call to the function that crashed.
+    pub const MAY_LACK_CALLEE: u16 = 1 << 11;
 }
 
 /// Where an event stands in the log.

@@ -9,6 +9,11 @@ use crate::triage::limits;
 
 pub(crate) const ESCAPE: u8 = 0x1b;
 
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Web pages and mail programs put it in place of a space.
+pub(crate) const NO_BREAK_SPACE: [u8; 2] = [0xc2, 0xa0];
+
 pub(crate) struct LogLine<'a> {
     /// The bytes in the log, with the line ending.
     pub raw: &'a [u8],
@@ -118,7 +123,15 @@ pub(crate) fn last_start(bytes: &[u8]) -> usize {
     memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)
 }
 
-/// A line without its escape sequences.
+pub(crate) fn extend_with_plain_spaces(text: &mut Vec<u8>, raw: &[u8]) {
+    if memchr::memchr(NO_BREAK_SPACE[0], raw).is_some() {
+        raw.replace_into(NO_BREAK_SPACE, " ", text);
+    } else {
+        text.extend_from_slice(raw);
+    }
+}
+
+/// A line without its escape sequences or byte order mark, and with plain spaces.
 #[derive(Default)]
 pub(crate) struct Visible {
     pub text: Vec<u8>,
@@ -131,9 +144,18 @@ impl Visible {
         self.text.clear();
         self.escapes.clear();
         let mut done = 0;
-        for at in memchr::memchr_iter(ESCAPE, raw) {
+        if raw.starts_with(BYTE_ORDER_MARK) {
+            done = BYTE_ORDER_MARK.len();
+            self.escapes.push((0, done));
+        }
+        for at in memchr::memchr2_iter(ESCAPE, NO_BREAK_SPACE[0], raw) {
+            let is_space = raw[at..].starts_with(&NO_BREAK_SPACE);
+            if at < done || raw[at] != ESCAPE && !is_space {
+                continue;
+            }
             self.text.extend_from_slice(&raw[done..at]);
-            done = at + escape_length(&raw[at..]);
+            self.text.extend(is_space.then_some(b' '));
+            done = at + if is_space { NO_BREAK_SPACE.len() } else { escape_length(&raw[at..]) };
             self.escapes.push((self.text.len(), done - self.text.len()));
         }
         self.text.extend_from_slice(&raw[done..]);

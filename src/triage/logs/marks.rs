@@ -12,10 +12,14 @@ use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::nfa::thompson;
 use regex_automata::util::{start, syntax};
 
-use super::line::{self, ESCAPE};
+use super::line::{self, ESCAPE, NO_BREAK_SPACE};
 use super::{formats, pattern, wrapped};
 
-const NEVER_GIVES_UP: &str = "the DFA has no bytes to quit on and no limit on clearing its cache";
+const NEVER_GIVES_UP: &str = "the DFA has no limit on clearing its cache";
+
+/// Each step of the DFA waits for the one before, so two blocks of lines of about this size are
+/// searched side by side. That nearly halves the time for a log without marks.
+const BLOCK_SIZE: usize = 4096;
 
 thread_local! {
     /// The DFA builds its states as it meets them, so all logs share it.
@@ -24,9 +28,22 @@ thread_local! {
 
 /// A place in the first of `lines` that has a mark.
 pub(crate) fn find(lines: &[u8]) -> Option<usize> {
+    let block_end = |start: usize| {
+        let within = lines.len().min(start + BLOCK_SIZE);
+        within + line::first_length(&lines[within..])
+    };
     SEARCHER.with_borrow_mut(|searcher| {
-        let mut walk = searcher.start();
-        searcher.advance(lines, &mut walk).then(|| walk.at - 2)
+        let mut start = 0;
+        while start < lines.len() {
+            let middle = block_end(start);
+            let end = block_end(middle);
+            let found = searcher.find_in_pair([&lines[start..middle], &lines[middle..end]]);
+            if let Some(at) = found {
+                return Some(start + at);
+            }
+            start = end;
+        }
+        None
     })
 }
 
@@ -50,6 +67,7 @@ struct Searcher {
     cache: Cache,
 }
 
+#[derive(Clone, Copy)]
 struct SearchState {
     state: LazyStateID,
     /// The next byte to read. The end of the input counts as one.
@@ -60,8 +78,10 @@ impl Searcher {
     fn new() -> Self {
         let marks = formats::all().into_iter().map(|format| format.marks()).chain([wrapped::MARKS]);
         let patterns: Vec<_> = marks.map(|marks| pattern::expand(&marks.join("|"))).collect();
+        // These bytes end the fast loop, and are never given to the DFA in earnest.
+        let config = DFA::config().quit(ESCAPE, true).quit(NO_BREAK_SPACE[0], true);
         let dfa = DFA::builder()
-            .configure(DFA::config().match_kind(MatchKind::All).cache_capacity(8 << 20))
+            .configure(config.match_kind(MatchKind::All).cache_capacity(8 << 20))
             .syntax(syntax::Config::new().unicode(false).utf8(false).crlf(true))
             .thompson(
                 thompson::Config::new().utf8(false).which_captures(thompson::WhichCaptures::None),
@@ -76,12 +96,42 @@ impl Searcher {
         SearchState { state: state.expect(NEVER_GIVES_UP), at: 0 }
     }
 
+    /// A place in the first line with a mark, counted from the start of the first block.
+    fn find_in_pair(&mut self, blocks: [&[u8]; 2]) -> Option<usize> {
+        let [mut first, mut second] = [self.start(); 2];
+        while let (Some(&one), Some(&other)) = (blocks[0].get(first.at), blocks[1].get(second.at)) {
+            let next = |walk: SearchState, byte| SearchState {
+                state: self.dfa.next_state_untagged(&self.cache, walk.state, byte),
+                at: walk.at + 1,
+            };
+            let stepped = (next(first, one), next(second, other));
+            if !stepped.0.state.is_tagged() && !stepped.1.state.is_tagged() {
+                (first, second) = stepped;
+            } else if one == ESCAPE {
+                first.at += line::escape_length(&blocks[0][first.at..]);
+            } else if other == ESCAPE {
+                second.at += line::escape_length(&blocks[1][second.at..]);
+            } else {
+                break;
+            }
+        }
+        let clearings = self.cache.clear_count();
+        if self.advance(blocks[0], &mut first) {
+            return Some(first.at - 2);
+        }
+        // A state does not outlast its cache.
+        if self.cache.clear_count() != clearings {
+            second = self.start();
+        }
+        self.advance(blocks[1], &mut second).then(|| blocks[0].len() + second.at - 2)
+    }
+
     /// Goes on to the next mark, if there is one. The DFA knows a mark by the byte after it.
     fn advance(&mut self, bytes: &[u8], walk: &mut SearchState) -> bool {
         let Self { dfa, cache } = self;
         let SearchState { mut state, mut at } = *walk;
         while at <= bytes.len() {
-            while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != ESCAPE)
+            while let Some(&byte) = bytes.get(at)
                 && !state.is_tagged()
                 && let next = dfa.next_state_untagged(cache, state, byte)
                 && !next.is_tagged()
@@ -92,6 +142,11 @@ impl Searcher {
                 Some(&ESCAPE) => {
                     at += line::escape_length(&bytes[at..]);
                     continue;
+                }
+                Some(&byte) if byte == NO_BREAK_SPACE[0] => {
+                    let is_space = bytes[at..].starts_with(&NO_BREAK_SPACE);
+                    at += usize::from(is_space);
+                    dfa.next_state(cache, state, if is_space { b' ' } else { byte + 1 })
                 }
                 Some(&byte) => dfa.next_state(cache, state, byte),
                 None => dfa.next_eoi_state(cache, state),
@@ -111,10 +166,22 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_first_mark_is_found_in_any_block() {
+        let (plain, marked) = ("a plain \x1b[1mline\x1b[0m of a log\n", "Stack dump\n");
+        for count in 0..4 * BLOCK_SIZE / plain.len() {
+            let before = plain.repeat(count);
+            let log = format!("{before}{marked}{}", format!("{plain}{marked}").repeat(200));
+            let line = before.len()..before.len() + marked.len();
+            assert!(find(log.as_bytes()).is_some_and(|at| line.contains(&at)), "{count}");
+        }
+    }
+
+    #[test]
     fn a_mark_is_found_through_escape_sequences() {
         let before = "a title \x1b]0;that is never ended\n\x1b[32mplain\x1b[m\n";
         for marked in [
             "Stack dump",
+            "Stack\u{a0}dump",
             "Stack \x1b[1;31mdump\x1b[0m",
             "Sta\x1b]8;;http://a/\x07ck dump",
             "./app(+0x11) [0x11]\x1b[m",

@@ -20,6 +20,7 @@ mod formats;
 mod marks;
 mod scan;
 
+mod callee;
 mod deaths;
 mod rewrite;
 

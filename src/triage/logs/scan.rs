@@ -154,9 +154,11 @@ impl Scanner {
         if self.recent.len() > 3 * limits::LOG_LOOK_BACK {
             self.recent.drain(..self.recent.len() - limits::LOG_LOOK_BACK);
         }
-        self.recent.extend_from_slice(&bytes[bytes.len().saturating_sub(limits::LOG_LOOK_BACK)..]);
+        let end = &bytes[bytes.len().saturating_sub(limits::LOG_LOOK_BACK)..];
+        line::extend_with_plain_spaces(&mut self.recent, end);
         self.previous.clear();
-        self.previous.extend_from_slice(&last[..last.len().min(limits::LOG_PREFIX)]);
+        let last = &last[..last.len().min(limits::LOG_PREFIX)];
+        line::extend_with_plain_spaces(&mut self.previous, last);
     }
 
     fn take_line(&mut self, raw: &[u8], sink: &mut impl LineSink) -> io::Result<()> {

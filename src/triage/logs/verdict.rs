@@ -3,7 +3,9 @@
 use bstr::ByteSlice;
 
 use super::cursor::{self, LineCursor};
+use super::event::{ReportHeader, ReportRole, Stage, traits};
 use super::line::{self, LogLine, Visible};
+use super::pattern;
 
 /// Stands for all the tests of one run of a Rust test program.
 pub(super) const RUST_TESTS: &str = "<libtest>";
@@ -12,25 +14,25 @@ pub(super) const RUST_TESTS: &str = "<libtest>";
 const AUTOMAKE_TEST: &str = "<automake>";
 const CTEST_LOG_TEST: &str = "<ctest>";
 const PYTEST_TEST: &str = "<pytest>";
-const SERIAL_RUST_TEST: &str = "<libtest on one thread>";
+const SERIAL_TEST: &str = "<libtest on one thread, or unittest>";
 
 pub(super) enum Verdict {
     /// The test starts or has failed, so a later pass says nothing of earlier deaths.
     Settled(String),
     Passed(String),
-    /// CTest goes on to another test, whose name is given if it has passed.
+    /// CTest or Meson goes on to another test, whose name is given if it has passed.
     Next(Option<String>),
 }
 
-pub(super) fn ctest_name(number: u64) -> String {
+pub(super) fn numbered_name(number: u64) -> String {
     format!("#{number}")
 }
 
 /// The test that `ctest --verbose` has put before a line, given that line's label.
-pub(super) fn ctest_writer(label: &[u8]) -> Option<String> {
+fn ctest_writer(label: &[u8]) -> Option<String> {
     let before = &label[..memchr::memchr(b':', label)?];
     let digits = before.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-    LineCursor::new(before, before.len() - digits).decimal().map(ctest_name)
+    LineCursor::new(before, before.len() - digits).decimal().map(numbered_name)
 }
 
 /// How GoogleTest and Go start a test, and how they end one.
@@ -58,15 +60,18 @@ pub(super) fn read(text: &[u8]) -> Option<Verdict> {
         rest.decimal().filter(|_| rest.eat(next).is_some())
     };
     let (name, has_passed) = if let Some(number) = number_after("Test ", ": ") {
-        return Some(Verdict::Next(has("  Passed ").then(|| ctest_name(number))));
+        return Some(Verdict::Next(has("  Passed ").then(|| numbered_name(number))));
     } else if number_after("Start ", ": ").is_some() || has("% tests passed") {
         return Some(Verdict::Next(None));
+    } else if let Some((test, status)) = read_meson(text).filter(|(_, status)| status != b"RUNNING")
+    {
+        return Some(Verdict::Next(matches!(status, b"OK" | b"EXPECTEDFAIL").then_some(test)));
     } else if has("test result: ") || number_after("running ", " test").is_some() {
         (RUST_TESTS, has("test result: ok"))
     } else if text.ends_with(b" ... ok") {
         return name_after(text, "test ").map(Verdict::Passed);
     } else if matches!(&text[cursor::last_field_start(text)..], b"ok" | b"FAILED") {
-        (SERIAL_RUST_TEST, text.ends_with(b"ok"))
+        (SERIAL_TEST, text.ends_with(b"ok"))
     } else if has("FAIL: ") {
         (AUTOMAKE_TEST, has("XFAIL: "))
     } else if text.ends_with(b"Test Passed.") || text.ends_with(b"Test Failed.") {
@@ -79,6 +84,54 @@ pub(super) fn read(text: &[u8]) -> Option<Verdict> {
     Some(if has_passed { Verdict::Passed } else { Verdict::Settled }(name.to_owned()))
 }
 
+/// The test and its status, from `3/6 NAME   FAIL   0.02s`.
+fn read_meson(text: &[u8]) -> Option<(String, &[u8])> {
+    const LINE: &str = r"\b(?P<number>\d+)/\d+ \S.* (?P<status>RUNNING$|OK|FAIL|ERROR|EXPECTEDFAIL)(?:$| +[\d.]+ ?s\b)";
+    let has_status =
+        ["RUNNING", "OK  ", "FAIL ", "ERROR  "].iter().any(|word| cursor::contains(text, word));
+    let fields = has_status.then(|| pattern::find(LINE, text))??;
+    Some((numbered_name(fields.number("number", 10)?), fields.get("status")?))
+}
+
+/// Notes in a report's header the tests that it lies in. Gives the one that is known by name, and
+/// the offset of its start. `label` is the line's.
+pub(super) fn place_in_tests(
+    header: &mut ReportHeader,
+    line: &LogLine<'_>,
+    label: &[u8],
+) -> Option<(String, u64)> {
+    let running = running_test(line);
+    let test = running.as_ref().map(|(name, _)| name.clone());
+    // A sanitizer may be what kills the child of a death test.
+    if test.as_ref().is_some_and(|test| test.contains("DeathTest")) && header.stage == Stage::Trace
+    {
+        header.traits |= traits::PROVISIONAL;
+    }
+    let is_provisional = header.traits & traits::PROVISIONAL != 0;
+    if is_provisional {
+        header.tests.extend(test.into_iter().chain(unnamed_tests(line)));
+    }
+    header.tests.extend(ctest_writer(label));
+
+    // Meson shows a test's output while it runs, or else after the verdict.
+    let has_meson =
+        [" RUNNING", " EXPECTEDFAIL "].iter().any(|word| line.recent.contains_str(word));
+    if has_meson && header.traits & traits::FAILED_TEST == 0 {
+        let last = line.earlier().find_map(|text| match read_meson(&text) {
+            Some((test, status)) => Some((test, status.to_vec())),
+            None => cursor::contains(&text, "Expected Fail: ").then(Default::default),
+        });
+        match last {
+            Some((test, status)) if status == b"RUNNING" => header.tests.push(test),
+            Some((_, status)) if status == b"EXPECTEDFAIL" && is_provisional => {
+                header.role = ReportRole::Consequence;
+            }
+            _ => {}
+        }
+    }
+    running
+}
+
 /// The rest of the last line before this one that has `phrase`, what follows, and its offset.
 fn find_last<'a>(line: &LogLine<'a>, phrase: &str) -> Option<(Vec<u8>, &'a [u8], u64)> {
     let rest = &line.recent[memchr::memmem::rfind(line.recent, phrase.as_bytes())?..];
@@ -89,7 +142,7 @@ fn find_last<'a>(line: &LogLine<'a>, phrase: &str) -> Option<(Vec<u8>, &'a [u8],
 }
 
 /// The test that has started before this line and not ended, and the offset of its start.
-pub(super) fn running_test(line: &LogLine<'_>) -> Option<(String, u64)> {
+fn running_test(line: &LogLine<'_>) -> Option<(String, u64)> {
     RUNNERS.iter().find_map(|&(start, passed, failed)| {
         let (text, later, offset) = find_last(line, start)?;
         let is_over =
@@ -99,16 +152,15 @@ pub(super) fn running_test(line: &LogLine<'_>) -> Option<(String, u64)> {
 }
 
 /// The runners without names in their verdicts that are within a test at this line.
-pub(super) fn unnamed_tests(line: &LogLine<'_>) -> impl Iterator<Item = String> {
+fn unnamed_tests(line: &LogLine<'_>) -> impl Iterator<Item = String> {
     let is_within = |start, end| {
         find_last(line, start)
             .is_some_and(|(text, later, _)| !text.contains_str(end) && !later.contains_str(end))
     };
     let tests = [
         cursor::contains(line.text, "test-driver: ").then_some(AUTOMAKE_TEST),
-        (line.previous.trim_ascii_end().ends_with(b" ...")
-            || cursor::contains(line.text, " ... thread '"))
-        .then_some(SERIAL_RUST_TEST),
+        (line.previous.trim_ascii_end().ends_with(b" ...") || cursor::contains(line.text, " ... "))
+            .then_some(SERIAL_TEST),
         is_within(" Testing: ", "<end of output>").then_some(CTEST_LOG_TEST),
         (is_within(".py::", "PASSED") || cursor::contains(line.text, ".py::"))
             .then_some(PYTEST_TEST),

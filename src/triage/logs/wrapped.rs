@@ -18,6 +18,9 @@ pub(super) const MARKS: &[&str] =
 const OUTPUT_KEYS: [&str; 8] =
     ["log", "Output", "stdout", "stderr", "MESSAGE", "message", "msg", "textPayload"];
 
+/// Levels of objects and arrays within a record that are searched for output.
+const JSON_DEPTH: usize = 4;
+
 /// A line of JSON, or the part of an XML document that is about one test.
 #[derive(Default)]
 pub(super) struct Wrapper {
@@ -48,8 +51,10 @@ impl WrappedText {
 }
 
 pub(super) fn read_line(text: &[u8]) -> Option<Wrapper> {
-    if text.ends_with(b"}") {
+    if text.ends_with(b"}") || text.ends_with(b"}]") {
         return read_json(text);
+    } else if text.ends_with(b"\"") || text.ends_with(b"\",") {
+        return read_member(text);
     }
     // rsyslog writes a line break as its octal code.
     cursor::find(text, "#012#")?;
@@ -60,9 +65,48 @@ pub(super) fn read_line(text: &[u8]) -> Option<Wrapper> {
     Some(Wrapper { parts: vec![part], ..Wrapper::default() })
 }
 
+/// One line of a JSON document that is spread over many.
+fn read_member(text: &[u8]) -> Option<Wrapper> {
+    let (key, value) = text.strip_suffix(b",").unwrap_or(text).split_once_str("\":")?;
+    let key = key.trim_ascii_start().strip_prefix(b"\"")?;
+    OUTPUT_KEYS.iter().find(|own| own.as_bytes() == key)?;
+    let part = read_string(text, serde_json::from_slice(value).ok()?)?;
+    Some(Wrapper { parts: vec![part], ..Wrapper::default() })
+}
+
+/// `value` lies within `text`.
+fn read_string(text: &[u8], value: &RawValue) -> Option<WrappedText> {
+    let (raw, start) = (value.get(), value.get().as_ptr().addr() - text.as_ptr().addr());
+    let output: String = serde_json::from_str(raw).ok()?;
+    Some(WrappedText::new(start..start + raw.len(), output, |text| {
+        serde_json::Value::from(text).to_string()
+    }))
+}
+
+/// Adds the output in the objects within `value`, down to `depth` levels.
+fn read_nested(text: &[u8], value: &RawValue, depth: usize, parts: &mut Vec<WrappedText>) {
+    let members: Vec<(String, &RawValue)> = match value.get().as_bytes().first() {
+        _ if depth == 0 => return,
+        Some(b'{') => serde_json::from_str::<BTreeMap<_, _>>(value.get()).map(Vec::from_iter),
+        Some(b'[') => serde_json::from_str::<Vec<_>>(value.get())
+            .map(|items| items.into_iter().map(|item| (String::new(), item)).collect()),
+        _ => return,
+    }
+    .unwrap_or_default();
+    for (key, member) in members {
+        parts.extend(OUTPUT_KEYS.contains(&&*key).then(|| read_string(text, member)).flatten());
+        read_nested(text, member, depth - 1, parts);
+    }
+}
+
 fn read_json(text: &[u8]) -> Option<Wrapper> {
-    let start = cursor::find(text, "{\"").or_else(|| cursor::find(text, "{ \""))?;
-    let record: BTreeMap<String, &RawValue> = serde_json::from_slice(&text[start..]).ok()?;
+    let record: BTreeMap<String, &RawValue> = if text.ends_with(b"]") {
+        let list = serde_json::from_slice(&text[cursor::find(text, "[{")?..]).ok()?;
+        BTreeMap::from([(String::new(), list)])
+    } else {
+        let start = cursor::find(text, "{\"").or_else(|| cursor::find(text, "{ \""))?;
+        serde_json::from_slice(&text[start..]).ok()?
+    };
     // Our own report of a crash.
     if record.contains_key("signature") && record.contains_key("keys") {
         return Some(Wrapper::default());
@@ -72,13 +116,9 @@ fn read_json(text: &[u8]) -> Option<Wrapper> {
         Wrapper { writer: string("Package").unwrap_or_default().into(), ..Wrapper::default() };
     for (key, value) in &record {
         let raw = value.get();
-        if let Some(output) =
-            (OUTPUT_KEYS.contains(&&**key) || raw.contains(r"\n")).then(|| string(key)).flatten()
-        {
-            let start = raw.as_ptr().addr() - text.as_ptr().addr();
-            let part = WrappedText::new(start..start + raw.len(), output, |text| {
-                serde_json::Value::from(text).to_string()
-            });
+        read_nested(text, value, JSON_DEPTH, &mut wrapper.parts);
+        let is_output = OUTPUT_KEYS.contains(&&**key) || raw.contains(r"\n");
+        if let Some(part) = is_output.then(|| read_string(text, value)).flatten() {
             let may_continue = key == "Output"
                 || key == "log" && record.contains_key("stream") && raw.len() >= 16 << 10;
             wrapper.parts.push(WrappedText { may_continue, ..part });
@@ -97,10 +137,8 @@ fn read_json(text: &[u8]) -> Option<Wrapper> {
         }) {
             let (number, signal) =
                 (status.unsigned_abs(), crate::triage::crash::signal_kind(status.unsigned_abs()));
-            wrapper.parts.push(WrappedText::verdict(
-                text.len(),
-                format!("1/1 {name} FAIL 0s killed by signal {number} SIG{signal}"),
-            ));
+            let heading = format!("1/1 {name} FAIL 0s killed by signal {number} SIG{signal}");
+            wrapper.parts.insert(0, WrappedText::verdict(0, heading));
         }
         wrapper.has_passed = record.contains_key("result").then_some(has_passed);
     }
@@ -120,12 +158,12 @@ pub(super) fn read_xml(document: &str) -> impl Iterator<Item = Wrapper> {
     let config = reader.config_mut();
     (config.check_end_names, config.allow_unmatched_ends, config.allow_dangling_amp) =
         (false, true, true);
-    let mut is_over = false;
+    let (mut is_over, mut has_verdicts) = (false, false);
     std::iter::from_fn(move || {
         if is_over {
             return None;
         }
-        let mut case = TestCase::default();
+        let mut case = TestCase { has_verdicts, ..TestCase::default() };
         let mut text: Option<Range<usize>> = None;
         loop {
             let start = base + reader.buffer_position() as usize;
@@ -148,6 +186,7 @@ pub(super) fn read_xml(document: &str) -> impl Iterator<Item = Wrapper> {
                 }
                 Ok(XmlEvent::Start(tag) | XmlEvent::Empty(tag)) => case.open(&tag),
                 Ok(XmlEvent::End(tag)) if tag.name().0 == "testcase" => {
+                    has_verdicts = case.has_verdicts;
                     return Some(case.finish(end));
                 }
                 Ok(XmlEvent::End(_)) => case.in_failure = false,
@@ -180,7 +219,9 @@ fn unescape(text: &str) -> String {
 #[derive(Default)]
 struct TestCase {
     name: String,
-    /// CTest's word for a test that ran and passed.
+    /// Its suite counts failures, so a test without one has passed.
+    has_verdicts: bool,
+    /// It is known to have run to its end, if it has no failure.
     has_run: bool,
     /// The message of its `failure` or `error`.
     failure: Option<String>,
@@ -202,7 +243,10 @@ impl TestCase {
         if self.in_failure {
             self.failure = Some(attribute("message"));
         } else if tag.name().0 == "testcase" {
-            (self.name, self.has_run) = (attribute("name"), attribute("status") == "run");
+            self.name = attribute("name");
+            self.has_run = self.has_verdicts || attribute("status") == "run";
+        } else if tag.name().0 == "testsuite" {
+            self.has_verdicts = !attribute("failures").is_empty();
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A signature is the first 8 bytes of the SHA-256 of a crash's kind and keys, each followed by a
 //! newline. The keys are normally the names of its top frames in the user's code. Users keep lists
-//! of signatures, so the recipe must not change; `docs/triage.md` states it.
+//! of signatures, so the recipe must not change; `docs/signatures.md` states it.
 
 pub(super) mod name;
 pub(super) mod skip;
@@ -128,7 +128,11 @@ impl FrameKey {
 
 impl Recipe {
     pub(super) fn identify(&self, crash: &Crash) -> Identity {
-        let (top, is_handler) = self.top(crash);
+        let (mut top, is_handler) = self.top(crash);
+        // The addresses in a stripped program's panic are mostly the standard library's.
+        if crash.runtime == Runtime::Rust && !top.iter().any(|key| key.is_named) {
+            top.clear();
+        }
         let culprit = top.first().map(|key| key.index);
         let is_short =
             |top: &[FrameKey]| top.len() < self.depth && !top.last().is_some_and(FrameKey::is_root);

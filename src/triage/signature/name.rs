@@ -194,7 +194,7 @@ fn is_in_expression(text: &[u8], at: usize) -> bool {
 
 /// Drops `.cold`, `.constprop.0`, `.llvm.123`, `@@GLIBC_2.2` and `+0x12`.
 fn strip_suffixes(scope: &str) -> &str {
-    const CLONES: [&str; 12] = [
+    const CLONES: [&str; 13] = [
         "cold",
         "part",
         "isra",
@@ -205,6 +205,7 @@ fn strip_suffixes(scope: &str) -> &str {
         "__uniq",
         "specialized",
         "cfi",
+        "cfi_jt",
         "resume",
         "destroy",
     ];

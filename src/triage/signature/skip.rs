@@ -52,6 +52,8 @@ impl SkipList {
         let is_native = || {
             self.anywhere.contains(frame, name)
                 || self.is_in("tools", frame, name)
+                // A name loses its scopes with an anonymous namespace.
+                || self.is_in("tools", frame, &frame.source.function)
                 || self.is_of_windows(frame, name)
         };
         let is_intercepted =
@@ -101,9 +103,15 @@ impl SkipList {
             Runtime::Java => self.is_in("java", frame, name),
             Runtime::Python => {
                 self.is_in("python", frame, name)
-                    || file.contains("/lib/python") && !file.contains("-packages/")
+                    || (file.contains("/lib/python") || file.contains("\\Lib\\"))
+                        && !file.contains("-packages")
             }
-            _ => is_in_cpython && self.is_in("cpython", frame, name),
+            _ => {
+                // gdb does not name the program, which is the interpreter.
+                let is_in_program = frame.source.function.is_empty()
+                    && frame.image().is_some_and(|image| image.path.is_empty());
+                is_in_cpython && (is_in_program || self.is_in("cpython", frame, name))
+            }
         }
     }
 
@@ -226,7 +234,7 @@ mod tests {
         assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "89cd1dfb1b6613c1");
         // The same of runtimes.txt.
         let patterns: String = words(BY_RUNTIME).collect();
-        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "b4d722bff0288a2c");
+        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "c9969f87c8f063db");
     }
 
     #[test]

@@ -203,10 +203,24 @@ fn aarch64_cores_agree_with_gdb() {
     let sandbox = build(compile, "hosted.cpp");
     // qemu dies of its guest's signal, and this keeps its own core away.
     fs::create_dir(sandbox.path("core")).unwrap();
-    for bug in ["segv", "assert", "throw", "null", "callback", "abort-in-handler", "deep"] {
+    for (bug, key) in [
+        ("segv", "depot::count_of"),
+        ("assert", "depot::restock"),
+        ("throw", "depot::label"),
+        ("null", "depot::forward"),
+        ("callback", "depot::count_of"),
+        ("abort-in-handler", "depot::count_of"),
+        ("deep", "depot::nest"),
+    ] {
         let script = "ulimit -c unlimited; qemu-aarch64 -L $0 ./app $1; mv qemu_*.core qemu.core";
         sandbox.program("sh").args(["-c", script, AARCH64_ROOT, bug]).succeeds();
         let crash = triage(&sandbox, &format!("--sysroot {AARCH64_ROOT} qemu.core"));
+        assert_eq!(crash["keys"][0], key, "{crash:#}");
+        // gdb 13 never finds the end of qemu's signal frame, and it gives the first instruction of
+        // `nest` the line of a later statement.
+        if matches!(bug, "abort-in-handler" | "deep") {
+            continue;
+        }
         let root = format!("set sysroot {AARCH64_ROOT}");
         let commands = [&*root, "file app", "core-file qemu.core", "bt 100"];
         assert_same_lines(&crash, &gdb(&sandbox, "gdb-multiarch", &commands).succeeds(), bug);

@@ -6,8 +6,13 @@ use serde_json::Value;
 use super::{log, parse_lines, triage};
 use crate::support::Sandbox;
 
-pub const FILES: [&str; 4] =
-    ["written-languages", "written-tools", "written-messages", "written-kernels"];
+pub const FILES: [&str; 5] = [
+    "written-languages",
+    "written-tools",
+    "written-messages",
+    "written-kernels",
+    "written-reports",
+];
 
 pub struct WrittenLog {
     pub title: String,
@@ -72,6 +77,7 @@ fn times_colours_and_line_endings_change_no_death() {
         each_line(text, |n, line| format!("2026-01-02T03:04:05.{n:07}Z {line}"))
     });
     assert_saved("CRLF and BOM", |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into());
+    assert_saved("no-break spaces", |text| text.replace(' ', "\u{a0}").into());
     assert_saved("colours", |text| each_line(text, |_, line| format!("\x1b[31m{line}\x1b[0m")));
 }
 
@@ -82,6 +88,9 @@ fn the_names_of_jobs_change_no_death() {
     });
     assert_saved("GitLab", |text| {
         each_line(text, |n, line| format!("2026-01-02T03:04:05.{n:06}Z 01E {line}"))
+    });
+    assert_saved("Kubernetes", |text| {
+        each_line(text, |n, line| format!("2026-01-02T03:04:05.{n:09}Z stderr F {line}"))
     });
     assert_saved("Compose", |text| each_line(text, |_, line| format!("web-1  | {line}")));
 }
@@ -103,4 +112,19 @@ fn verbose_ctest_has_each_test_behind_its_number() {
     let found: Vec<_> = crashes.iter().map(describe).collect();
     assert_eq!(found, ["assertion-failure: reserve, n > 5, shop.c", "ABRT: silent"]);
     assert_eq!(crashes[0]["caveat"], "no-stack");
+}
+
+#[test]
+fn a_sanitizer_may_announce_its_report_in_another_log() {
+    let sandbox = Sandbox::new();
+    let report = log("asan-null");
+    let (announcement, rest) = report.split_once('\n').unwrap();
+    assert_eq!(announcement, "AddressSanitizer:DEADLYSIGNAL");
+    sandbox.write("job.log", announcement);
+    sandbox.write("asan.7", rest);
+    sandbox.write("whole.log", &report);
+    let count =
+        |logs| sandbox.quicksym("triage --format json").args(logs).succeeds().lines().count();
+    assert_eq!(count(["job.log", "asan.7"]), 1);
+    assert_eq!(count(["job.log", "whole.log"]), 2);
 }

@@ -133,28 +133,3 @@ fn a_crash_of_clang_is_known_by_its_own_frames() {
     assert!(usual["keys"][0].as_str().unwrap().starts_with("clang::Parser::"), "{usual:#}");
     assert_eq!(usual["keys"], unsymbolized["keys"]);
 }
-
-#[test]
-#[ignore = "needs gcc and its sanitizers"]
-fn the_ci_recipe_catches_the_reports_of_both_of_gccs_runtimes() {
-    let sandbox = Sandbox::new();
-    let flags = "-g -O1 -fsanitize=address,undefined -static-libasan -static-libubsan -o app";
-    sandbox
-        .program(outside_tool("g++"))
-        .args(flags.split(' '))
-        .arg(fixture("triage/bugs.cpp"))
-        .succeeds();
-    for (bug, kind) in
-        [("add", "signed-integer-overflow"), ("use-after-free", "heap-use-after-free")]
-    {
-        fs::create_dir(sandbox.path(bug)).unwrap();
-        sandbox
-            .program(sandbox.path("app"))
-            .arg(bug)
-            .env("ASAN_OPTIONS", format!("symbolize=0:handle_abort=1:log_path={bug}/asan"))
-            .env("UBSAN_OPTIONS", format!("symbolize=0:print_stacktrace=1:log_path={bug}/ubsan"))
-            .output();
-        let found = parse_lines(&sandbox.quicksym("triage --format json").arg(bug).succeeds());
-        assert_eq!(found[0]["kind"], kind);
-    }
-}

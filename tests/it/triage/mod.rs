@@ -10,6 +10,8 @@ mod keys;
 mod live;
 mod markup;
 mod packed;
+mod producers;
+mod recipe;
 mod reports;
 mod saved;
 mod written;
@@ -55,8 +57,9 @@ fn signatures(log: &str) -> Vec<String> {
 /// Asserts that the frames that lie in `source` are on the lines with these marks.
 #[track_caller]
 fn assert_lines(frames: &Value, source: &str, marks: &str) {
+    let name = source.rsplit('/').next().unwrap();
     let is_in_source =
-        |frame: &&Value| frame["file"].as_str().is_some_and(|file| file.ends_with(source));
+        |frame: &&Value| frame["file"].as_str().is_some_and(|file| file.ends_with(name));
     let found: Vec<_> = frames
         .as_array()
         .unwrap()

@@ -59,6 +59,9 @@ fn json_lines_have_the_crashes_of_their_text() {
     assert_saved("Meson", |text| {
         format!("{}\n", json!({"name": "t", "stderr": text, "result": "FAIL"})).into()
     });
+    let nested = |text: &str| json!([{"name": "t", "result": {"stderr": text}}]);
+    assert_saved("nested", |text| format!("{}\n", nested(text)).into());
+    assert_saved("indented", |text| format!("{:#}\n", nested(text)).into());
     // Each line comes in two records.
     assert_saved("go test", |text| {
         let record = |package, output: &str| json!({"Action": "output", "Package": package, "Output": output});
@@ -150,6 +153,22 @@ fn folders_that_link_to_each_other_are_listed_once() {
 }
 
 #[test]
+fn a_program_is_not_searched_for_the_messages_that_it_can_print() {
+    let sandbox = Sandbox::new();
+    let program = fs::read(fixture("triage/bin/plain")).unwrap();
+    sandbox.write("app", [program, log("asan-null").into()].concat());
+    let output = sandbox.quicksym("triage --fail-on any app").output();
+    assert!(output.status.success() && output.stderr.contains("is a binary"), "{output:?}");
+}
+
+#[test]
+fn a_junit_suite_that_counts_failures_has_none_in_its_other_tests() {
+    let report = junit("", "shop: shop.c:11: reserve: Assertion `n > 5' failed.\n");
+    assert_eq!(crashes(&report).len(), 1);
+    assert_eq!(crashes(&report.replace("<testsuite", "<testsuite failures=\"0\"")).len(), 0);
+}
+
+#[test]
 fn what_cannot_be_read_is_an_error() {
     let whole = gzip(log("asan-null").repeat(200).as_bytes());
     let nested = (0..8).fold(b"text\n".to_vec(), |bytes, _| gzip(&bytes));
@@ -159,6 +178,8 @@ fn what_cannot_be_read_is_an_error() {
         (&zip("crash.dmp", b"MDMP\x93\xa7\0\0"), "input!crash.dmp': this is a minidump"),
         (&whole[..whole.len() / 2], "input': "),
         (&nested, "layers"),
+        (b"\x7fELF\x02\x01\x01", "the core is empty or nearly so"),
+        (&zip("build/core.7", b""), "the core is empty"),
     ] {
         let sandbox = Sandbox::new();
         sandbox.write("logs/input", bytes);

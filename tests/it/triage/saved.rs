@@ -34,7 +34,7 @@ fn prefixes_colours_and_line_endings_change_nothing() {
     let clean = clean();
     let expected = sorted(signatures(&clean));
     assert_eq!(expected.len(), 16);
-    let changes: [fn(usize, &str) -> String; 18] = [
+    let changes: [fn(usize, &str) -> String; 19] = [
         |n, line| format!("\x1b_bk;t={}\x07{line}", 1_700_000_000_000 + n),
         |_, line| format!("\x1b]8;;https://ci/1\x1b\\job\x1b]8;;\x1b\\ {line}"),
         |_, line| format!("/ci/t/run.sh: {line}"),
@@ -49,6 +49,7 @@ fn prefixes_colours_and_line_endings_change_nothing() {
         |n, line| format!("01-02 03:04:05.{:03}  123  123 I wrap.sh : {line}", n % 1000),
         |n, line| format!("#12 3.{:03} {line}", n % 1000),
         |_, line| format!("17: {line}"),
+        |_, line| line.replace("  ", "\u{a0} "),
         |_, line| format!("{line}\r"),
         |_, line| format!("{line} \t\r\r"),
         |_, line| format!("\x1b[1;31m{}\x1b[0m", line.replace(": ", "\x1b[0m: ")),

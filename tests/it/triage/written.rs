@@ -7,8 +7,8 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{assert_crash, assert_lines, crashes, log, only_crash, text, triage};
-use crate::support::{address_of, fixture, line_of};
+use super::{assert_crash, assert_lines, crashes, log, only_crash, parse_lines, text, triage};
+use crate::support::{Sandbox, address_of, fixture, line_of, outside_tool};
 
 const DRIVER: &str = "poke reset probe main";
 
@@ -133,6 +133,17 @@ fn arm64_repeats_the_faulting_address_in_its_trace() {
     let frames = &only_crash(&written)["frames"];
     assert_eq!(frames[0]["line"], line_of("triage/driver.c", "probe") + 1);
     assert_eq!(frames[1]["line"], line_of("triage/driver.c", "main"));
+}
+
+#[test]
+#[ignore = "needs objcopy"]
+fn the_kernel_prints_a_name_without_thinltos_suffix() {
+    let sandbox = Sandbox::new();
+    sandbox.copy("triage/bin/vmlinux", "vmlinux");
+    let rename = ["--redefine-sym", "reset=reset.llvm.1234", "vmlinux"];
+    sandbox.program(outside_tool("objcopy")).args(rename).succeeds();
+    let run = sandbox.quicksym("triage --format json --search-path .").stdin(oops("", ""));
+    assert_lines(&parse_lines(&run.succeeds())[0]["frames"], "driver.c", DRIVER);
 }
 
 #[test]
@@ -269,9 +280,8 @@ fn oopses_of_other_architectures() {
 #[test]
 fn esp_idf_finds_its_firmware_by_digest_or_by_address() {
     let program = fixture("triage/bin/fixed");
-    let address = |line: &str| {
-        u64::from_str_radix(line.split_once("fixed[0x")?.1.strip_suffix(']')?, 16).ok()
-    };
+    let address =
+        |line: &str| u64::from_str_radix(line.split_once(" [0x")?.1.strip_suffix(']')?, 16).ok();
     let addresses: Vec<_> = log("fixed-backtrace").lines().filter_map(address).collect();
     let pairs: String =
         addresses[..2].iter().map(|after| format!(" {:#010x}:0x3ffb4e10", after - 1)).collect();

@@ -109,7 +109,7 @@ impl LogFormat for Esp {
         } else if let Some(fields) = pattern::find(BACKTRACE, text) {
             let margin = fields.start();
             if !has_header {
-                events.push(What::Begin(header("backtrace", b"")).at(margin));
+                events.push(What::Begin(header("crash", b"")).at(margin));
             }
             (self.header_line, self.in_backtrace) = (None, true);
             // Some versions leave out the space between two pairs.

@@ -107,6 +107,7 @@ impl Gdb {
                 header.role = ReportRole::Consequence;
             }
             events.push(What::Begin(header).at(margin));
+            self.lines_to_follow = if stage == Stage::Trace { 2 } else { 0 };
             *self.sessions.reset(line.stream(margin)) = GdbSession {
                 last_line: line.number,
                 has_header: true,
@@ -121,6 +122,9 @@ impl Gdb {
             session.is_begun &= session.has_header || session.thread > thread;
             session.thread = thread;
             session.crashed_thread = fields.number("current", 10).or(session.crashed_thread);
+        } else if let Some((margin, frame)) = self.read_stop_place(line).filter(|_| is_following) {
+            self.lines_to_follow = 0;
+            events.push(frame.at(margin));
         } else if is_following {
             let fields = pattern::find(PLACE, text)?;
             self.lines_to_follow = 0;
@@ -128,6 +132,15 @@ impl Gdb {
             events.push(What::Location(location).at(fields.start()));
         }
         Some(())
+    }
+
+    /// After a signal, gdb gives the top frame without a number. No backtrace need follow.
+    fn read_stop_place(&mut self, line: &LogLine<'_>) -> Option<(usize, LogFrame)> {
+        const START: &str = r"0x\h+ in .*\(|[\w:~]+ \((?:\w+=|\))";
+        let margin = pattern::find(START, line.text)?.start();
+        let session = self.sessions.get(line.stream(margin));
+        let (frame, _) = parse_frame(line.text, LineCursor::new(line.text, margin))?;
+        (session.has_header && session.last_frame.is_none()).then_some((margin, frame))
     }
 
     fn take_frame(
@@ -188,7 +201,8 @@ fn parse_frame(text: &[u8], mut rest: LineCursor<'_>) -> Option<(LogFrame, bool)
         frame.pc = rest.hex();
         rest.eat(" in ")?;
     }
-    let body = rest.rest();
+    // Docker's builder starts each line with `#12 3.456`.
+    let body = Some(rest.rest()).filter(|body| !body.first().is_some_and(u8::is_ascii_digit))?;
     if body == b"<signal handler called>" {
         frame.printed = Some(SourceFrame::parse(b"__restore_rt", b""));
         return Some((frame, false));

@@ -5,6 +5,8 @@
 //! libc.so.6(__libc_start_main+0x85) [0x7f7f4ee03305]     from an exported symbol
 //! ./app() [0x40115f]    ./app[0x40115f]                  not position-independent
 //! [bt]: (2) ./app(Store::read(int)+0x91) [0x18cdc42]     numbered and demangled by the program
+//! ./app : Store::read(int)+0x91                          rewritten by a well-known snippet
+//! sql/store.cc:12(Store::read(int))[0x18cdc42]           resolved by MariaDB
 //! ```
 
 use std::ops::Range;
@@ -38,7 +40,10 @@ const BOUNDS: StackBounds = StackBounds {
 };
 
 /// A frame's number, in the styles that programs put before a line.
-const NUMBER: &str = r"(?:[#(\[] *|\b)(?P<number>\d{1,4})[\]):.]*[ \t]*(?:- )?$";
+const NUMBER: &str = r"(?:[#(\[{<] *|\b)(?P<number>\d{1,4})(?:/\d+| of \d+)?[-\])}>:.,=# \t]*(?:(?:at |in )?\[?(?:0x)?\h{6,16}\]?[-: \t]*(?:in )?)?$";
+
+/// A frame with a colon in place of the parentheses.
+const REWRITTEN: &str = r"(?P<path>\S*/[^\s:]+) ?: (?P<name>[^\s:].*?) ?\+ ?0x(?P<offset>\h+)(?: ?\[0x(?P<pc>\h+)\])?(?P<annotation> in .*)?$";
 
 /// `argv[0]` stands for the program, and servers overwrite it with a title.
 const TITLE: &str =
@@ -54,9 +59,38 @@ struct LastFrame {
     label: Vec<u8>,
     line: u64,
     number: Option<u64>,
-    /// The numbers have been seen to count the frames. One that stays the same names the writer.
-    is_counted: bool,
+    pc: Option<u64>,
+    counting: Counting,
     stream: LogStream,
+}
+
+/// What the numbers before the frames have been seen to do.
+#[derive(Clone, Copy, PartialEq)]
+enum Counting {
+    Unknown,
+    Up,
+    Down,
+    /// They name the writers.
+    Not,
+}
+
+impl LastFrame {
+    /// `None` if the frame on `line` is the first of another stack.
+    fn count_on(&self, number: u64, pc: Option<u64>, line: u64) -> Option<Counting> {
+        let (before, lines) = (self.number?, line - self.line);
+        // Frames without an address may lie between.
+        let is_up = number == before + 1 || number == before + lines;
+        let is_down = number + 1 == before;
+        match self.counting {
+            Counting::Up => is_up.then_some(Counting::Up),
+            Counting::Down => is_down.then_some(Counting::Down),
+            Counting::Not => Some(Counting::Not),
+            // Processes that die together have the same top frame.
+            _ if number == before || pc.is_some() && pc == self.pc => Some(Counting::Not),
+            _ if is_up && (before <= 2 || lines == 1) => Some(Counting::Up),
+            _ => (is_down && lines == 1).then_some(Counting::Down),
+        }
+    }
 }
 
 impl LogFormat for Glibc {
@@ -65,16 +99,20 @@ impl LogFormat for Glibc {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &[r"\[0x\h+\]( in |[ \t]*(?m:$))"]
+        &[r"\[0x\h+\]( in |[ \t]*(?m:$))", r"/[^\s/]+ : "]
     }
 
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
         let mut brackets = memchr::memchr_iter(b'[', line.text)
             .filter(|&at| line.text[at..].starts_with(b"[0x"))
             .take(8);
-        if let Some((margin, mut frame)) =
-            brackets.find_map(|bracket| read_frame(line.text, bracket))
-        {
+        let found = brackets.find_map(|bracket| read_frame(line.text, bracket));
+        if let Some((margin, mut frame)) = found.or_else(|| read_rewritten(line.text)) {
+            // Redis gives the faulting frame by itself, and then again in the stack.
+            if line.previous.contains_str("EIP:") {
+                frame.membership = Membership::Mention;
+                return events.push(frame.at(margin));
+            }
             let margin = self.connect(&mut frame, line, margin);
             events.extend(margin.map(|margin| frame.at(margin)));
         }
@@ -90,7 +128,7 @@ impl Glibc {
         margin: usize,
     ) -> Option<usize> {
         let prefix = &line.text[..margin];
-        let has_digit = prefix[margin.saturating_sub(12)..].iter().any(u8::is_ascii_digit);
+        let has_digit = prefix[margin.saturating_sub(32)..].iter().any(u8::is_ascii_digit);
         let numbered = has_digit.then(|| pattern::find(NUMBER, prefix)).flatten();
         let number = numbered.as_ref().and_then(|fields| fields.number("number", 10));
         let label = line.label(numbered.as_ref().map_or(margin, Fields::start));
@@ -98,25 +136,25 @@ impl Glibc {
         let last = index
             .map(|index| self.last.remove(index))
             .filter(|last| line.number - last.line <= NUMBERED_REACH);
-        let is_next = |last: &&LastFrame| {
-            last.number.is_some_and(|before| {
-                number == Some(before + 1) && (last.is_counted || before <= 2)
-            })
-        };
         let mut own = LastFrame {
             label,
             line: line.number,
             number,
-            is_counted: false,
+            pc: frame.pc,
+            counting: Counting::Unknown,
             stream: line.stream(margin),
         };
-        if let Some(last) = last.as_ref().filter(is_next).filter(|_| !line.is_numbered(margin)) {
-            (own.stream, own.is_counted, frame.number) = (last.stream, true, number);
-        } else if last
-            .as_ref()
-            .is_some_and(|last| last.is_counted && number.is_some_and(|number| number <= 1))
+        if let Some((last, number)) =
+            last.as_ref().zip(number).filter(|_| !line.is_numbered(margin))
         {
-            frame.number = Some(0);
+            match last.count_on(number, frame.pc, line.number) {
+                Some(Counting::Not) => own.counting = Counting::Not,
+                Some(counting) => {
+                    (own.stream, own.counting, frame.number) = (last.stream, counting, Some(1));
+                }
+                None if last.counting != Counting::Unknown => frame.number = Some(0),
+                None => {}
+            }
         }
         frame.stream = Some(own.stream);
         // An address alone is a frame only among others.
@@ -129,6 +167,33 @@ impl Glibc {
         self.last.push(own);
         Some(margin)
     }
+}
+
+fn new_frame(text: &[u8], pc: Option<u64>, printed: Option<SourceFrame>) -> LogFrame {
+    let frame =
+        LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts("backtrace"));
+    LogFrame { pc, bounds: Some(&BOUNDS), printed, ..frame }
+}
+
+fn read_rewritten(text: &[u8]) -> Option<(usize, LogFrame)> {
+    let fields = cursor::contains(text, ": ").then(|| pattern::find(REWRITTEN, text))??;
+    let (name, offset) = (fields.get("name")?, fields.number("offset", 16)?);
+    let (pc, image) = (fields.number("pc", 16), Image::named(fields.get("path")?));
+    // Without its address, only a demangled name or a C one tells a frame from a sentence.
+    let is_name = name.ends_with(b")") || name.ends_with(b" const") || !name.contains(&b' ');
+    let mut frame = new_frame(text, pc, fields.get("annotation").and_then(annotation::parse));
+    let place = if name == b"()" {
+        Some(Place::Linked(offset))
+    } else {
+        frame.printed.get_or_insert_with(|| SourceFrame::parse(name, b""));
+        let check = pc.map(SymbolCheck::page_offset);
+        check.map(|check| Place::Symbol { name: cursor::owned(name), offset, check })
+    };
+    match place {
+        Some(place) => frame.site = Some(Site { image, place, role: Role::Unwound }),
+        None => frame.module = Some(image),
+    }
+    is_name.then_some((fields.start(), frame))
 }
 
 fn read_frame(text: &[u8], bracket: usize) -> Option<(usize, LogFrame)> {
@@ -159,13 +224,13 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<(usize, LogFrame)> {
         (start, image) =
             (title.start(), Image::named(title.get("program").or(title.get("server"))?));
     }
-    let mut frame =
-        LogFrame::new(text.len()..text.len(), annotation::write, Membership::Starts("backtrace"));
-    (frame.pc, frame.bounds, frame.printed) = (Some(pc), Some(&BOUNDS), annotated);
-    let place = match inside.rsplit_once_str("+") {
+    let mut frame = new_frame(text, Some(pc), annotated);
+    let split = inside.rsplit_once_str("+").and_then(|(name, offset)| {
+        let mut digits = LineCursor::new(offset.trim_ascii(), 0);
+        Some((name.trim_ascii(), digits.hex().filter(|_| digits.is_at_end())?))
+    });
+    let place = match split {
         Some((name, offset)) => {
-            let mut digits = LineCursor::new(offset, 0);
-            let offset = digits.hex().filter(|_| digits.is_at_end())?;
             if name.is_empty() || name == b"()" {
                 Place::Linked(offset)
             } else {
@@ -177,18 +242,22 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<(usize, LogFrame)> {
                 }
             }
         }
-        None if !inside.is_empty() => return None,
+        None if !inside.is_empty() => {
+            let place = pattern::find(r"(?P<location>[^\s:]+:\d+)$", path)?;
+            frame.printed = Some(SourceFrame::parse(inside, place.all()));
+            return Some((place.start(), frame)).filter(|_| pc >= FIXED_ADDRESSES.start);
+        }
         // Without an offset, only a path tells a frame from `table[0x10]`.
         None if image.path.contains('/') && FIXED_ADDRESSES.contains(&pc) => Place::Linked(pc),
         None => {
             frame.membership = Membership::Continues;
-            return Some((start, frame)).filter(|_| pc >= FIXED_ADDRESSES.start);
+            let bare = Some((start, frame)).filter(|_| pc >= FIXED_ADDRESSES.start);
+            return read_rewritten(text).or(bare);
         }
     };
     if !image.path.is_empty() {
         frame.site = Some(Site { image, place, role: Role::Unwound });
-    } else if !matches!(place, Place::Symbol { offset: 1.., .. })
-        || !cursor::contains(inside, "+0x")
+    } else if !matches!(place, Place::Symbol { offset: 1.., .. }) || !cursor::contains(inside, "0x")
     {
         frame.membership = Membership::Continues;
     }

@@ -34,6 +34,8 @@ const HEADERS: &[(&str, Option<&str>)] = &[
     ("BUG: Kernel NULL pointer", Some("kernel-null-dereference")),
     ("BUG: unable to handle ", Some("kernel-page-fault")),
     ("Unable to handle kernel ", Some("kernel-page-fault")),
+    ("Unhandled fault: ", None),
+    ("Unhandled prefetch abort: ", None),
     ("BUG: KASAN: ", None),
     ("BUG: KFENCE: ", None),
     ("BUG: KMSAN: ", None),
@@ -145,6 +147,7 @@ impl LogFormat for Kernel {
             "divide error: ",
             "general protection fault",
             "Unable to handle kernel ",
+            "Unhandled (fault|prefetch abort): ",
             "Kernel panic",
             "Call [Tt]race:",
             r"---\[ end ",
@@ -452,7 +455,8 @@ impl Kernel {
             Place::Symbol { name: cursor::owned(name), offset, check: SymbolCheck::Size(size) };
         let frame = LogFrame {
             site: Some(Site { image, place, role: Role::Return }),
-            printed: Some(SourceFrame::parse(name, location)),
+            // 64-bit PowerPC may put a dot before the name of a function's code.
+            printed: Some(SourceFrame::parse(name.strip_prefix(b".").unwrap_or(name), location)),
             ..LogFrame::new(start..text.len(), write_frame, Membership::Continues)
         };
         rest.is_at_end().then_some((frame, is_exact))

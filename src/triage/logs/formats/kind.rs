@@ -75,6 +75,7 @@ pub(super) fn from_any_signal(text: &[u8]) -> String {
         ("access", "SEGV"),
         ("0xc0000005", "SEGV"),
         ("stack_overflow", "stack-overflow"),
+        ("stack overflow", "stack-overflow"),
         ("abort", "ABRT"),
         ("iot", "ABRT"),
         ("bus", "BUS"),
@@ -92,7 +93,7 @@ pub(super) fn from_any_signal(text: &[u8]) -> String {
         ("exit code", "crash"),
     ];
     let text = text.trim_ascii();
-    if let Some(number) = cursor::LineCursor::new(text, 0).decimal() {
+    if let Some(number) = str::from_utf8(text).ok().and_then(|text| text.parse().ok()) {
         return signal_kind(number);
     }
     let is_name =

@@ -2,10 +2,11 @@
 
 use super::shape::Phase::{Aside, Header, Opened, Stack};
 use super::shape::{
-    AFTER_HEADER, ANY_PHASE, IN_HEADER, IN_STACK, Lead, Opening, Shape, Step, begin, on,
+    AFTER_HEADER, ANY_PHASE, Effect, IN_HEADER, IN_STACK, Lead, Opening, Shape, begin, on,
 };
-use super::{LogFormat, annotation};
-use crate::triage::crash::{PREVIOUS_ACCESS, Runtime, SourceFrame};
+use super::{LogFormat, annotation, kind};
+use crate::model::address::base_name;
+use crate::triage::crash::{CALLERS, PREVIOUS_ACCESS, Runtime, SourceFrame};
 use crate::triage::logs::cursor;
 use crate::triage::logs::event::Stage::{Finding, Message, Sequel, Trace};
 use crate::triage::logs::event::traits::{NEEDS_STACK, PROVISIONAL, VAGUE, WEAK};
@@ -31,18 +32,18 @@ pub(super) const RUST: Shape = Shape {
         begin(Sequel, "panic", 0, r"thread '(?P<thread>.*)'(?: \(\d+\))? panicked at (?P<location>\S*library[/\\]core[/\\]src[/\\]panicking\.rs:\d+:\d+):$"),
         begin(Message, "panic", 0, r"thread '(?P<thread>.*)'(?: \(\d+\))? panicked at (?P<location>[^'].*:\d+:\d+):$"),
         // Before Rust 1.73.
-        on(&[], Step::Begin(Opening(Message, "panic", 0)), r"thread '(?P<thread>.*?)' panicked at '(?P<text>.*?)(?:', (?P<location>\S+:\d+(?::\d+)?))?$"),
+        on(&[], Effect::Begin(Opening(Message, "panic", 0)), r"thread '(?P<thread>.*?)' panicked at '(?P<text>.*?)(?:', (?P<location>\S+:\d+(?::\d+)?))?$"),
         begin(Message, "stack-overflow", VAGUE, r"thread '(?P<thread>.*)'(?: \(\d+\))? has overflowed its stack$"),
         begin(Sequel, "ABRT", VAGUE, r"fatal runtime error: (?P<text>.+?)(?:, aborting)?$").after(Lead::Prefix),
         begin(Message, "out-of-memory", VAGUE, r"memory allocation of \d+ bytes failed$").after(Lead::Prefix),
-        on(IN_HEADER, Step::Stack(""), r"stack backtrace:$"),
-        on(AFTER_HEADER, Step::End, r"note: (?:run with|Some details are omitted)"),
+        on(IN_HEADER, Effect::Stack(""), r"stack backtrace:$"),
+        on(AFTER_HEADER, Effect::End, r"note: (?:run with|Some details are omitted)"),
         // Where the short form ends.
-        on(IN_STACK, Step::End, r"\d+: +(?:0x\h+ - )?\S*__rust_begin_short_backtrace"),
-        on(IN_STACK, Step::Location, r"\bat (?P<location>.+:\d+)$"),
-        on(IN_STACK, Step::Frame, r"\d+: +0x(?P<pc>\h+) - (?P<function>.+)$"),
-        on(IN_STACK, Step::Frame, r"(?:^|  )\d+: (?P<function>[<_a-zA-Z].*)$"),
-        on(&[Opened], Step::Detail(""), r"^(?P<text>.+)").after(Lead::AsHeader),
+        on(IN_STACK, Effect::End, r"\d+: +(?:0x\h+ - )?\S*__rust_begin_short_backtrace"),
+        on(IN_STACK, Effect::Location, r"\bat (?P<location>.+:\d+)$"),
+        on(IN_STACK, Effect::Frame, r"\d+: +0x(?P<pc>\h+) - (?P<function>.+)$"),
+        on(IN_STACK, Effect::Frame, r"(?:^|  )\d+: (?P<function>[<_a-zA-Z].*)$"),
+        on(&[Opened], Effect::Detail(""), r"^(?P<text>.+)").after(Lead::AsHeader),
     ],
 };
 
@@ -60,7 +61,7 @@ pub(super) const GO: Shape = Shape {
     reach: 100,
     rules: &[
         // A panic that was recovered and raised again.
-        on(IN_HEADER, Step::Detail(""), r"\tpanic: "),
+        on(IN_HEADER, Effect::Detail(""), r"\tpanic: "),
         begin(Message, "timeout", NEEDS_STACK, r"\bpanic: test timed out after").after(Lead::Prefix),
         begin(Message, "panic", NEEDS_STACK, r"\bpanic: (?P<text>.*?)(?: \[recovered.*)?$").after(Lead::Prefix),
         begin(Message, "stack-overflow", NEEDS_STACK, r"\bfatal error: stack overflow$"),
@@ -68,16 +69,16 @@ pub(super) const GO: Shape = Shape {
         begin(Message, "fatal-error", NEEDS_STACK, r"\bfatal error: (?P<text>.+)").after(Lead::Prefix),
         begin(Trace, "", NEEDS_STACK, r"\b(?P<signal>SIG[A-Z]+): [a-z][-a-z ]+$").after(Lead::Prefix),
         begin(Finding, "data-race", NEEDS_STACK, r"WARNING: DATA RACE$"),
-        on(IN_HEADER, Step::Stack(""), r"(?:Read|Write|Atomic \w+) at 0x\h+ by .*:$"),
-        on(AFTER_HEADER, Step::Stack(PREVIOUS_ACCESS), r"Previous [a-z ]+ at 0x\h+ by .*:$"),
-        on(IN_HEADER, Step::Detail(""), r"\t\t(?P<test>Test\S+) \(\d"),
+        on(IN_HEADER, Effect::Stack(""), r"(?:Read|Write|Atomic \w+) at 0x\h+ by .*:$"),
+        on(AFTER_HEADER, Effect::Stack(PREVIOUS_ACCESS), r"Previous [a-z ]+ at 0x\h+ by .*:$"),
+        on(IN_HEADER, Effect::Detail(""), r"\t\t(?P<test>Test\S+) \(\d"),
         // Goroutine 0 is the scheduler's.
-        on(IN_HEADER, Step::Thread, r"\bgoroutine [1-9]\d* (?:gp=.* )?\[.*\]:$"),
-        on(IN_STACK, Step::End, r"\bcreated by \S+|\b[Gg]oroutine \d+ .*:$|={18}$|exit status \d+$|FAIL\t"),
+        on(IN_HEADER, Effect::Thread, r"\bgoroutine [1-9]\d* (?:gp=.* )?\[.*\]:$"),
+        on(IN_STACK, Effect::End, r"\bcreated by \S+|\b[Gg]oroutine \d+ .*:$|={18}$|exit status \d+$|FAIL\t"),
         // The program has recovered, and logs where.
-        on(IN_STACK, Step::Cancel, r"runtime/debug\.Stack\("),
-        on(IN_STACK, Step::Location, r"(?P<location>\S+\.(?:go|s|c):\d+)(?: \+0x\h+)?(?: fp=.*)?$"),
-        on(IN_STACK, Step::Frame, r"(?P<function>[\w./%~-]+(?:\.\(\*[^()\s]+\))?(?:[\w.-]|\[\.\.\.\])*)\([0-9a-fx?{}., _]*\)$"),
+        on(IN_STACK, Effect::Cancel, r"runtime/debug\.Stack\("),
+        on(IN_STACK, Effect::Location, r"(?P<location>\S+\.(?:go|s|c):\d+)(?: \+0x\h+)?(?: fp=.*)?$"),
+        on(IN_STACK, Effect::Frame, r"(?P<function>[\w./%~-]+(?:\.\(\*[^()\s]+\))?(?:[\w.-]|\[\.\.\.\])*)\([0-9a-fx?{}., _]*\)$"),
     ],
 };
 
@@ -90,15 +91,16 @@ pub(super) const GO: Shape = Shape {
 pub(super) const PYTHON: Shape = Shape {
     family: "python",
     runtime: Runtime::Python,
-    marks: &["Fatal Python error: "],
+    marks: &["Fatal Python error: ", "Windows fatal exception: "],
     reach: 30,
     rules: &[
         begin(Trace, "", WEAK | VAGUE, r"Fatal Python error: (?P<signal>Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)$"),
+        begin(Trace, "", WEAK | VAGUE, r"Windows fatal exception: (?P<signal>access violation|stack overflow|int divide by zero)$"),
         begin(Message, "fatal-error", 0, r"Fatal Python error: (?P<text>.+)"),
-        on(ANY_PHASE, Step::Stack(""), r"(?:Current thread 0x\h+(?: \[.*\])?|Stack) \(most recent call first\):$"),
-        on(ANY_PHASE, Step::Aside, r"(?:Thread 0x\h+.*|Current thread's C stack trace) \(most recent call first\):$"),
-        on(ANY_PHASE, Step::End, r"Extension modules: "),
-        on(&[Stack, Aside], Step::Frame, r#"File "(?P<file>.*)", line (?:(?P<line>\d+)|\?+) in (?P<function>.+)$"#),
+        on(ANY_PHASE, Effect::Stack(""), r"(?:Current thread 0x\h+(?: \[.*\])?|Stack) \(most recent call first\):$"),
+        on(ANY_PHASE, Effect::Aside, r"(?:Thread 0x\h+.*|Current thread's C stack trace) \(most recent call first\):$"),
+        on(ANY_PHASE, Effect::End, r"Extension modules: "),
+        on(&[Stack, Aside], Effect::Frame, r#"File "(?P<file>.*)", line (?:(?P<line>\d+)|\?+) in (?P<function>.+)$"#),
     ],
 };
 
@@ -120,12 +122,12 @@ pub(super) const JAVA: Shape = Shape {
         begin(Trace, "", 0, r"(?:# +)?(?P<signal>SIG[A-Z]+|EXCEPTION_[A-Z_]+) \(0x\h+\) at pc=0x\h+, pid=(?P<pid>\d+)"),
         begin(Trace, "fatal-error", 0, r"(?:# +)?Internal Error \((?P<location>.*)\), pid=(?P<pid>\d+)"),
         begin(Message, "out-of-memory", VAGUE, r"(?:# +)?There is insufficient memory for the Java Runtime"),
-        on(ANY_PHASE, Step::Stack(""), r"(?:# )?Problematic frame:$|Native frames: \(J="),
-        on(ANY_PHASE, Step::Stack("Java frames"), r"Java frames: \(J="),
-        on(ANY_PHASE, Step::End, r"-+ +P R O C E S S "),
-        on(IN_STACK, Step::Aside, r"siginfo:|Registers:|# (?:Core dump|No core dump|Failed to write)"),
-        on(IN_STACK, Step::Frame, r"(?:# )?\b[CV] +\[(?P<module>[^\]]+)\+0x(?P<offset>\h+)\](?: +(?P<function>.+?)\+0x\h+(?: +\(.*?\))?)??(?P<annotation> in .*)?$"),
-        on(IN_STACK, Step::Frame, r"(?:# )?\b[Jj] +(?:\d+%? +)?(?:[cC][12] +|jvmci +)?(?P<function>[\w$./]+(?:<\w+>)?)\("),
+        on(ANY_PHASE, Effect::Stack(""), r"(?:# )?Problematic frame:$|Native frames: \(J="),
+        on(ANY_PHASE, Effect::Stack(CALLERS), r"Java frames: \(J="),
+        on(ANY_PHASE, Effect::End, r"-+ +P R O C E S S "),
+        on(IN_STACK, Effect::Aside, r"siginfo:|Registers:|# (?:Core dump|No core dump|Failed to write)"),
+        on(IN_STACK, Effect::Frame, r"(?:# )?\b[CV] +\[(?P<module>[^\]]+)\+0x(?P<offset>\h+)\](?: +(?P<function>.+?)\+0x\h+(?: +\(.*?\))?)??(?P<annotation> in .*)?$"),
+        on(IN_STACK, Effect::Frame, r"(?:# )?\b[Jj] +(?:\d+%? +)?(?:[cC][12] +|jvmci +)?(?P<function>[\w$./]+(?:<\w+>)?)\("),
     ],
 };
 
@@ -145,9 +147,9 @@ pub(super) const NODE: Shape = Shape {
         begin(Message, "fatal-error", 0, r"# Fatal error in (?P<file>.*), line (?P<line>\d+)$"),
         begin(Message, "out-of-memory", VAGUE, r"# Fatal (?:JavaScript|process) (?:out of memory|OOM|invalid)"),
         begin(Message, "assertion-failure", 0, r"#  \S+\[(?P<pid>\d+)\]: (?P<function>.+) at (?P<location>\S+:\d+)$"),
-        on(&[Opened], Step::Detail(""), r"# +(?:Assertion failed: )?(?P<text>\S.*)"),
-        on(AFTER_HEADER, Step::FrameOr(Opening(Trace, "ABRT", VAGUE)), r"(?:\b(?P<first>1)|\d+): 0x(?P<pc>\h+) (?P<function>.*) \[(?P<module>[^\]]+)\]$"),
-        on(&[Header, Stack], Step::Frame, r"\d+: (?P<function>[^\s(][^(:]*) \((?P<location>.+:\d+:\d+)\)$"),
+        on(&[Opened], Effect::Detail(""), r"# +(?:Assertion failed: )?(?P<text>\S.*)"),
+        on(AFTER_HEADER, Effect::FrameOr(Opening(Trace, "ABRT", VAGUE)), r"(?:\b(?P<first>1)|\d+): 0x(?P<pc>\h+) (?P<function>.*) \[(?P<module>[^\]]+)\]$"),
+        on(&[Header, Stack], Effect::Frame, r"\d+: (?P<function>[^\s(][^(:]*) \((?P<location>.+:\d+:\d+)\)$"),
     ],
 };
 
@@ -182,31 +184,41 @@ impl LogFormat for NodeException {
             return;
         }
         let mut frames = Vec::new();
-        for text in earlier {
+        let mut earlier = earlier.peekable();
+        let (message, keys) = loop {
+            let Some(text) = earlier.next() else { return };
+            let is_under_source = earlier.peek().is_some_and(|above| above.ends_with(b"^"));
             if let Some(fields) = pattern::find(FRAME, &text) {
                 let function = fields.get("function").unwrap_or(b"<anonymous>");
                 frames
                     .push(SourceFrame::parse(function, fields.get("location").unwrap_or_default()));
             } else if let Some(fields) = pattern::find(ERROR, &text).filter(|_| !frames.is_empty())
             {
-                let mut header = ReportHeader::new("uncaught-exception", fields.all())
-                    .told_as(Message, PROVISIONAL);
                 let keys = [
                     fields.get("type").map(cursor::owned),
-                    fields.get("text").map(super::kind::mask_values),
+                    fields.get("text").map(kind::mask_values),
                 ];
-                header.crash.stated_keys = Some(keys.into_iter().flatten().collect());
-                header.crash.runtime = Runtime::Node;
-                events.push(What::Begin(header).at(margin));
-                let end = line.text.len();
-                let frame = |source| LogFrame {
-                    printed: Some(source),
-                    ..LogFrame::new(end..end, annotation::write, Membership::Continues)
-                };
-                events.extend(frames.into_iter().rev().map(|source| frame(source).at(margin)));
-                events.push(What::End(None).at(margin));
-                return;
+                break (fields.all().to_vec(), keys);
+            } else if is_under_source {
+                // A value that is no `Error` has no stack. It follows its file, its line and a caret.
+                let value = text.get(margin..).unwrap_or_default();
+                let place = earlier.nth(2).unwrap_or_default();
+                let file = SourceFrame::parse(b"", &place[cursor::last_word_start(&place)..]).file;
+                let keys = [kind::mask_values(value), base_name(&file).to_owned()].map(Some);
+                break (value.to_vec(), keys);
             }
-        }
+        };
+        let mut header =
+            ReportHeader::new("uncaught-exception", &message).told_as(Message, PROVISIONAL);
+        header.crash.stated_keys = Some(keys.into_iter().flatten().collect());
+        header.crash.runtime = Runtime::Node;
+        events.push(What::Begin(header).at(margin));
+        let end = line.text.len();
+        let frame = |source| LogFrame {
+            printed: Some(source),
+            ..LogFrame::new(end..end, annotation::write, Membership::Continues)
+        };
+        events.extend(frames.into_iter().rev().map(|source| frame(source).at(margin)));
+        events.push(What::End(None).at(margin));
     }
 }

@@ -60,6 +60,8 @@ fn read_frame(text: &[u8]) -> Option<Event> {
     let printed = numbered::parse_names(body.names);
     if body.site.is_none()
         && printed.as_ref().is_none_or(|printed| printed.line == 0 && !body.names.ends_with(b":0"))
+        // glibc's frames end in their address.
+        || text[body.end..].trim_ascii_start().starts_with(b"[0x")
     {
         return None;
     }

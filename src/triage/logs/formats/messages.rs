@@ -1,10 +1,12 @@
 //! Deaths without a stack: a program's last words, and what its parent says of it.
 
 use super::shape::Phase::Opened;
-use super::shape::{Lead, Shape, ShapeRule, Step, begin, on};
+use super::shape::{Effect, Lead, Shape, ShapeRule, begin, on};
 use crate::triage::crash::Runtime;
 use crate::triage::logs::event::Stage::{Exit, Finding, Message, Sequel};
-use crate::triage::logs::event::traits::{ANNOUNCES, FAILED_TEST, HEADING, RECAP, VAGUE};
+use crate::triage::logs::event::traits::{
+    ANNOUNCES, ANY_WRITER, FAILED_TEST, HEADING, RECAP, VAGUE,
+};
 
 const fn shape(
     family: &'static str,
@@ -19,14 +21,17 @@ const EXCEPTION: &str = "uncaught-exception";
 
 /// Of glibc, musl, macOS and the BSDs, newlib, Windows, libstdc++, libc++, GLib and Qt.
 #[rustfmt::skip]
-pub(super) const ASSERT: Shape = shape("assert", &["[aA]ssertion [`'\"]", "[aA]ssertion failed: ", "assert failed: ", "ASSERT: \""], &[
-    begin(Message, ASSERTION, 0, r"(?:[^\s:]+: )?(?P<location>[^\s:]+:\d+): ?(?P<function>.*?):? Assertion [`'](?P<exact>.*)' failed\.$"),
+pub(super) const ASSERT: Shape = shape("assert", &["[aA]ssertion [`'\"]", "[aA]ssertion failed: ", "assert failed: ", "ASSERT: \"", r"assertion failed \(", r":\d+: (libc\+\+ Hardening )?assertion "], &[
+    // The C++ library has one assertion for all who misuse it.
+    begin(Message, ASSERTION, VAGUE, r"(?P<location>[^\s:]*/c\+\+/[^\s:]+:\d+): (?P<function>.*?): Assertion '(?P<exact>.*)' failed\.$"),
+    begin(Message, ASSERTION, VAGUE, r"(?P<location>[^\s:]*/c\+\+/[^\s:]+:\d+): (?:libc\+\+ Hardening )?assertion (?P<exact>.*?) failed: "),
+    begin(Message, ASSERTION, 0, r"(?:[^\s:]+: )?(?P<location>[^\s:]*(?:[a-zA-Z+]|\.[a-zA-Z]\w*):\d+): ?(?P<function>.*?):? Assertion [`'](?P<exact>.*)' failed\.$"),
     begin(Message, ASSERTION, 0, r"Assertion failed: \((?P<exact>.*)\), function (?P<function>.+), file (?P<file>.+), line (?P<line>\d+)\.$"),
     begin(Message, ASSERTION, 0, r"Assertion failed: (?P<exact>.*) \((?P<file>[^:]+): (?P<function>\S+): (?P<line>\d+)\)$"),
     begin(Message, ASSERTION, 0, r"Assertion failed: (?P<exact>.*), file (?P<file>.+), line (?P<line>\d+)$"),
     begin(Message, ASSERTION, 0, r#"assertion "(?P<exact>.*)" failed: file "(?P<file>.+)", line (?P<line>\d+)(?:, function:? (?P<function>.+))?$"#),
     begin(Message, ASSERTION, 0, r"assert failed: (?P<function>\S+) (?P<location>\S+:\d+) \((?P<exact>.*)\)$"),
-    begin(Message, ASSERTION, 0, r"(?:\w+:)?ERROR:(?P<location>[^\s:]+:\d+):(?P<function>.+?): assertion failed: \((?P<exact>.*)\)$"),
+    begin(Message, ASSERTION, 0, r"(?P<expected>Bail out! )?(?:[\w-]+:)?ERROR:(?P<location>[^\s:]+:\d+):(?P<function>.+?): assertion failed:? \((?P<exact>.*?)\)(?:$|: )"),
     begin(Message, ASSERTION, 0, r#"ASSERT: "(?P<exact>.*)" in file (?P<file>.+), line (?P<line>\d+)$"#),
 ]);
 
@@ -36,7 +41,7 @@ pub(super) const TERMINATE: Shape = shape("terminate", &["terminate called ", r"
     begin(Message, EXCEPTION, VAGUE, r"libc\+\+abi(?:\.dylib)?: terminating (?:due to|with) uncaught exception of type (?P<exact>.+?)(?:: (?P<text>.*))?$"),
     begin(Message, "pure-virtual-call", VAGUE, r"pure virtual method called$|libc\+\+abi(?:\.dylib)?: Pure virtual function called").after(Lead::Prefix),
     begin(Sequel, "terminate", VAGUE, r"terminate called (?:without an active exception|recursively)$|libc\+\+abi(?:\.dylib)?: terminating$").after(Lead::Prefix),
-    on(&[Opened], Step::Detail(""), r"what\(\): +(?P<text>.*)"),
+    on(&[Opened], Effect::Detail(""), r"what\(\): +(?P<text>.*)"),
 ]);
 
 /// glibc's `malloc_printerr` and `__fortify_fail`, and the allocator of macOS.
@@ -59,6 +64,14 @@ pub(super) const ABORT: Shape = shape("abort", &[
         r"(?:invalid (?:pointer|size|next|old|chunk|fastbin)|corrupted|unaligned|double free|memory corruption|mismatching|unsorted|smallbin|largebin|too many chunks)[-\w ()>]*",
         r"|double free or corruption \([!\w]+\)|corrupted size vs\. prev_size[a-z ]*|corrupted double-linked list(?: \(not small\))?)$",
     )).after(Lead::Prefix),
+]);
+
+/// Ruby, Swift and gcc.
+#[rustfmt::skip]
+pub(super) const RUNTIME: Shape = shape("runtime-message", &[r"\[BUG\] ", r"\.swift:\d+: ", "internal compiler error: "], &[
+    begin(Message, "", VAGUE, r"(?:(?P<location>\S+:\d+): )?\[BUG\] (?P<signal>Segmentation fault|Bus Error|Illegal instruction|Aborted) at 0x"),
+    begin(Message, "fatal-error", VAGUE, r"(?P<location>\S+\.swift:\d+): (?:Fatal error|Precondition failed|Assertion failed)(?:: (?P<text>.*))?$"),
+    begin(Message, "", 0, r"(?P<location>\S+:\d+): internal compiler error: (?P<signal>Segmentation fault|Aborted|Bus error|Illegal instruction|Floating point exception)"),
 ]);
 
 /// A sanitizer that cannot go on, and UBSan's minimal run time.
@@ -97,7 +110,8 @@ const DESCRIPTIONS: &str = "Segmentation fault|Abort(ed| trap)|Bus error|Illegal
 /// bash, dash, zsh and fish.
 #[rustfmt::skip]
 pub(super) const SHELL: Shape = shape("shell", &[DESCRIPTIONS, r"(zsh:|\d) (segmentation fault|abort |IOT instruction|bus error|illegal hardware|floating point exception|trace trap)", "terminated by signal SIG"], &[
-    begin(Exit, "", 0, described!(r"(?P<script>[^\s:]+): line \d+: +(?P<pid>\d+) ", r" *(?:\(core dumped\))? *(?P<command>.*)")),
+    // Autoconf's probes die to give their answers.
+    begin(Exit, "", 0, described!(r"(?P<script>[^\s:]+): line \d+: +(?P<pid>\d+) ", r" *(?:\(core dumped\))? *(?P<command>(?P<expected>\./conftest)?.*)")),
     begin(Exit, "", 0, described!(r"(?:\b\w*sh: +|\[\d+\][-+ ] *)(?:(?P<pid>\d{2,}) )?", r"(?: +\(core dumped\) |  +)(?P<command>[|./\x22$a-z].*)")),
     begin(Exit, "", 0, described!(r"  (?P<pid>\d{2,}) ", r" +(?:\(core dumped\) )?\| (?P<command>.*)")),
     begin(Exit, "", VAGUE, described!("", r" +\(core dumped\)$")).after(Lead::Prefix),
@@ -120,17 +134,20 @@ pub(super) const CTEST: Shape = shape("ctest", &[r"\*\*\*Exception: ", r"\((SEGF
     begin(Exit, "", FAILED_TEST | RECAP, r"(?:\t|  ) *(?P<number>\d+) - (?P<test>.+) \((?P<signal>SEGFAULT|ILLEGAL|NUMERICAL|OTHER_FAULT|(?:Subprocess|Child) (?:aborted|killed)|Bus error|SIG[A-Z]+)\)(?:  .*)?$"),
 ]);
 
-/// Cargo, nextest, Meson, `go test`, Catch2 and doctest.
+/// Cargo, nextest, Meson, `go test`, Catch2, doctest, GoogleTest on Windows, Boost.Test and xdist.
 #[rustfmt::skip]
-pub(super) const TEST_RUNNER: Shape = shape("test-runner", &[r"\(signal: \d+, SIG", r"SIG[A-Z]+ (\[|- )", r"signal \d+ SIG", "signal: (segm|abort|bus|illegal|floating|trace)"], &[
+pub(super) const TEST_RUNNER: Shape = shape("test-runner", &[r"\(signal: \d+, SIG", r"SIG[A-Z]+ (\[|- )", r"signal \d+ SIG", "signal: (segm|abort|bus|illegal|floating|trace)", "SEH exception with", "fatal error: in ", "crashed while running"], &[
     begin(Exit, "", 0, r"process didn't exit successfully: `(?P<command>.*)` \(signal: \d+, (?P<signal>SIG\w+)"),
     begin(Exit, "", FAILED_TEST | RECAP, r"(?P<signal>SIG[A-Z]+) \[ *[\d.]+s\] (?:\(.*?\) )?(?P<test>.+)"),
-    begin(Exit, "", FAILED_TEST | RECAP, r"\d+/\d+ (?P<test>.+?) +(?:FAIL|ERROR) +[\d.]+ ?s +\(?(?:killed by|exit status \d+ or) signal \d+ (?P<signal>SIG[A-Z]+)"),
+    begin(Exit, "", FAILED_TEST | RECAP | HEADING, r"(?P<number>\d+)/\d+ (?P<test>.+?) +(?:FAIL|ERROR) +[\d.]+ ?s +\(?(?:killed by|exit status \d+ or) signal \d+ (?P<signal>SIG[A-Z]+)"),
     begin(Exit, "", VAGUE, r"signal: (?P<signal>segmentation fault|aborted|abort trap|bus error|illegal instruction|floating point exception|trace/\w+ trap)(?: \(core dumped\))?$").after(Lead::Nothing),
     begin(Message, "", VAGUE, r"(?:test case CRASHED: |  )(?P<signal>SIG[A-Z]+) - (?:Segmentation violation|Abort \(abnormal termination\)|Illegal instruction|Floating point error) signal$"),
+    begin(Message, "", VAGUE, r"(?:unknown file: error: )?SEH exception with code (?P<signal>0xc0000005) thrown"),
+    begin(Message, "", 0, r#"(?:unknown location\(0\): )?fatal error: in "(?P<test>.+)": (?:signal: )?(?P<signal>memory access violation|SIGABRT|illegal op|integer divide)"#),
+    begin(Exit, "crash", FAILED_TEST | RECAP, r"[Ww]orker 'gw\d+' crashed while running '(?P<test>.+)'$"),
 ]);
 
-/// make, systemd, Python's `subprocess`, Open MPI, QEMU, and Android's C library.
+/// make, systemd, Python's `subprocess`, Open MPI, QEMU, npm, PostgreSQL, xargs, find, time, and Android's C library.
 #[rustfmt::skip]
 pub(super) const PARENT: Shape = shape("parent", &[
     r"\*\*\* \[.*\] [SABIFT]",
@@ -138,13 +155,19 @@ pub(super) const PARENT: Shape = shape("parent", &[
     r"died with <Signals\.",
     "exited on signal ",
     "uncaught target signal ",
+    "npm (ERR!|error) signal ",
+    r"terminated by signal \d",
     r"Fatal signal \d+ \(",
 ], &[
     begin(Exit, "", 0, described!(r"g?make(?:\[\d+\])?: \*\*\* \[(?:\S+:\d+: )?(?P<command>.*)\] ", r"(?: \(core dumped\))?$")),
-    begin(Exit, "", 0, r"(?P<command>\S+): Main process exited, code=(?:dumped|killed), status=\d+/(?P<signal>\w+)"),
+    begin(Exit, "", ANY_WRITER, r"(?P<command>\S+): Main process exited, code=(?:dumped|killed), status=\d+/(?P<signal>\w+)"),
     begin(Exit, "", 0, r"subprocess\.CalledProcessError: Command '(?P<command>.*)' died with <Signals\.(?P<signal>\w+)"),
     begin(Exit, "", VAGUE, r"\w+ noticed that process rank \d+ .* exited on signal (?P<signal>\d+)"),
     begin(Exit, "", VAGUE, r"qemu: uncaught target signal (?P<signal>\d+)"),
+    begin(Exit, "", VAGUE, r"npm (?:ERR!|error) signal (?P<signal>SIG\w+)$"),
+    begin(Exit, "", VAGUE | ANY_WRITER, r"LOG:  .* \(PID \d+\) was terminated by signal (?P<signal>\d+)"),
+    begin(Exit, "", 0, r"(?:xargs|find): (?:'|\xe2\x80\x98)?(?P<command>\S+?)(?:[:']|\xe2\x80\x99) terminated by signal (?P<signal>\d+)$"),
+    begin(Exit, "", VAGUE, r"Command terminated by signal (?P<signal>\d+)$"),
     begin(Message, "", 0, r"Fatal signal \d+ \((?P<signal>SIG\w+)\), code .* in tid \d+ \(.*?\)(?:, pid (?P<pid>\d+) \((?P<exact>.*)\))?$"),
 ]);
 
@@ -152,7 +175,8 @@ pub(super) const PARENT: Shape = shape("parent", &[
 #[rustfmt::skip]
 pub(super) const STATUS: Shape = shape("status", &[r"(exit (code|status):?|Error|with code) 13[24569]\b"], &[
     begin(Exit, "", RECAP | VAGUE, concat!(
-        r"(?:Process completed with exit code|Job failed: exit (?:code|status)|did not complete successfully: exit code:|Exited with code exit status|make(?:\[\d+\])?: \*\*\* \[.*\] Error)",
+        r"(?:Process completed with exit code|script returned exit code|Command failed with exit code|Job failed: exit (?:code|status)|did not complete successfully: exit code:|Exited with code exit status|make(?:\[\d+\])?: \*\*\* \[.*\] Error)",
         r" (?P<status>13[24569])\.?$",
     )),
+    begin(Exit, "", RECAP | VAGUE, r"[\w.]+[-_]\d+ exited with code (?P<status>13[24569])$"),
 ]);

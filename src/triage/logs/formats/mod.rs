@@ -44,11 +44,11 @@ pub(crate) fn all() -> Vec<Box<dyn LogFormat>> {
         Box::<esp::Esp>::default(),
         Box::<languages::NodeException>::default(),
     ];
-    formats.extend(SHAPES.map(|shape| Box::new(ShapeReader::new(shape)) as _));
+    formats.extend(SHAPES.iter().map(|shape| Box::new(ShapeReader::new(shape)) as _));
     formats
 }
 
-const SHAPES: [&Shape; 21] = [
+const SHAPES: &[&Shape] = &[
     &languages::RUST,
     &languages::GO,
     &languages::PYTHON,
@@ -59,11 +59,13 @@ const SHAPES: [&Shape; 21] = [
     &tools::SYSTEMD,
     &tools::EU_STACK,
     &tools::LLDB,
+    &tools::GFORTRAN,
     &tools::STACKTRACE,
     &tools::DARWIN,
     &messages::ASSERT,
     &messages::TERMINATE,
     &messages::ABORT,
+    &messages::RUNTIME,
     &messages::SANITIZER,
     &messages::SHELL,
     &messages::CTEST,

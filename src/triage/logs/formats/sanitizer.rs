@@ -126,6 +126,8 @@ impl Sanitizer {
         }
         header.pc = LineCursor::after(message, "pc 0x").and_then(|(_, mut pc)| pc.hex());
         header.process = process.decimal();
+        header.crash.lacks_announcement =
+            kind::is_fatal(&kind) && !line.recent.contains_str("Sanitizer:DEADLYSIGNAL");
         if kind == LEAK {
             self.has_direct_leak = false;
             *self.leaking.reset(line.stream(margin)) = header.process;

@@ -6,7 +6,8 @@
 //! |---|---|
 //! | `signal`, `status` | a signal by name, description or number; an exit status of 128 and more |
 //! | `kind` | words that name the error |
-//! | `pid`, `number`, `thread` | the process, CTest's number for the test, a Rust thread |
+//! | `pid`, `number`, `thread` | the process, a runner's number for the test, a Rust thread |
+//! | `expected` | the death was meant to happen |
 //! | `function`, `exact`, `test`, `text`, `command` | keys, the last two without their values |
 //! | `location`, or `file` and `line` | a place in the source, whose file is a key too |
 //!
@@ -74,7 +75,7 @@ pub(super) enum Lead {
 pub(super) struct Opening(pub Stage, pub &'static str, pub u16);
 
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum Effect {
     Begin(Opening),
     /// Adds to the header's message and keys, and replaces its kind unless this is empty.
     Detail(&'static str),
@@ -99,7 +100,7 @@ pub(super) struct ShapeRule {
     /// Empty for a rule that needs no open report.
     phases: &'static [Phase],
     lead: Lead,
-    step: Step,
+    effect: Effect,
     pattern: &'static str,
 }
 
@@ -114,11 +115,15 @@ pub(super) const fn begin(
     traits: u16,
     pattern: &'static str,
 ) -> ShapeRule {
-    on(&[], Step::Begin(Opening(stage, kind, traits)), pattern)
+    on(&[], Effect::Begin(Opening(stage, kind, traits)), pattern)
 }
 
-pub(super) const fn on(phases: &'static [Phase], step: Step, pattern: &'static str) -> ShapeRule {
-    ShapeRule { phases, lead: Lead::Any, step, pattern }
+pub(super) const fn on(
+    phases: &'static [Phase],
+    effect: Effect,
+    pattern: &'static str,
+) -> ShapeRule {
+    ShapeRule { phases, lead: Lead::Any, effect, pattern }
 }
 
 impl ShapeRule {
@@ -177,15 +182,15 @@ impl ShapeReader {
         line: &LogLine<'_>,
         events: &mut Vec<Event>,
     ) -> Option<()> {
-        let is_frame = matches!(rule.step, Step::Frame | Step::FrameOr(_) | Step::Location);
+        let is_frame = matches!(rule.effect, Effect::Frame | Effect::FrameOr(_) | Effect::Location);
         let fits = |report: &ShapeReport| {
             let is_far = is_frame
                 && report.phase == Phase::Stack
                 && line.number - report.last_line > FRAME_REACH;
-            let is_late = matches!(rule.step, Step::Signal) && report.frames > 1;
+            let is_late = matches!(rule.effect, Effect::Signal) && report.frames > 1;
             rule.phases.contains(&report.phase) && !is_far && !is_late
         };
-        let may_begin = matches!(rule.step, Step::Begin(_) | Step::FrameOr(_));
+        let may_begin = matches!(rule.effect, Effect::Begin(_) | Effect::FrameOr(_));
         if !may_begin && !self.reports.iter().any(fits) {
             return None;
         }
@@ -208,9 +213,9 @@ impl ShapeReader {
         let mut index =
             own.or(self.reports.len().checked_sub(1)).filter(|&index| fits(&self.reports[index]));
 
-        let opening = match rule.step {
-            Step::Begin(opening) => Some(opening),
-            Step::FrameOr(opening) => {
+        let opening = match rule.effect {
+            Effect::Begin(opening) => Some(opening),
+            Effect::FrameOr(opening) => {
                 let has_header =
                     index.is_some_and(|index| self.reports[index].phase != Phase::Stack);
                 Some(opening).filter(|_| fields.get("first").is_some() && !has_header)
@@ -239,13 +244,13 @@ impl ShapeReader {
             });
             index = Some(self.reports.len() - 1);
         }
-        self.step(rule.step, index?, &fields, line, &mut |what| events.push(what.at(margin)));
+        self.perform(rule.effect, index?, &fields, line, &mut |what| events.push(what.at(margin)));
         Some(())
     }
 
-    fn step(
+    fn perform(
         &mut self,
-        step: Step,
+        effect: Effect,
         index: usize,
         fields: &Fields<'_>,
         line: &LogLine<'_>,
@@ -254,9 +259,9 @@ impl ShapeReader {
         let report = &mut self.reports[index];
         report.last_line = line.number;
         let is_aside = report.phase == Phase::Aside;
-        match step {
-            Step::Begin(_) => {}
-            Step::Detail(kind) => {
+        match effect {
+            Effect::Begin(_) => {}
+            Effect::Detail(kind) => {
                 report.phase = Phase::Header;
                 if let Some((module, id)) = fields.get("module").zip(fields.get("id")) {
                     if self.build_ids.len() < limits::LOG_MAPPINGS
@@ -271,18 +276,18 @@ impl ShapeReader {
                     emit(What::Detail(detail));
                 }
             }
-            Step::Thread if is_aside || report.phase == Phase::Stack => {
+            Effect::Thread if is_aside || report.phase == Phase::Stack => {
                 (report.phase, report.frames) = (Phase::Aside, 0)
             }
-            Step::Aside => report.phase = Phase::Aside,
-            Step::Signal => {
+            Effect::Aside => report.phase = Phase::Aside,
+            Effect::Signal => {
                 emit(What::Detail(self.header(Opening(Stage::Trace, "", 0), fields, line)))
             }
-            Step::Thread | Step::Stack(_) => {
+            Effect::Thread | Effect::Stack(_) => {
                 (report.phase, report.frames) = (Phase::Stack, 0);
-                emit(What::Section(if let Step::Stack(label) = step { label } else { "" }));
+                emit(What::Section(if let Effect::Stack(label) = effect { label } else { "" }));
             }
-            Step::Frame | Step::FrameOr(_) => {
+            Effect::Frame | Effect::FrameOr(_) => {
                 if !is_aside {
                     report.phase = Phase::Stack;
                 }
@@ -294,9 +299,9 @@ impl ShapeReader {
                 let frame = LogFrame::new(end..end, annotation::write, membership);
                 emit(What::Frame(Box::new(self.fill(frame, fields, role))));
             }
-            Step::Location => emit(What::Location(source(fields))),
-            Step::End | Step::Cancel => {
-                if let Step::Cancel = step {
+            Effect::Location => emit(What::Location(source(fields))),
+            Effect::End | Effect::Cancel => {
+                if let Effect::Cancel = effect {
                     emit(What::Detail(ReportHeader::default().with_role(ReportRole::Consequence)));
                 }
                 emit(What::End(None));
@@ -327,22 +332,33 @@ impl ShapeReader {
         // Programs are ended with such signals on purpose, but a test runner knows that a test failed.
         if signal.is_some_and(|signal| !kind::is_fatal(&signal))
             && traits & traits::FAILED_TEST == 0
+            || fields.get("expected").is_some()
         {
             header.role = ReportRole::Consequence;
         }
         let location = Some(SourceFrame { function: String::new(), ..source(fields) })
             .filter(SourceFrame::has_file);
         let mut stated = keys(fields);
-        stated.extend(location.iter().map(|place| base_name(&place.file).to_owned()));
+        let file = location.as_ref().map(|place| base_name(&place.file));
         if let Some(thread) = fields.get("thread").map(cursor::owned) {
             if verdict::expects_panic(line, &thread) {
                 header.role = ReportRole::Consequence;
             }
+            // Every `unwrap` has the same words. Its column, unlike its line, outlasts most edits.
+            let column = location.as_ref().map_or(0, |place| place.column);
+            let place = file.map(|file| format!("{file}:N:{column}"));
             // The threads of Rust's tests have the tests' names.
-            stated.extend(Some(thread.clone()).filter(|thread| thread.contains("::")));
+            let named = (thread != "main" && !thread.starts_with('<'))
+                .then(|| kind::mask_values(thread.as_bytes()));
+            if named.is_some() {
+                header.traits &= !traits::VAGUE;
+            }
+            stated.splice(..0, place.into_iter().chain(named));
             header.tests = vec![thread, verdict::RUST_TESTS.to_owned()];
+        } else {
+            stated.extend(file.map(str::to_owned));
         }
-        header.tests.extend(fields.number("number", 10).map(verdict::ctest_name));
+        header.tests.extend(fields.number("number", 10).map(verdict::numbered_name));
         (header.pid, header.reach) = (fields.number("pid", 10), Some(self.shape.reach));
         let crash = &mut header.crash;
         (crash.runtime, crash.location, crash.stated_keys) =
@@ -390,7 +406,6 @@ impl ShapeReport {
 impl Lead {
     fn admits(self, line: &LogLine<'_>, margin: usize) -> bool {
         let lead = &line.text[..margin];
-        let lead = lead.strip_prefix("\u{feff}".as_bytes()).unwrap_or(lead);
         let before = lead.trim_ascii_end();
         let has = |pattern| pattern::with(pattern, |regex| regex.is_match(before));
         let is_shared = || !line.follows_another_stream(margin);
@@ -401,18 +416,20 @@ impl Lead {
         }
         // A script or a test that looks for a crash quotes its words.
         let quotes = memchr::memchr_iter(b'"', before).count();
-        if quotes % 2 == 1 || has(r"(^|[ =(])'[^']*$|\b(grep|echo) |\bCHECK[-\w]*:") {
+        if quotes % 2 == 1 || has(r"(^|[ =(])'[^']*$|\b(grep|echo) |(^|\s)// |\bCHECK[-\w]*:") {
             return false;
         }
         match self {
             Self::Any | Self::AsHeader => true,
             Self::Prefix => {
-                before.len() == lead.len() || has(r"([^a-zA-Z,]|\d[A-Z])$") || is_shared()
+                before.len() == lead.len()
+                    || has(r"([^a-zA-Z,]|\d[A-Z]| std(out|err) F)$")
+                    || is_shared()
             }
             Self::Nothing => {
                 lead.len() <= before.len() + 1
                     && (has(
-                        r"^([^a-zA-Z]*\d[TZEO])*[^a-zA-Z]*([\]:]|[.:]\d+|\d[ZEO])$|\|$|\t[-\dT:.]+Z$",
+                        r"^([^a-zA-Z]*\d[TZEO])*[^a-zA-Z]*([\]:]|[.:]\d+|\d[ZEO])$|\|$| std(out|err) F$|\t[-\dT:.]+Z$",
                     ) || has(r"[\]:>]$")
                         && !has(
                             r"(?i)\b(pass|ok|xfail|skip|start|run|test|status|state|result)\w*[\d #]*[\]:]+$",

@@ -1,12 +1,14 @@
 //! The stacks that libraries and tools print for a native program.
 
 use super::shape::Phase::{Aside, Stack};
-use super::shape::{AFTER_HEADER, ANY_PHASE, IN_HEADER, IN_STACK, Opening, Shape, Step, begin, on};
+use super::shape::{
+    AFTER_HEADER, ANY_PHASE, Effect, IN_HEADER, IN_STACK, Opening, Shape, begin, on,
+};
 use crate::triage::crash::Runtime;
 use crate::triage::logs::event::Stage::{Finding, Message, PostMortem, Trace};
-use crate::triage::logs::event::traits::{NEEDS_STACK, VAGUE, WEAK};
+use crate::triage::logs::event::traits::{MAY_LACK_CALLEE, NEEDS_STACK, VAGUE, WEAK};
 
-/// glog, Abseil and folly.
+/// glog, Abseil, folly and TensorFlow.
 ///
 /// ```text
 /// F0102 03:04:05.678901 7 shop.cc:12] Check failed: n > 5 (2 vs. 5)
@@ -18,20 +20,20 @@ use crate::triage::logs::event::traits::{NEEDS_STACK, VAGUE, WEAK};
 pub(super) const GLOG: Shape = Shape {
     family: "glog",
     runtime: Runtime::Native,
-    marks: &[r"\*\*\* (SIG[A-Z]+|Signal \d+|Aborted at|Check failure) ", r"\bF\d{4,8} \d\d:", r":FATAL:\S+\] "],
+    marks: &[r"\*\*\* (SIG[A-Z]+|Signal \d+|Aborted at|Check failure) ", r"\bF\d{4,8} \d\d:", r":FATAL:\S+\] ", r"\d: F \S+:\d+\] "],
     reach: 30,
     rules: &[
-        begin(Message, "ABRT", 0, r"\bF\d{4,8} \d\d:\d\d:[\d.]+ +\w+ (?P<location>\S+:\d+)\] (?:Check failed: (?P<exact>.*?) \(.* vs\. |(?P<text>.*))"),
+        begin(Message, "ABRT", 0, r"(?:\bF\d{4,8} \d\d:\d\d:[\d.]+ +\w+|[-\d]{10} [\d:.]+: F) (?P<location>\S+:\d+)\] (?:Check failed: (?P<exact>.*?) \(.* vs\. |(?P<text>.*))"),
         begin(Message, "ABRT", 0, r"\[[\d:/.]+:FATAL:(?P<file>[^\s(:]+)[(:](?P<line>\d+)\)?\] (?P<text>.*)"),
-        on(IN_HEADER, Step::Stack(""), r"\*\*\* Check failure stack trace: \*\*\*"),
+        on(IN_HEADER, Effect::Stack(""), r"\*\*\* Check failure stack trace: \*\*\*"),
         begin(Message, "ABRT", VAGUE, r"\*\*\* Check failure stack trace: \*\*\*"),
         // glog gives the faulting function before the signal.
         begin(Trace, "crash", VAGUE, r"\*\*\* Aborted at \d+ \([uU]nix time"),
-        on(AFTER_HEADER, Step::Signal, r"\*\*\* (?:Signal \d+ \()?(?P<signal>SIG[A-Z]+)\)? \([^)]*\) received by PID (?P<pid>\d+)"),
+        on(AFTER_HEADER, Effect::Signal, r"\*\*\* (?:Signal \d+ \()?(?P<signal>SIG[A-Z]+)\)? \([^)]*\) received by PID (?P<pid>\d+)"),
         begin(Trace, "", VAGUE, r"\*\*\* (?:Signal \d+ \()?(?P<signal>SIG[A-Z]+)\)? (?:\([^)]*\) )?received (?:by PID (?P<pid>\d+)|at time=)"),
-        on(AFTER_HEADER, Step::Frame, r"(?:PC: )?@ +0x(?P<pc>\h+) +\((?P<module>[^()]+)\+0x(?P<offset>\h+)\)(?P<annotation> in .*)?$"),
-        on(AFTER_HEADER, Step::Frame, r"(?:PC: )?@ +(?:0x)?(?P<pc>\h{6,}|0\b)(?: +(?:\d+|\(unknown\)) )? *(?P<function>.*)$"),
-        on(IN_STACK, Step::Location, r" {20}(?P<location>\S+:\d+)$"),
+        on(AFTER_HEADER, Effect::Frame, r"(?:PC: )?@ +0x(?P<pc>\h+) +\((?P<module>[^()]+)\+0x(?P<offset>\h+)\)(?P<annotation> in .*)?$"),
+        on(AFTER_HEADER, Effect::Frame, r"(?:PC: )?@ +(?:0x)?(?P<pc>\h{6,}|0\b)(?: +(?:\d+|\(unknown\)) )? *(?P<function>.*)$"),
+        on(IN_STACK, Effect::Location, r" {20}(?P<location>\S+:\d+)$"),
     ],
 };
 
@@ -53,20 +55,22 @@ pub(super) const VALGRIND: Shape = Shape {
     marks: &["== (Invalid|Mismatched|Conditional jump|Use of uninit|Syscall param|Source and dest|Jump to the|Process terminating|Possible data race)", "are definitely lost in"],
     reach: 12,
     rules: &[
-        begin(PostMortem, "", 0, valgrind!(r" Process terminating with default action of signal \d+ \((?P<signal>\w+)\)")),
-        begin(Finding, "", WEAK, valgrind!(r" (?P<kind>Invalid (?:read|write|free)|Mismatched free)")),
+        begin(PostMortem, "", MAY_LACK_CALLEE, valgrind!(r" Process terminating with default action of signal \d+ \((?P<signal>\w+)\)")),
+        begin(Finding, "", WEAK | MAY_LACK_CALLEE, valgrind!(r" (?P<kind>Invalid (?:read|write|free)|Mismatched free)")),
         begin(Finding, "invalid-jump", WEAK, valgrind!(r" Jump to the invalid address")),
-        begin(Finding, "use-of-uninitialized-value", 0, valgrind!(r" (?:Conditional jump|Use of uninitialised|Syscall param .* uninitialised)")),
+        begin(Finding, "use-of-uninitialized-value", MAY_LACK_CALLEE, valgrind!(r" (?:Conditional jump|Use of uninitialised|Syscall param .* uninitialised)")),
         begin(Finding, "invalid-read", WEAK, valgrind!(r" Syscall param .* unaddressable")),
         begin(Finding, "param-overlap", 0, valgrind!(r" Source and destination overlap")),
         begin(Finding, "possible-data-race", 0, valgrind!(r" Possible data race")),
         begin(Finding, "memory-leak", 0, valgrind!(r" [\d,]+ (?:\(.*\) )?bytes in [\d,]+ blocks are definitely lost")),
-        on(IN_HEADER, Step::Detail("stack-overflow"), valgrind!(r" Stack overflow in thread")),
-        on(AFTER_HEADER, Step::Frame, valgrind!(r" +(?:at|by) 0x(?P<pc>\h+): (?P<function>.+?)(?: \((?:in (?P<module>.+)|(?P<location>[^()]+:\d+))\))?$")),
-        on(IN_STACK, Step::Stack("freed"), valgrind!(r" +Address .* block .* free'd$")),
-        on(IN_STACK, Step::Stack("allocated"), valgrind!(r" +(?:Address .* alloc'd|Block was alloc'd at)$")),
-        on(IN_STACK, Step::Stack("uninitialized value created"), valgrind!(r" +Uninitialised value was created")),
-        on(IN_STACK, Step::End, valgrind!("$")),
+        on(IN_HEADER, Effect::Detail("stack-overflow"), valgrind!(r" Stack overflow in thread")),
+        // Such an address lies in no file.
+        on(AFTER_HEADER, Effect::Frame, valgrind!(r" +(?:at|by) 0x\h+: \?\?\?$")),
+        on(AFTER_HEADER, Effect::Frame, valgrind!(r" +(?:at|by) 0x(?P<pc>\h+): (?P<function>.+?)(?: \((?:in (?P<module>.+)|(?P<location>[^()]+:\d+))\))?$")),
+        on(IN_STACK, Effect::Stack("freed"), valgrind!(r" +Address .* block .* free'd$")),
+        on(IN_STACK, Effect::Stack("allocated"), valgrind!(r" +(?:Address .* alloc'd|Block was alloc'd at)$")),
+        on(IN_STACK, Effect::Stack("uninitialized value created"), valgrind!(r" +Uninitialised value was created")),
+        on(IN_STACK, Effect::End, valgrind!("$")),
     ],
 };
 
@@ -88,11 +92,11 @@ pub(super) const SYSTEMD: Shape = Shape {
         begin(PostMortem, "crash", 0, r"Process (?P<pid>\d+) \((?P<exact>.*)\) of user \d+ dumped core"),
         begin(PostMortem, "", 0, r"Process (?P<pid>\d+) \((?P<exact>.*)\) of user \d+ terminated abnormally with signal \d+/(?P<signal>\w+)"),
         begin(PostMortem, "", VAGUE, r"  Signal: \d+ \((?P<signal>[A-Z]+)\)$"),
-        on(IN_HEADER, Step::Detail(""), r"[Mm]odule (?P<module>\S+) (?:.*build-id:? (?P<id>\h+)|from |without )"),
-        on(ANY_PHASE, Step::Thread, r"Stack trace of thread \d+:$"),
+        on(IN_HEADER, Effect::Detail(""), r"[Mm]odule (?P<module>\S+) (?:.*build-id:? (?P<id>\h+)|from |without )"),
+        on(ANY_PHASE, Effect::Thread, r"Stack trace of thread \d+:$"),
         begin(PostMortem, "crash", NEEDS_STACK, r"Stack trace of thread \d+:$"),
-        on(ANY_PHASE, Step::End, r"ELF object binary architecture"),
-        on(ANY_PHASE, Step::Frame, r"#\d+ +0x(?P<pc>\h+) (?P<function>.+?) \((?:n/a(?: \+ 0x0)?|(?P<module>[^()]+?)(?: \(deleted\))?(?: \+ 0x(?P<offset>\h+))?)\)(?P<annotation> in .*)?$"),
+        on(ANY_PHASE, Effect::End, r"ELF object binary architecture"),
+        on(ANY_PHASE, Effect::Frame, r"#\d+ +0x(?P<pc>\h+) (?P<function>.+?) \((?:n/a(?: \+ 0x0)?|(?P<module>/.+?|[^()]+?)(?: \(deleted\))?(?: \+ 0x(?P<offset>\h+))?)\)(?P<annotation> in .*)?$"),
     ],
 };
 
@@ -112,9 +116,9 @@ pub(super) const EU_STACK: Shape = Shape {
     reach: 12,
     rules: &[
         begin(PostMortem, "crash", NEEDS_STACK, r"PID (?P<pid>\d+) - core$"),
-        on(ANY_PHASE, Step::Thread, r"TID \d+:$"),
-        on(&[Stack, Aside], Step::Frame, r"#\d+ +0x(?P<pc>\h+)(?: - 1)? *(?P<function>.*?)(?: ?- (?P<module>\S+))?$"),
-        on(IN_STACK, Step::Location, r"    (?P<location>\S.*:\d+)$"),
+        on(ANY_PHASE, Effect::Thread, r"TID \d+:$"),
+        on(&[Stack, Aside], Effect::Frame, r"#\d+ +0x(?P<pc>\h+)(?: - 1)? *(?P<function>.*?)(?: ?- (?P<module>\S+))?$"),
+        on(IN_STACK, Effect::Location, r"    (?P<location>\S.*:\d+)$"),
     ],
 };
 
@@ -130,14 +134,32 @@ pub(super) const LLDB: Shape = Shape {
     reach: 30,
     rules: &[
         // `bt` repeats the line.
-        on(ANY_PHASE, Step::Stack(""), r"\* thread #\d+.*stop reason = (?:signal|EXC_)"),
+        on(ANY_PHASE, Effect::Stack(""), r"\* thread #\d+.*stop reason = (?:signal|EXC_)"),
         begin(Trace, "", 0, r"(?:\* )?thread #\d+.*stop reason = (?:signal )?(?P<signal>SIG[A-Z]+|EXC_BAD_\w+|EXC_ARITHMETIC)"),
-        on(ANY_PHASE, Step::Aside, r"thread #\d+"),
-        on(ANY_PHASE, Step::Frame, r"(?:\* )?frame #\d+: 0x(?P<pc>\h+)(?: (?P<module>[^`]+)`(?:.* \[inlined\] )?(?P<function>.+?)(?: \+ \d+| at (?P<location>\S+))?(?: \[\w+\])*)?$"),
+        on(ANY_PHASE, Effect::Aside, r"thread #\d+"),
+        on(ANY_PHASE, Effect::Frame, r"(?:\* )?frame #\d+: 0x(?P<pc>\h+)(?: (?P<module>[^`]+)`(?:.* \[inlined\] )?(?P<function>.+?)(?: \+ \d+| at (?P<location>\S+))?(?: \[\w+\])*)?$"),
     ],
 };
 
-const OWN_TRACE: Step = Step::FrameOr(Opening(Trace, "backtrace", 0));
+/// ```text
+/// Program received signal SIGSEGV: Segmentation fault - invalid memory reference.
+/// #3  0x55d4018cd1c9 in refine
+///     at /src/model.f90:12
+/// ```
+#[rustfmt::skip]
+pub(super) const GFORTRAN: Shape = Shape {
+    family: "gfortran",
+    runtime: Runtime::Native,
+    marks: &["Program received signal SIG[A-Z]+: "],
+    reach: 12,
+    rules: &[
+        begin(Trace, "", VAGUE, r"Program received signal (?P<signal>SIG[A-Z]+): [A-Z]"),
+        on(AFTER_HEADER, Effect::Frame, r"#\d+ +0x(?P<pc>\h+) in (?P<function>\S+)$"),
+        on(IN_STACK, Effect::Location, r"\tat (?P<location>.+:\d+)$"),
+    ],
+};
+
+const OWN_TRACE: Effect = Effect::FrameOr(Opening(Trace, "backtrace", 0));
 
 /// Boost.Stacktrace and `std::stacktrace`.
 ///

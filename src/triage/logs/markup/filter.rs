@@ -269,7 +269,8 @@ impl<'a> MarkupFilter<'a> {
     fn write_data(&mut self, element: &MarkupElement<'_>) -> Result<(), MarkupFault> {
         element.require("", 1)?;
         self.warn_beyond(element, "", 1);
-        let Some(Place { module, address, .. }) = self.open(element, element.address(0)?) else {
+        let Some(MarkupTarget { module, address, .. }) = self.open(element, element.address(0)?)
+        else {
             return Ok(());
         };
         let global = module.locate(address).and_then(|address| module.find_global(address));
@@ -280,12 +281,12 @@ impl<'a> MarkupFilter<'a> {
     }
 
     /// On failure it says why, and writes the element as it is.
-    fn open(&mut self, element: &MarkupElement<'_>, address: u64) -> Option<Place> {
+    fn open(&mut self, element: &MarkupElement<'_>, address: u64) -> Option<MarkupTarget> {
         match self.layout.find(address) {
             None => self.report("error", &element.fault(0, "no mmap covers address")),
             Some((module, mapping)) => match self.symbolizer.open_build_id(&module.build_id) {
                 Ok(opened) => {
-                    return Some(Place {
+                    return Some(MarkupTarget {
                         module: opened,
                         name: module.name.clone(),
                         address: mapping.link_address(address),
@@ -349,13 +350,13 @@ impl<'a> MarkupFilter<'a> {
 }
 
 /// A link-time address, in the module that the log calls `name`.
-struct Place {
+struct MarkupTarget {
     module: crate::symbolize::module::Module,
     name: Vec<u8>,
     address: u64,
 }
 
-impl Place {
+impl MarkupTarget {
     fn answer<R>(&self, printer: &Printer, visit: impl FnOnce(Answer<'_>) -> R) -> R {
         let query = Query { skip_line_zero: printer.skip_line_zero, ..Query::default() };
         match self.module.locate(self.address) {
