@@ -22,6 +22,7 @@ use std::sync::{Arc, OnceLock};
 pub(crate) use self::fingerprint::fingerprint;
 use self::folding::groups::Folds;
 pub(crate) use self::lookup::code_map::CodeMap;
+use self::lookup::digest::Demand;
 use self::lookup::unit_map::{ParsedUnit, UnitSlot};
 use self::lookup::variables::{self, GlobalVariables};
 use self::parse::files::read_line_table;
@@ -216,7 +217,7 @@ impl Grouping for Dwarf {
         let Some(slot) = slot.filter(|slot| !slot.parsed.is_taken()) else {
             return false;
         };
-        let digest = self.units.digest(slot, Some(addresses));
+        let digest = self.units.digest(slot, Demand::At(addresses));
         let unit = digest.map_or(ParsedUnit::Damaged, |it| ParsedUnit::InMemory(it.into()));
         let mut put_off = Vec::new();
         unit.find_each(addresses, query, |index, frames| match frames {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::lookup::code_map::CodeMap;
-use super::lookup::digest::Digest;
+use super::lookup::digest::{Demand, Digest};
 use super::lookup::packed::PackedUnit;
 use super::lookup::unit_map::{ParsedUnit, UnitMap, UnitSlot};
 use super::parse::entry::DebugEntry;
@@ -124,18 +124,17 @@ impl Units {
         slot.parsed.get_or_load(&self.sections.budget, || self.parse(slot))
     }
 
-    /// With `addresses`, which ascend, the result knows only about those.
-    pub fn digest(&self, slot: &UnitSlot, addresses: Option<&[u64]>) -> Option<Digest> {
+    pub fn digest(&self, slot: &UnitSlot, demand: Demand<'_>) -> Option<Digest> {
         let unit =
             self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
         slot.remember_root(&unit);
         let is_wanted = |range: &_| !self.listed().gives_to_another(range, slot.offset);
         let split = self.split.find(&unit);
-        Some(Digest::at(addresses, &unit, split.as_ref(), &self.referenced, &self.code, &is_wanted))
+        Some(Digest::new(demand, &unit, split.as_ref(), &self.referenced, &self.code, &is_wanted))
     }
 
     fn parse(&self, slot: &UnitSlot) -> ParsedUnit {
-        let Some(digest) = self.digest(slot, None) else {
+        let Some(digest) = self.digest(slot, Demand::Open) else {
             return ParsedUnit::Damaged;
         };
         // A digest goes on reading the tables that it points into.

@@ -51,7 +51,7 @@ impl Phrases {
         let fingerprint = SEEDS.each_ref().map(|(seed, shared)| {
             let mut hasher = FoldHasher::with_seed(*seed, shared);
             key.iter().filter(|part| !part.is_empty()).for_each(|part| hasher.write(part));
-            key.iter().for_each(|part| hasher.write_u32(part.len() as u32));
+            hasher.write_u128(key.iter().fold(0, |all, part| all << 40 | part.len() as u128));
             hasher.finish()
         });
         let bytes = &mut self.bytes;

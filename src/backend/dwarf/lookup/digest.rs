@@ -16,6 +16,18 @@ use crate::backend::dwarf::parse::unit::Unit;
 use crate::backend::spans::SpanMap;
 use crate::runtime::memory::Charge;
 
+/// What a digest will be asked.
+#[derive(Clone, Copy)]
+pub(crate) enum Demand<'a> {
+    /// Anything, for as long as it is kept.
+    Open,
+    /// Everything, once.
+    Whole,
+    /// Only these addresses, which ascend. Passing over the other functions halves the time of a
+    /// stack trace.
+    At(&'a [u64]),
+}
+
 pub(crate) struct Digest {
     /// That of the unit which holds the functions.
     pub context: Context,
@@ -29,25 +41,18 @@ impl Digest {
     /// `split` is the other half of `unit`, if that is a skeleton, and `units` are those of the file
     /// that holds `unit`. Only live ranges that `is_wanted` accepts are kept.
     pub fn new(
+        demand: Demand<'_>,
         unit: &Unit,
         split: Option<&Unit>,
         units: &Arc<UnitCache>,
         code: &CodeMap,
         is_wanted: &dyn Fn(&Range<u64>) -> bool,
     ) -> Self {
-        Self::at(None, unit, split, units, code, is_wanted)
-    }
-
-    /// Likewise, but with `addresses`, which ascend, it gives the right frames only at those.
-    /// Passing over the other functions halves the time of a stack trace.
-    pub fn at(
-        addresses: Option<&[u64]>,
-        unit: &Unit,
-        split: Option<&Unit>,
-        units: &Arc<UnitCache>,
-        code: &CodeMap,
-        is_wanted: &dyn Fn(&Range<u64>) -> bool,
-    ) -> Self {
+        let (addresses, lookups) = match demand {
+            Demand::Open => (None, 0),
+            Demand::Whole => (None, usize::MAX),
+            Demand::At(addresses) => (Some(addresses), addresses.len()),
+        };
         let full = split.unwrap_or(unit);
         let units = split
             .map_or_else(|| units.clone(), |split| UnitCache::new(split.context.sections.clone()));
@@ -61,7 +66,7 @@ impl Digest {
 
         let sections = &unit.context.sections;
         let (files, program) = read_line_table(unit);
-        let (mut lines, result) = LineTable::new(program, |range| {
+        let (mut lines, result) = LineTable::for_lookups(lookups, program, |range| {
             code.has_sequence(unit.offset, range) && is_wanted(range)
         });
         sections.or_warn_at(unit.offset, result.map_err(|cause| cause.within("line table")));

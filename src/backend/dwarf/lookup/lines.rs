@@ -2,6 +2,7 @@
 //!
 //! One run of the program notes the sequences and a checkpoint every few rows. A look-up searches
 //! the checkpoints and runs the program from there. That takes a fifth of the memory of all rows.
+//! A table that is read all over and then dropped keeps every row, which spares the second run.
 
 use std::cmp::Reverse;
 use std::ops::{ControlFlow, Range};
@@ -11,6 +12,13 @@ use crate::backend::spans::SpanMap;
 use crate::model::error::Result;
 
 const ROWS_PER_CHECKPOINT: u32 = 16;
+
+/// All the rows of a program take about ten times its size.
+const LARGEST_DENSE_PROGRAM: usize = 256 << 10;
+
+/// A look-up runs about this many bytes of a program from its checkpoint, which costs as much as
+/// storing the rows of four times as many.
+const BYTES_PER_LOOKUP: usize = 32;
 
 #[derive(Clone, Copy)]
 struct Checkpoint {
@@ -37,13 +45,27 @@ pub(crate) struct LineTable {
     /// Some code has several sequences, as after identical code folding.
     pub overlaps: bool,
     spans: SpanMap,
+    /// Every row is a checkpoint.
+    is_dense: bool,
 }
 
 impl LineTable {
     /// Indexes the sequences that `keep` accepts. On an error, those before it are still there.
     pub fn new(program: LineProgram, keep: impl Fn(&Range<u64>) -> bool) -> (Self, Result<()>) {
+        Self::for_lookups(0, program, keep)
+    }
+
+    /// Likewise, for a table that is dropped after `count` look-ups.
+    pub fn for_lookups(
+        count: usize,
+        program: LineProgram,
+        keep: impl Fn(&Range<u64>) -> bool,
+    ) -> (Self, Result<()>) {
+        let is_dense = program.memory()
+            <= LARGEST_DENSE_PROGRAM.min(count.saturating_mul(4 * BYTES_PER_LOOKUP));
+        let spacing = if is_dense { 1 } else { ROWS_PER_CHECKPOINT };
         let (mut checkpoints, mut sequences) = (Vec::<Checkpoint>::new(), Vec::new());
-        checkpoints.reserve(program.memory() / 64);
+        checkpoints.reserve(program.memory() / 3 / spacing as usize);
         let (mut first, mut start_offset) = (0, 0);
         let (mut last_address, mut last_offset, mut until_checkpoint) = (0, 0, 0);
         let result = program.run(0, ProgramRow::INITIAL, |row, is_end, offset| {
@@ -68,14 +90,16 @@ impl LineTable {
             if !is_end {
                 if until_checkpoint == 0 {
                     checkpoints.push(Checkpoint { row: *row, offset });
-                    until_checkpoint = ROWS_PER_CHECKPOINT;
+                    until_checkpoint = spacing;
                 }
                 until_checkpoint -= 1;
                 (last_address, last_offset) = (row.address, offset);
             }
             ControlFlow::Continue(())
         });
-        checkpoints.shrink_to_fit();
+        if !is_dense {
+            checkpoints.shrink_to_fit();
+        }
 
         // A later start wins, so that nothing long hides what lies inside it. Of sequences for the
         // same code, the first wins: it belongs to the function that a linker keeps when it folds.
@@ -83,7 +107,17 @@ impl LineTable {
             sequences.iter().map(|sequence| sequence.range.clone()).zip(0..).collect();
         spans.sort_unstable_by_key(|(range, index)| (range.start, Reverse(*index)));
         let overlaps = spans.windows(2).any(|pair| pair[1].0.start < pair[0].0.end);
-        (Self { program, checkpoints, sequences, overlaps, spans: SpanMap::new(spans) }, result)
+        (
+            Self {
+                program,
+                checkpoints,
+                sequences,
+                overlaps,
+                spans: SpanMap::new(spans),
+                is_dense,
+            },
+            result,
+        )
     }
 
     /// Makes each sequence of `chosen`, given by its position, the one that is found in its range.
@@ -133,12 +167,21 @@ impl LineTable {
         range: Range<u64>,
         visit: impl FnMut(&ProgramRow),
     ) {
-        let before = range
+        let passed = range
             .start
             .checked_sub(1)
-            .and_then(|before| self.checkpoints_up_to(sequence, before).last());
-        let checkpoint = before.unwrap_or(&self.checkpoints[sequence.checkpoints.start]);
-        self.visit_rows(sequence, checkpoint, range.end.saturating_sub(1), visit);
+            .map_or(0, |before| self.checkpoints_up_to(sequence, before).len());
+        let ahead = &self.checkpoints[sequence.checkpoints.clone()][passed.saturating_sub(1)..];
+        let last_address = range.end.saturating_sub(1);
+        if self.is_dense {
+            ahead
+                .iter()
+                .map(|it| &it.row)
+                .take_while(|row| row.address <= last_address)
+                .for_each(visit);
+        } else {
+            self.visit_rows(sequence, &ahead[0], last_address, visit);
+        }
     }
 
     fn checkpoints_up_to(&self, sequence: &Sequence, address: u64) -> &[Checkpoint] {
@@ -224,12 +267,14 @@ impl<'a> RowFinder<'a> {
         let (sequence, ahead) = self.sequence.as_mut()?;
         let is_passed = |checkpoint: &Checkpoint| checkpoint.row.address <= address;
         if ahead.first().is_some_and(is_passed) {
-            let passed = if ahead.get(1).is_some_and(is_passed) {
-                ahead.partition_point(is_passed)
-            } else {
-                1
-            };
+            // The next address is seldom far, and far checkpoints are not in the processor's cache.
+            let near = &ahead[..ahead.len().min(if lines.is_dense { 16 } else { 2 })];
+            let passed = if near.last().is_some_and(is_passed) { *ahead } else { near }
+                .partition_point(is_passed);
             (self.next, *ahead) = (Some(ahead[passed - 1]), &ahead[passed..]);
+            if lines.is_dense {
+                self.row = self.next.take().map(|it| it.row);
+            }
         }
         if let Some(from) = self.next.take_if(|next| is_passed(next)) {
             let (mut found, mut next) = (from.row, None);

@@ -3,13 +3,18 @@
 //! Most entries describe types, and are only stepped over. With the sizes of fixed-width
 //! attributes added up beforehand, that is three times as fast as gimli's `skip_attributes`.
 
+use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 
 use gimli::{DwAt, DwForm, DwTag, Encoding, constants as dw};
+use parking_lot::Mutex;
 
 use crate::format::cursor::Cursor;
 use crate::model::error::{Cause, Result};
 use crate::runtime::limits::ENTRY_ATTRIBUTES;
+
+const STANDARD_FORMS: usize = dw::DW_FORM_addrx4.0 as usize + 1;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Specification {
@@ -48,12 +53,16 @@ pub(crate) struct Abbreviations {
     attributes: Vec<Specification>,
     /// Again, just those of variable width.
     variable: Vec<Specification>,
+    /// The bytes that it was parsed from.
+    pub size: u64,
 }
 
 impl Abbreviations {
     /// Parses the table at `cursor`, or its start if only the entry with code `last` is wanted.
     pub fn parse(cursor: &mut Cursor<'_>, encoding: Encoding, last: Option<u64>) -> Result<Self> {
-        let mut table = Self::default();
+        let (mut table, start) = (Self::default(), cursor.position());
+        // A `match` for each attribute is mispredicted, and makes the whole a third slower.
+        let sizes = std::array::from_fn(|form| form_size(DwForm(form as u16), encoding));
         if last.is_none() {
             table.list.reserve(128);
             table.attributes.reserve(1024);
@@ -63,19 +72,26 @@ impl Abbreviations {
             if code == 0 {
                 break;
             }
-            table.parse_one(code, cursor, encoding)?;
+            table.parse_one(code, cursor, &sizes, encoding)?;
             if Some(code) == last {
                 break;
             }
         }
         cursor.check().map_err(|cause| cause.within("abbreviations"))?;
+        table.size = (cursor.position() - start) as u64;
         if !table.list.is_sorted_by_key(|abbreviation| abbreviation.code) {
             table.list.sort_by_key(|abbreviation| abbreviation.code);
         }
         Ok(table)
     }
 
-    fn parse_one(&mut self, code: u64, cursor: &mut Cursor<'_>, encoding: Encoding) -> Result<()> {
+    fn parse_one(
+        &mut self,
+        code: u64,
+        cursor: &mut Cursor<'_>,
+        sizes: &[Option<u8>; STANDARD_FORMS],
+        encoding: Encoding,
+    ) -> Result<()> {
         let (first, first_variable) = (self.attributes.len(), self.variable.len());
         let (tag, has_children) = (DwTag(cursor.uleb() as u16), cursor.u8() != 0);
         let (mut fixed_size, mut has_code) = (0, false);
@@ -92,7 +108,9 @@ impl Abbreviations {
             let specification = Specification { name, form, fixed_after: 0, constant };
             self.attributes.push(specification);
             has_code |= matches!(name, dw::DW_AT_low_pc | dw::DW_AT_ranges);
-            match (form_size(form, encoding), self.variable[first_variable..].last_mut()) {
+            let size =
+                sizes.get(usize::from(form.0)).map_or_else(|| form_size(form, encoding), |&it| it);
+            match (size, self.variable[first_variable..].last_mut()) {
                 (Some(size), Some(previous)) => previous.fixed_after += u32::from(size),
                 (Some(size), None) => fixed_size += u32::from(size),
                 (None, _) => self.variable.push(specification),
@@ -149,6 +167,26 @@ impl Abbreviations {
     pub fn memory(&self) -> usize {
         self.list.capacity() * size_of::<Abbreviation>()
             + self.attributes.capacity() * size_of::<Specification>()
+    }
+}
+
+/// The last few tables, by offset. Link-time optimisation gives runs of units one table, and parsing
+/// it for each would take a twentieth of the time on a Rust program.
+#[derive(Default)]
+pub(crate) struct RecentTables(Mutex<VecDeque<(u64, Encoding, Arc<Abbreviations>)>>);
+
+impl RecentTables {
+    const CAPACITY: usize = 4;
+
+    pub fn find(&self, offset: u64, encoding: Encoding) -> Option<Arc<Abbreviations>> {
+        let tables = self.0.lock();
+        tables.iter().find(|it| (it.0, it.1) == (offset, encoding)).map(|it| it.2.clone())
+    }
+
+    pub fn add(&self, offset: u64, encoding: Encoding, table: Arc<Abbreviations>) {
+        let mut tables = self.0.lock();
+        tables.truncate(Self::CAPACITY - 1);
+        tables.push_front((offset, encoding, table));
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use gimli::{EndianSlice, Reader as _, RunTimeEndian};
 
+use super::abbreviations::RecentTables;
 use super::allowance::{Allowance, Shared};
 use crate::binary::{Binary, SectionData};
 use crate::format::cursor::Cursor;
@@ -64,6 +65,7 @@ pub(crate) struct Sections {
     load_supplement: Box<dyn Fn() -> Option<Binary> + Send + Sync>,
     supplement: OnceLock<Option<Arc<Sections>>>,
     pub allowance: Allowance,
+    pub recent_tables: RecentTables,
     pub budget: Arc<Budget>,
     pub warnings: Warnings,
     charge: Charge,
@@ -84,6 +86,7 @@ impl Sections {
             load_supplement: Box::new(load_supplement),
             supplement: OnceLock::new(),
             allowance: Allowance::default(),
+            recent_tables: RecentTables::default(),
             charge: budget.charge(size_of::<Self>()),
             budget,
             warnings,

@@ -35,7 +35,7 @@ pub(crate) struct Unit {
     pub offset: u64,
     pub size: u64,
     bytes: Bytes,
-    abbreviations: Abbreviations,
+    abbreviations: Arc<Abbreviations>,
     pub context: Context,
     pub root: Root,
 }
@@ -77,12 +77,8 @@ impl Unit {
         let header = UnitHeader::parse(SectionSlice::new(&bytes, sections.endian()))?;
         let root_code =
             root_only.then(|| Cursor::new(&bytes, header.size, sections.endian()).uleb());
-        let mut table =
-            sections.cursor(Id::Abbrev, abbreviations_base.saturating_add(header.abbreviations));
-        let start = table.position();
-        let abbreviations = Abbreviations::parse(&mut table, header.encoding, root_code);
-        let table_size = table.position().saturating_sub(start);
-        sections.count_shared(offset, Shared::Abbreviations, table_size as u64);
+        let table = abbreviations_base.saturating_add(header.abbreviations);
+        let abbreviations = read_abbreviations(sections, offset, table, header.encoding, root_code);
         let mut unit = Self {
             offset,
             size,
@@ -159,6 +155,31 @@ impl Unit {
     pub fn memory(&self) -> usize {
         self.bytes.len() + self.abbreviations.memory()
     }
+}
+
+/// The table at `offset` for the unit at `unit`, or its start up to the entry with code `last`.
+fn read_abbreviations(
+    sections: &Sections,
+    unit: u64,
+    offset: u64,
+    encoding: gimli::Encoding,
+    last: Option<u64>,
+) -> Result<Arc<Abbreviations>> {
+    let count = |size| sections.count_shared(unit, Shared::Abbreviations, size);
+    let is_shared = last.is_none() && !sections.is_split;
+    if is_shared && let Some(table) = sections.recent_tables.find(offset, encoding) {
+        count(table.size);
+        return Ok(table);
+    }
+    let mut cursor = sections.cursor(Id::Abbrev, offset);
+    let start = cursor.position();
+    let table = Abbreviations::parse(&mut cursor, encoding, last);
+    count(cursor.position().saturating_sub(start) as u64);
+    let table = Arc::new(table?);
+    if is_shared {
+        sections.recent_tables.add(offset, encoding, table.clone());
+    }
+    Ok(table)
 }
 
 /// gimli's header needs the whole unit, of which a scan of the roots reads only the start.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::backend::aliases::Aliases;
 use crate::backend::dwarf::Dwarf;
-use crate::backend::dwarf::lookup::digest::Digest;
+use crate::backend::dwarf::lookup::digest::{Demand, Digest};
 use crate::backend::dwarf::parse::entry::DebugEntry;
 use crate::backend::dwarf::parse::referenced::Referenced;
 use crate::backend::dwarf::parse::sections::Id;
@@ -28,7 +28,7 @@ struct Position {
 
 impl Dwarf {
     /// Calls `consume` with the records of each unit. Their order does not depend on `threads`.
-    /// LineTable that lie in no function come in records without a name.
+    /// Lines that lie in no function come in records without a name.
     pub fn describe_units(
         &self,
         detail: Detail,
@@ -117,7 +117,14 @@ impl Units {
             }
         });
         let split = self.split.find(&unit);
-        let digest = Digest::new(&unit, split.as_ref(), &self.referenced, &self.code, is_wanted);
+        let digest = Digest::new(
+            Demand::Whole,
+            &unit,
+            split.as_ref(),
+            &self.referenced,
+            &self.code,
+            is_wanted,
+        );
         let holder = Arc::new(Referenced::new(split.unwrap_or(unit), None));
         let units = digest.functions.declarations.units().clone();
         let root = DebugEntry { units, offset: holder.unit.root.offset, holder };
