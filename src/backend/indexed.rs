@@ -2,19 +2,26 @@
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::aliases::Aliases;
 use super::gsym::Gsym;
 use super::{Backend, FoldedFunction, Folding, Rank};
-use crate::binary::SectionMap;
-
+use crate::binary::{Contents, SectionMap};
 use crate::format::index::Index;
 use crate::model::error::{Result, Warnings};
 use crate::model::facts::{FrameRef, Query, Symbol};
 
+/// A smaller index may as well stay in memory.
+const RELEASED_FROM: u64 = 32 << 20;
+
+const ADDRESSES_PER_RELEASE: usize = 32 << 10;
+
 pub(crate) struct Indexed {
     pub index: Index,
+    file: Contents,
+    /// The addresses that it has been asked in batches.
+    batched: AtomicUsize,
     path: PathBuf,
     sections: SectionMap,
     /// The GSYM part, which has the folded functions and the call sites.
@@ -26,9 +33,17 @@ pub(crate) struct Indexed {
 }
 
 impl Indexed {
-    pub fn new(index: Index, path: PathBuf, sections: SectionMap, warnings: Warnings) -> Self {
+    pub fn new(
+        index: Index,
+        file: Contents,
+        path: PathBuf,
+        sections: SectionMap,
+        warnings: Warnings,
+    ) -> Self {
         Self {
             index,
+            file,
+            batched: 0.into(),
             path,
             sections,
             gsym: OnceLock::new(),
@@ -40,6 +55,17 @@ impl Indexed {
 
     pub fn is_sound(&self) -> bool {
         !self.is_damaged.load(Relaxed)
+    }
+
+    /// Counts addresses of a batch. That goes through the file in order, so the pages behind it are
+    /// taken out of resident memory now and then. It saves a third of the peak on a large program.
+    pub fn count_batched(&self, count: usize) {
+        if self.file.len() >= RELEASED_FROM
+            && self.batched.fetch_add(count, Relaxed) % ADDRESSES_PER_RELEASE + count
+                >= ADDRESSES_PER_RELEASE
+        {
+            self.file.release_pages();
+        }
     }
 
     /// `None` if the index turns out to be damaged. It is then never used again.

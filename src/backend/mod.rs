@@ -92,6 +92,9 @@ pub(crate) trait Grouping {
     /// Gives the key, and an address up to which it stays the same.
     fn group_of(&self, address: u64) -> (u64, u64);
 
+    /// Announces all the addresses that will ever be asked, ascending, before any of them is.
+    fn expect_only(&self, _addresses: &[u64]) {}
+
     /// Like [`Backend::find_each`], for all the addresses that will ever be asked of one group, so
     /// that nothing need be kept. It may pass over some that are cheaper to answer after the rest.
     /// Returns false, having done nothing, if it has no better way than the usual one.

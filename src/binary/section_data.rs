@@ -3,6 +3,7 @@
 //! A section that the budget has no room for is read from a file: the binary itself, or the
 //! temporary file that it is decompressed into.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
@@ -19,6 +20,10 @@ const ALWAYS_RESIDENT_UP_TO: u64 = 64 << 10;
 
 /// A zlib section that is read once is not kept if it inflates to more than this.
 const KEEP_WHOLE_UP_TO: u64 = 16 << 20;
+
+/// Nor is one above this size, if its pieces will be read in one pass. On glibc's debug file that
+/// saves a quarter of the memory of a stack trace, and a tenth of its time.
+const KEEP_FOR_ONE_PASS_UP_TO: u64 = 1 << 20;
 
 /// An uncompressed section up to this size is read from the mapping, which saves a system call for
 /// each piece. A larger one is copied piece by piece, so that it does not become resident.
@@ -52,6 +57,7 @@ pub(crate) struct SectionData {
     size: u64,
     relocations: Option<Box<dyn Relocations>>,
     is_read_once: bool,
+    is_passed_once: AtomicBool,
     budget: Arc<Budget>,
     /// `None` if the budget has no room for the whole.
     room: OnceLock<Option<Charge>>,
@@ -77,6 +83,7 @@ impl SectionData {
             stored,
             relocations,
             is_read_once: false,
+            is_passed_once: false.into(),
             budget: budget.clone(),
             room: OnceLock::new(),
             pieces: OnceLock::new(),
@@ -88,6 +95,23 @@ impl SectionData {
     /// Says that the section is a series of units, none of which is needed after it has been read.
     pub fn read_once(self) -> Self {
         Self { is_read_once: true, ..self }
+    }
+
+    /// Says that its units will be read in their order. It counts only before the first read.
+    pub fn expect_one_pass(&self) {
+        self.is_passed_once.store(true, Relaxed);
+    }
+
+    /// Takes back [`Self::expect_one_pass`], for a caller that will jump between units.
+    pub fn expect_any_order(&self) -> Result<()> {
+        let is_worth_keeping =
+            self.is_sequential() && self.size <= KEEP_WHOLE_UP_TO && self.is_resident();
+        if is_worth_keeping { self.whole().map(drop) } else { Ok(()) }
+    }
+
+    /// Whether each piece that is read takes memory of its own.
+    pub fn copies_pieces(&self) -> bool {
+        matches!(self.pieces(), Ok(PieceSource::File))
     }
 
     pub fn size(&self) -> u64 {
@@ -172,13 +196,16 @@ impl SectionData {
         let choose = || {
             let is_zlib = self.compression == Some(Compression::Zlib);
             let is_final = self.relocations.is_none();
+            let is_passed_once = self.is_passed_once.load(Relaxed) && is_final;
+            let kept_up_to =
+                if is_passed_once { KEEP_FOR_ONE_PASS_UP_TO } else { KEEP_WHOLE_UP_TO };
             Ok(Box::new(if !self.is_compressed() {
                 let is_small = self.size <= MAP_UP_TO || self.stored.heap_size() > 0;
                 let is_kept = is_final && is_small && self.is_resident();
                 if is_kept { PieceSource::Whole } else { PieceSource::File }
             } else if is_zlib
                 && self.is_read_once
-                && (self.size > KEEP_WHOLE_UP_TO || !self.is_resident())
+                && (self.size > kept_up_to || !self.is_resident())
             {
                 PieceSource::Stream(SeekableZlib::new(self.stored.clone(), self.budget.clone()))
             } else if !self.is_resident() {
@@ -189,7 +216,17 @@ impl SectionData {
                 PieceSource::Whole
             }))
         };
-        self.pieces.get_or_init(choose).as_deref().map_err(Cause::clone)
+        let source = self.pieces.get_or_init(choose).as_deref().map_err(Cause::clone)?;
+        let is_kept = || {
+            self.relocations.is_none()
+                && matches!(self.whole.get(), Some(Ok(_)))
+                && self.is_resident()
+        };
+        Ok(if matches!(source, PieceSource::Stream(_)) && is_kept() {
+            &PieceSource::Whole
+        } else {
+            source
+        })
     }
 
     /// The piece at `offset` whose size `measure` works out from its first `header_size` bytes.

@@ -18,18 +18,23 @@ pub(super) fn find(
     search: &Search,
     check_current: impl Fn(&Index) -> Result<()>,
 ) -> Option<Indexed> {
-    let accept = |path: &PathBuf, index| {
-        Indexed::new(index, path.clone(), binary.section_map(), search.warnings.clone())
+    let accept = |path: &PathBuf, index, file| {
+        Indexed::new(index, file, path.clone(), binary.section_map(), search.warnings.clone())
     };
     if binary.format == Format::GSYM {
-        return Some(accept(&binary.path, Index::parse(binary.contents.bytes()).ok()?));
+        return Some(accept(
+            &binary.path,
+            Index::parse(binary.contents.bytes()).ok()?,
+            binary.contents.clone(),
+        ));
     }
     let key = Key::of(binary);
     let open = |path: &PathBuf, contents: Result<Contents>| {
-        let index = Index::parse(contents?.bytes())?;
+        let contents = contents?;
+        let index = Index::parse(contents.bytes())?;
         check_identity(&index.description, binary, &key)?;
         check_current(&index)?;
-        Ok(accept(path, index))
+        Ok(accept(path, index, contents))
     };
     let stored = stores(search).filter_map(|store| store.place_to_look(&key).ok());
     stored

@@ -118,3 +118,12 @@ fn several_batches_parse_each_unit_once() {
     let counts = program.count(program.tool(), &program.everywhere().repeat(17));
     assert_eq!(counts["units_parsed"], 100);
 }
+
+#[test]
+fn the_last_batch_inflates_no_further_than_its_last_unit() {
+    let shape = Shape { ballast: COMPRESSED.ballast / 5, ..COMPRESSED };
+    let program = Program::new(shape);
+    let stack = [60, 3, 31].map(|unit| shape.start_of(unit, 0));
+    let inflated = program.count(program.tool(), &stack)["bytes_inflated"];
+    assert!((61 * shape.ballast..66 * shape.ballast).contains(&inflated), "{inflated}");
+}

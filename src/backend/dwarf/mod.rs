@@ -207,6 +207,21 @@ impl Grouping for Dwarf {
         (unit.map_or(unlisted, |unit| unit as u64 + 1), span.end)
     }
 
+    fn expect_only(&self, addresses: &[u64]) {
+        let (listed, mut end) = (&self.units.listed().spans, 0);
+        // Code without a listed unit starts a scan, which is a second pass.
+        let mut starts_scan = |address| {
+            address >= end && {
+                let (span, unit) = listed.find_stretch(address);
+                end = if unit.is_some() { span.end } else { 0 };
+                unit.is_none() && self.units.code.sections.is_code(address)
+            }
+        };
+        if !addresses.iter().any(|&address| starts_scan(address)) {
+            self.units.expect_one_pass();
+        }
+    }
+
     fn find_last(
         &self,
         addresses: &[u64],

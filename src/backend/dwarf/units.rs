@@ -38,6 +38,7 @@ pub(super) struct Units {
     scanned: OnceLock<UnitMap>,
     lone_requests: AtomicUsize,
     needed: AtomicUsize,
+    is_reading_ahead: AtomicBool,
     is_closed: AtomicBool,
 }
 
@@ -52,6 +53,7 @@ impl Units {
             scanned: OnceLock::new(),
             lone_requests: 0.into(),
             needed: 0.into(),
+            is_reading_ahead: false.into(),
             is_closed: false.into(),
         })
     }
@@ -155,7 +157,7 @@ impl Units {
         let start = self.sections.data(Id::Info).map_or(offset, |info| info.resumes_at(offset));
         let position = |offset| self.map().units.partition_point(|slot| slot.offset < offset);
         let way = position(start)..position(offset);
-        let is_reading_ahead = self.lone_requests.load(Relaxed) > REQUESTS_OF_A_PROFILER;
+        let is_reading_ahead = self.is_reading_ahead.load(Relaxed);
         if way.len() > 2 && offset - start > 4 * WORTH_A_THREAD && !is_reading_ahead {
             let (this, way) = (self.clone(), way.clone());
             workers::in_background(move || this.preload(&this.map().units[way]));
@@ -174,7 +176,9 @@ impl Units {
 
     /// Counts a request that came alone, before it is answered.
     pub fn expect_more(self: &Arc<Self>) {
-        if self.lone_requests.fetch_add(1, Relaxed) == REQUESTS_OF_A_PROFILER {
+        let is_profiler = self.lone_requests.fetch_add(1, Relaxed) >= REQUESTS_OF_A_PROFILER
+            || self.needed.load(Relaxed) > UNITS_OF_A_PROFILER;
+        if is_profiler && !self.is_reading_ahead.swap(true, Relaxed) {
             // One core stays with the requests.
             for _ in 1..workers::count().min(4) {
                 let this = self.clone();
@@ -188,6 +192,16 @@ impl Units {
         let is_worthwhile = || self.sections.is_sequential() || self.sections.budget.has_room();
         for slots in self.map().units.chunks(1).take_while(|_| is_worthwhile()) {
             self.preload(slots);
+        }
+    }
+
+    /// Announces that no unit will be read twice, nor out of order, unless another refers to it.
+    pub fn expect_one_pass(&self) {
+        // dwz puts the units that others refer to first.
+        if self.listed().units.first().is_some_and(|slot| slot.offset == 0)
+            && let Ok(info) = self.sections.data(Id::Info)
+        {
+            info.expect_one_pass();
         }
     }
 

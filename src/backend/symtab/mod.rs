@@ -88,6 +88,11 @@ impl SymbolTable {
         self.entries().iter().map(|entry| self.symbol(entry)).chain(self.stubs.iter())
     }
 
+    /// Does now what a search would do sooner or later.
+    pub fn sort(&self) {
+        self.entries();
+    }
+
     /// Every symbol, in address order.
     fn entries(&self) -> &[SortedSymbol] {
         self.sorted.get_or_init(|| {

@@ -18,6 +18,7 @@ use crate::binary::Format;
 use crate::format::gsym::{Detail, Encoding, Version, Writer};
 use crate::loader::Sources;
 use crate::model::error::Error;
+use crate::runtime::workers;
 
 /// More threads than this would only wait for the one that encodes.
 const MOST_THREADS: usize = 64;
@@ -53,11 +54,19 @@ pub(crate) fn convert(
 
     if let Some(dwarf) = &debug.dwarf {
         let threads = match settings.threads {
-            0 => crate::runtime::workers::count(),
+            0 => workers::count(),
             chosen => chosen.min(MOST_THREADS),
         };
         let aliases = |start| debug.symbols.find_aliases(start);
-        dwarf.describe_units(settings.detail, &aliases, threads, |batch| assembly.add_batch(batch));
+        workers::alongside(
+            threads > 1,
+            || debug.symbols.sort(),
+            || {
+                dwarf.describe_units(settings.detail, &aliases, threads, |batch| {
+                    assembly.add_batch(batch)
+                });
+            },
+        );
     }
     for (index, backend) in debug.others.iter().enumerate() {
         let before = || debug.backends().take(usize::from(debug.dwarf.is_some()) + index);

@@ -50,14 +50,13 @@ impl Module {
                 let symbols = &self.sources.debug().symbols;
                 symbols.expect(addresses.iter().map(|address| address.0));
                 if addresses.len() >= LARGE_BATCH {
-                    // The first search sorts them.
-                    symbols.find_aliases(addresses[0].0);
+                    symbols.sort();
                 }
             }
         };
         let (sorted, order, groups) =
             workers::alongside(addresses.len() >= LARGE_BATCH, prepare_symbols, || {
-                sort_by_group(addresses, grouping)
+                sort_by_group(addresses, grouping, is_last)
             });
         let task_size = task_size(addresses.len());
         let mut tasks = Vec::new();
@@ -86,6 +85,7 @@ impl Module {
                 visit(state, order[range.start + index] as usize, answer)
             });
             put_off_up_to(range.end);
+            self.sources.index().inspect(|index| index.count_batched(range.len()));
         });
         for index in put_off.into_inner() {
             self.answer(Address(sorted[index]), query, |answer| {
@@ -110,11 +110,15 @@ fn task_size(addresses: usize) -> usize {
 fn sort_by_group(
     addresses: &[Address],
     grouping: Option<&dyn Grouping>,
+    is_last: bool,
 ) -> (Vec<u64>, Vec<u32>, Vec<Range<usize>>) {
     let (sorted, order) = sort(addresses);
     let Some(grouping) = grouping else {
         return (sorted, order, std::iter::once(0..addresses.len()).collect());
     };
+    if is_last {
+        grouping.expect_only(&sorted);
+    }
     // Neighbours mostly share a group, so find the runs first, and then sort only those.
     let (mut runs, mut start) = (Vec::new(), 0);
     while let Some(&address) = sorted.get(start) {

@@ -12,6 +12,7 @@ use super::sequences::own_sequences;
 use crate::backend::dwarf::parse::context::Context;
 use crate::backend::dwarf::parse::files::{Files, read_line_table};
 use crate::backend::dwarf::parse::referenced::UnitCache;
+use crate::backend::dwarf::parse::sections::Id;
 use crate::backend::dwarf::parse::unit::Unit;
 use crate::backend::spans::SpanMap;
 use crate::runtime::memory::Charge;
@@ -77,6 +78,12 @@ impl Digest {
                 functions = read_functions(None);
             }
             lines.prefer(own_sequences(full, &functions, &lines, &files));
+        }
+
+        if matches!(demand, Demand::Open)
+            && sections.data(Id::Line).is_ok_and(|it| it.copies_pieces())
+        {
+            lines.trim();
         }
 
         let charge = sections

@@ -29,9 +29,9 @@ struct Checkpoint {
 
 pub(crate) struct Sequence {
     pub range: Range<u64>,
-    /// Where its opcodes start.
+    /// Where its opcodes start in the file's program.
     pub offset: usize,
-    /// Where they end.
+    /// Where they end in the table's, which [`LineTable::trim`] may have shortened.
     end_offset: usize,
     checkpoints: Range<usize>,
 }
@@ -118,6 +118,21 @@ impl LineTable {
             },
             result,
         )
+    }
+
+    /// Frees the header, and the opcodes of the sequences that were not kept. In C++, where every
+    /// unit has its own copy of each inline function, they are most of the program.
+    pub fn trim(&mut self) {
+        let mut size = 0;
+        let kept = self.sequences.iter_mut().map(|sequence| {
+            let checkpoints = &mut self.checkpoints[sequence.checkpoints.clone()];
+            let range = checkpoints[0].offset..sequence.end_offset;
+            checkpoints.iter_mut().for_each(|it| it.offset = it.offset - range.start + size);
+            size += range.len();
+            sequence.end_offset = size;
+            range
+        });
+        self.program.keep_only(kept);
     }
 
     /// Makes each sequence of `chosen`, given by its position, the one that is found in its range.

@@ -3,7 +3,7 @@
 //! gimli parses the header. Its interpreter can only resume at the start of a sequence, which in C
 //! is the whole unit; this one resumes anywhere, so that rows need not be stored.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
 use bytes::Bytes;
 use gimli::{DwLne, DwLns, LineProgramHeader, RunTimeEndian, constants as dw};
@@ -135,6 +135,12 @@ impl LineProgram {
             row.discriminator = 0;
         }
         cursor.check()
+    }
+
+    /// Drops all opcodes but those in `ranges`, which then follow each other.
+    pub fn keep_only(&mut self, ranges: impl Iterator<Item = Range<usize>>) {
+        self.opcodes = ranges.map(|range| &self.opcodes[range]).collect::<Vec<_>>().concat().into();
+        self.operand_counts = Bytes::copy_from_slice(&self.operand_counts);
     }
 
     pub fn memory(&self) -> usize {

@@ -85,7 +85,10 @@ impl UnitCache {
     }
 
     fn list_units(&self) -> Vec<UnitEntry> {
-        let end = self.sections.data(Id::Info).map_or(0, |info| info.size());
+        let info = self.sections.data(Id::Info);
+        // Damage is reported below, where it costs only the units after it.
+        let _ = info.as_ref().map(|info| info.expect_any_order());
+        let end = info.map_or(0, |info| info.size());
         let (mut units, mut offset) = (Vec::new(), 0);
         while offset < end
             && let Some((size, _)) =
