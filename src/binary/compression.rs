@@ -1,6 +1,6 @@
 //! Decompresses whole sections and whole files, within limits on their size.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -120,7 +120,12 @@ pub(crate) fn unpack(contents: Contents) -> Result<Contents> {
         _ => return Ok(contents),
     };
     let mut decoder = decoder.take(most_output(&contents) + 1);
-    let failed = |error| Cause::damaged(format_args!("cannot decompress: {error}"));
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => {
+            Cause::damaged("the file is truncated: its compressed stream ends early")
+        }
+        _ => Cause::damaged(format_args!("cannot decompress: {error}")),
+    };
     // Look at the start first, so that a compressed log or disk image is refused at once.
     let mut output = Vec::new();
     decoder.by_ref().take(4096).read_to_end(&mut output).map_err(failed)?;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::generated::Shape;
-use crate::support::{Run, Sandbox, address_list, fixture, quicksym, section_range};
+use crate::support::{Run, Sandbox, address_list, counts, fixture, quicksym, section_range};
 
 const MODULES: usize = 4;
 
@@ -23,11 +23,6 @@ fn modules(shape: Shape) -> Sandbox {
         sandbox.write(&format!("app{module}"), &bytes);
     }
     sandbox
-}
-
-fn counts(stats: &str) -> HashMap<String, usize> {
-    let pairs = stats.lines().map(|line| line.split_once(' ').unwrap());
-    pairs.map(|(name, count)| (name.to_owned(), count.parse().unwrap())).collect()
 }
 
 /// Sends each request after the last reply, checks the replies, and gives the counts.

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 
 use crate::generated::Shape;
-use crate::support::{Run, Sandbox, address_list};
+use crate::support::{Run, Sandbox, address_list, counts};
 
 /// Its `.debug_info` is too large to be kept whole.
 const COMPRESSED: Shape = Shape { ballast: 200_000, is_compressed: true, ..Shape::SMALL };
@@ -32,8 +32,7 @@ impl Program {
         let output = tool.env("QUICKSYM_STATS", "1").stdin(list).output();
         let expected: String = addresses.iter().map(|&address| self.shape.reply(address)).collect();
         assert!(output.stdout == expected, "{:.300}{}", output.stdout, output.stderr);
-        let pairs = output.stderr.lines().map(|line| line.split_once(' ').unwrap());
-        pairs.map(|(name, count)| (name.to_owned(), count.parse().unwrap())).collect()
+        counts(&output.stderr)
     }
 
     /// One address in each row, in no order.
@@ -91,9 +90,18 @@ fn a_large_section_is_inflated_once_and_only_as_far_as_needed() {
 fn a_section_that_is_kept_is_inflated_once_and_only_as_far_as_needed() {
     let shape = Shape { ballast: COMPRESSED.ballast / 5, ..COMPRESSED };
     let (program, size) = (Program::new(shape), COMPRESSED_SIZE / 5);
-    let early = program.count(program.tool(), &[shape.start_of(9, 0)])["bytes_inflated"];
+    // On an open pipe, more may be asked.
+    let stats = program.tool().env("QUICKSYM_STATS", "1").stderr_after(|conversation| {
+        for address in [9, 2].map(|unit| shape.start_of(unit, 0)) {
+            assert_eq!(
+                conversation.ask(&address_list([address]), 2).join("\n") + "\n",
+                shape.reply(address)
+            );
+        }
+    });
+    let early = counts(&stats)["bytes_inflated"];
     assert!((size / 10..size / 5).contains(&early), "{early}");
-    let all = program.count(program.tool(), &program.everywhere())["bytes_inflated"];
+    let all = program.count(program.tool(), &program.everywhere().repeat(17))["bytes_inflated"];
     assert!((size..size / 10 * 11).contains(&all), "{all}");
 }
 

@@ -1,5 +1,6 @@
 //! Runs quicksym and the tools that it is compared with.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
 use std::ops::Range;
@@ -275,4 +276,10 @@ pub fn line_of(source: &str, marker: &str) -> usize {
 /// One request a line.
 pub fn address_list(addresses: impl IntoIterator<Item = u64>) -> String {
     addresses.into_iter().map(|address| format!("{address:#x}\n")).collect()
+}
+
+/// What `QUICKSYM_STATS=1` printed.
+pub fn counts(stats: &str) -> HashMap<String, usize> {
+    let pairs = stats.lines().map(|line| line.split_once(' ').unwrap());
+    pairs.map(|(name, count)| (name.to_owned(), count.parse().unwrap())).collect()
 }

@@ -214,7 +214,7 @@ impl Grouping for Dwarf {
             address >= end && {
                 let (span, unit) = listed.find_stretch(address);
                 end = if unit.is_some() { span.end } else { 0 };
-                unit.is_none() && self.units.code.sections.is_code(address)
+                unit.is_none() && self.units.code.may_have_unit(address)
             }
         };
         if !addresses.iter().any(|&address| starts_scan(address)) {

@@ -91,8 +91,7 @@ impl Units {
 
     /// The unit to try for `address` when `first`, which [`Self::map`] gave, has nothing there.
     pub fn second_choice(&self, address: u64, first: Option<&UnitSlot>) -> Option<&UnitSlot> {
-        let scanned =
-            self.code.sections.is_code(address).then(|| self.scanned().find(address))??;
+        let scanned = self.code.may_have_unit(address).then(|| self.scanned().find(address))??;
         first.is_none_or(|first| first.offset != scanned.offset).then_some(scanned)
     }
 

@@ -55,9 +55,12 @@ impl Module {
     /// binary whose linker cannot fold.
     pub(crate) fn is_folded(&self, address: Address) -> bool {
         let aliases = |start| self.sources.find_aliases(start);
-        self.describing_backend(address)
-            .and_then(Backend::folding)
-            .is_some_and(|backend| backend.is_folded(address.0, &aliases))
+        let is_folded = |backend: &dyn Backend| {
+            backend.folding().is_some_and(|it| it.is_folded(address.0, &aliases))
+        };
+        // Finding the describing backend takes a look-up. A GSYM file is not passed, which would open the DWARF.
+        self.sources.backends().any(|backend| backend.includes_symbols() || is_folded(backend))
+            && self.describing_backend(address).is_some_and(is_folded)
             || self.folded_symbols(address).len() > 1
     }
 

@@ -1,6 +1,7 @@
 //! Good files get no complaint, and bad ones a complaint that names the cause.
 
 use std::fs;
+use std::io::Read;
 
 use super::{ask, code_of, in_every_form, path};
 use crate::elf::main_function;
@@ -85,6 +86,18 @@ fn an_unfinished_download_is_called_truncated_in_every_format() {
                 assert!(stderr.contains(&complaint), "{name} at {percent}%, {file}: {stderr}");
             }
         }
+    }
+}
+
+#[test]
+fn an_unfinished_download_of_a_compressed_binary_is_called_truncated() {
+    let (sandbox, whole) = (Sandbox::new(), fs::read(fixture("elf/gcc-dwarf5")).unwrap());
+    let mut gzip = Vec::new();
+    flate2::read::GzEncoder::new(&whole[..], Default::default()).read_to_end(&mut gzip).unwrap();
+    for bytes in [gzip, zstd::encode_all(&whole[..], 1).unwrap()] {
+        sandbox.write("cut", &bytes[..bytes.len() / 2]);
+        let stderr = sandbox.quicksym("-e cut 0").output().stderr;
+        assert!(stderr.contains("'cut': the file is truncated"), "{stderr}");
     }
 }
 

@@ -7,14 +7,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{DebugLine, DebugLineOffset};
+use parking_lot::Mutex;
 
 use crate::backend::dwarf::lookup::code_map::CodeMap;
 use crate::backend::dwarf::lookup::lines::LineTable;
 use crate::backend::dwarf::parse::line_program::LineProgram;
 use crate::backend::dwarf::parse::sections::{Id, Sections};
 use crate::binary::{Binary, Format};
-use crate::model::error::Result;
 use crate::runtime::memory::Charge;
+use crate::runtime::workers;
+
+/// From this size on, the line programs take longer to run than threads to start.
+const WORTH_THREADS: u64 = 256 << 10;
 
 /// Whether the linker, as far as the file names it, is one that can fold. GNU ld cannot.
 pub(crate) fn may_be_folded(binary: &Binary) -> bool {
@@ -45,10 +49,8 @@ pub(crate) struct SharedCode {
 
 impl SharedCode {
     pub fn read(sections: &Arc<Sections>, code: &CodeMap) -> Self {
-        let mut all = Vec::new();
-        // Damage is reported when a look-up needs the unit that has it.
-        let _ = read_claims(sections, code, &mut all);
-        all.sort_by_key(|claim| claim.range.start);
+        let mut all = read_claims(sections, code);
+        all.sort_by_key(|claim| (claim.range.start, claim.program));
 
         let (mut claims, mut reach) = (Vec::new(), 0);
         for (index, claim) in all.iter().enumerate() {
@@ -74,14 +76,26 @@ impl SharedCode {
     }
 }
 
-fn read_claims(sections: &Sections, code: &CodeMap, claims: &mut Vec<Claim>) -> Result<()> {
-    let (mut offset, end) = (0, sections.data(Id::Line)?.size());
-    while offset < end {
-        let bytes = sections.read(Id::Line, offset)?;
-        let table = DebugLine::new(&bytes, sections.endian());
-        if let Ok(program) =
-            table.program(DebugLineOffset(0), sections.binary.address_size, None, None)
-        {
+/// Damage is reported when a look-up needs the unit that has it.
+fn read_claims(sections: &Sections, code: &CodeMap) -> Vec<Claim> {
+    let end = sections.data(Id::Line).map_or(0, |lines| lines.size());
+    let position = Mutex::new(0);
+    let read_next = || {
+        let mut position = position.lock();
+        let offset = std::mem::replace(&mut *position, end);
+        let bytes = (offset < end).then(|| sections.read(Id::Line, offset))?.ok()?;
+        *position = offset + bytes.len() as u64;
+        Some((offset, bytes))
+    };
+    let threads = if end < WORTH_THREADS { 1 } else { workers::count() };
+    let lists = workers::run(threads, threads, Vec::new, |claims, _| {
+        for (offset, bytes) in std::iter::from_fn(read_next) {
+            let table = DebugLine::new(&bytes, sections.endian());
+            let Ok(program) =
+                table.program(DebugLineOffset(0), sections.binary.address_size, None, None)
+            else {
+                continue;
+            };
             let program = LineProgram::new(program.header(), &bytes, offset, sections.endian());
             let (lines, _) =
                 LineTable::new(program, |range| range.start != 0 && code.is_live(range));
@@ -93,7 +107,6 @@ fn read_claims(sections: &Sections, code: &CodeMap, claims: &mut Vec<Claim>) -> 
                     lines.find_row(sequence, sequence.range.start).map_or(0, |row| row.line),
             }));
         }
-        offset += bytes.len() as u64;
-    }
-    Ok(())
+    });
+    lists.concat()
 }

@@ -63,6 +63,13 @@ impl CodeMap {
         self.sections.is_code(range.start) && !self.is_disputed(range)
     }
 
+    /// Whether a compiler or assembler wrote the code at `address`, and not the linker.
+    pub fn may_have_unit(&self, address: u64) -> bool {
+        self.sections
+            .find(address)
+            .is_some_and(|it| it.kind == SectionKind::Code && !it.holds_stubs())
+    }
+
     fn is_disputed(&self, range: &Range<u64>) -> bool {
         self.disputed.find(range.start).is_some()
     }

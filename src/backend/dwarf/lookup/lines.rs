@@ -307,3 +307,72 @@ impl<'a> RowFinder<'a> {
         self.row
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use bytes::Bytes;
+    use gimli::write::{self, Address, EndianVec, LineString};
+
+    use super::*;
+
+    /// Each sequence's start and number of rows. Those at 0 stand for discarded functions.
+    const SEQUENCES: [(u64, u64); 6] =
+        [(0, 9), (0x2000, 40), (0, 30), (0x1000, 1), (0x1010, 17), (0, 2)];
+
+    /// Row `r` of a sequence covers four bytes, at line `start + r + 1`.
+    fn program() -> LineProgram {
+        let endian = gimli::RunTimeEndian::Little;
+        let encoding =
+            gimli::Encoding { format: gimli::Format::Dwarf32, version: 4, address_size: 8 };
+        let name = || LineString::String(b"a".into());
+        let mut program =
+            write::LineProgram::new(encoding, Default::default(), name(), None, name(), None);
+        for (start, rows) in SEQUENCES {
+            program.begin_sequence(Some(Address::Constant(start)));
+            for row in 0..rows {
+                (program.row().address_offset, program.row().line) = (row * 4, start + row + 1);
+                program.generate_row();
+            }
+            program.end_sequence(rows * 4);
+        }
+        let mut section = write::DebugLine(EndianVec::new(endian));
+        program
+            .write(&mut section, encoding, &mut Default::default(), &mut Default::default())
+            .unwrap();
+        let bytes = Bytes::from(section.0.into_vec());
+        let parsed =
+            gimli::DebugLine::new(&bytes, endian).program(gimli::DebugLineOffset(0), 8, None, None);
+        LineProgram::new(parsed.unwrap().header(), &bytes, 0, endian)
+    }
+
+    #[test]
+    fn a_table_has_its_rows_whether_it_is_dense_or_trimmed() {
+        let line_at = |address: u64| {
+            let mut live = SEQUENCES.into_iter().filter(|&(start, _)| start != 0);
+            let (start, _) =
+                live.find(|&(start, rows)| (start..start + rows * 4).contains(&address))?;
+            Some((start + (address - start) / 4 + 1) as u32)
+        };
+        for (lookups, is_trimmed) in [(0, false), (0, true), (usize::MAX, false)] {
+            let (mut table, _) =
+                LineTable::for_lookups(lookups, program(), |range| range.start != 0);
+            if is_trimmed {
+                table.trim();
+                assert!(table.program.memory() < program().memory() * 2 / 3);
+            }
+            for step in [1, 7, 90] {
+                let mut finder = RowFinder::new(&table);
+                for address in (0..0x2100).step_by(step) {
+                    assert_eq!(finder.find(address).map(|row| row.line), line_at(address));
+                }
+            }
+            for sequence in &table.sequences {
+                let mut lines = Vec::new();
+                table.for_each_row(sequence, sequence.range.clone(), |row| lines.push(row.line));
+                assert!(
+                    lines.into_iter().eq(sequence.range.clone().step_by(4).filter_map(line_at))
+                );
+            }
+        }
+    }
+}
