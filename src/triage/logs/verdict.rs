@@ -159,8 +159,9 @@ fn unnamed_tests(line: &LogLine<'_>) -> impl Iterator<Item = String> {
     };
     let tests = [
         cursor::contains(line.text, "test-driver: ").then_some(AUTOMAKE_TEST),
-        (line.previous.trim_ascii_end().ends_with(b" ...") || cursor::contains(line.text, " ... "))
-            .then_some(SERIAL_TEST),
+        (line.previous.trim_ascii_end().ends_with(b" ...")
+            || [") ... ", " ... thread '"].iter().any(|lead| cursor::contains(line.text, lead)))
+        .then_some(SERIAL_TEST),
         is_within(" Testing: ", "<end of output>").then_some(CTEST_LOG_TEST),
         (is_within(".py::", "PASSED") || cursor::contains(line.text, ".py::"))
             .then_some(PYTEST_TEST),

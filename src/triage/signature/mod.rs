@@ -267,7 +267,11 @@ impl Recipe {
                 };
                 let handlers =
                     frames.split_inclusive(|frame| frame.is_trampoline).take_while(raises);
-                Some(handlers.map(<[_]>::len).sum()).filter(|&start| start > 0)
+                // glog does not name the trampoline, but only a handler runs above `abort`.
+                let is_abort = |frame: &CrashFrame| frame.source.function == "abort";
+                Some(handlers.map(<[_]>::len).sum())
+                    .filter(|&start| start > 0)
+                    .or_else(|| frames.iter().position(is_abort).filter(|_| crash.kind == "ABRT"))
             }
             _ => None,
         }

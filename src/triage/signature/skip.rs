@@ -234,7 +234,7 @@ mod tests {
         assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "89cd1dfb1b6613c1");
         // The same of runtimes.txt.
         let patterns: String = words(BY_RUNTIME).collect();
-        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "c9969f87c8f063db");
+        assert_eq!(hex::encode(&Sha256::digest(patterns)[..8]), "b764260d70c94a59");
     }
 
     #[test]

@@ -156,6 +156,9 @@ fn an_inlined_call_that_perf_has_misnamed_is_no_recursion() {
         let wanted = "_start;descend;again;descend;again;descend;middle;outer;inner;leaf;spin";
         assert_eq!(fold(name), [wanted], "{name}");
     }
+    let run = sandbox.quicksym("triage --search-path . --format folded");
+    let folded = run.stdin(text("misnamed.inline")).succeeds();
+    assert!(folded.contains(";middle;outer;middle;leaf;leaf "), "{folded}");
 }
 
 #[test]

@@ -247,6 +247,10 @@ fn read_frame(text: &[u8], bracket: usize) -> Option<(usize, LogFrame)> {
             frame.printed = Some(SourceFrame::parse(inside, place.all()));
             return Some((place.start(), frame)).filter(|_| pc >= FIXED_ADDRESSES.start);
         }
+        // `std::stacktrace` may put an address after the source line.
+        None if path.ends_with(b" ") && pattern::find(r" at \S+:\d+ $", path).is_some() => {
+            return None;
+        }
         // Without an offset, only a path tells a frame from `table[0x10]`.
         None if image.path.contains('/') && FIXED_ADDRESSES.contains(&pc) => Place::Linked(pc),
         None => {

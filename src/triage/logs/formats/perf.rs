@@ -12,7 +12,7 @@ use bstr::ByteSlice;
 use super::{LogFormat, Preview, annotation};
 use crate::model::address::{Place, Role, Site};
 use crate::profile::script::{
-    ADDRESS_WIDTH, FrameLine, HeaderLine, MmapLine, ScriptContext, SourceLine,
+    ADDRESS_WIDTH, FrameLine, HeaderLine, MmapLine, ScriptContext, SourceLine, lines_per_frame,
 };
 use crate::triage::crash::SourceFrame;
 use crate::triage::logs::cursor;
@@ -39,8 +39,20 @@ struct PerfChain {
     /// The IDs in the header.
     thread: HeaderLine<'static>,
     frames: u64,
-    /// The address on the last line, and whether perf has marked that as inlined.
-    callee: Option<(u64, bool)>,
+    /// The address on the last line.
+    callee: Option<u64>,
+    /// One for each frame line that has been previewed.
+    levels: Vec<PreviewedLevel>,
+}
+
+#[derive(Clone, Copy)]
+struct PreviewedLevel {
+    address: u64,
+    /// A checksum of the symbol, and whether it is marked as inlined.
+    words: (u32, bool),
+    is_caller: bool,
+    /// perf has given the calls that were inlined here lines of their own.
+    is_expanded: bool,
 }
 
 impl LogFormat for Perf {
@@ -67,6 +79,12 @@ impl LogFormat for Perf {
                     *chain = PerfChain { in_preview: true, margin, ..PerfChain::default() };
                 }
                 self.context.observe(&frame);
+                chain.levels.push(PreviewedLevel {
+                    address: frame.address,
+                    words: (crc32fast::hash(frame.symbol), frame.is_inlined),
+                    is_caller: chain.levels.last().is_some_and(|it| frame.is_caller_of(it.address)),
+                    is_expanded: false,
+                });
             }
             None if chain.in_preview && parse_source_line(line.text, chain.margin).is_some() => {
                 chain.is_symbolized = true;
@@ -79,6 +97,10 @@ impl LogFormat for Perf {
 
     fn end_preview(&mut self) {
         self.chain.in_preview = false;
+        for run in self.chain.levels.chunk_by_mut(|inner, outer| inner.address == outer.address) {
+            let is_expanded = lines_per_frame(run, run[0].is_caller, |it| it.words) > 1;
+            run.iter_mut().for_each(|level| level.is_expanded = is_expanded);
+        }
     }
 
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
@@ -105,16 +127,15 @@ impl Perf {
                 self.chain.thread = HeaderLine { process, thread, ..HeaderLine::default() };
                 events.push(begin(&header, margin));
             }
-            let callee = self.chain.callee.replace((printed.address, printed.is_inlined));
-            let role = match callee {
-                Some((address, _)) if printed.is_caller_of(address) => Role::Unwound,
+            let role = match self.chain.callee.replace(printed.address) {
+                Some(address) if printed.is_caller_of(address) => Role::Unwound,
                 _ => Role::Exact,
             };
             let mut frame = self.frame(&printed, &self.chain.thread, role, start..text.len());
             frame.number = Some(self.chain.frames);
+            let level = self.chain.levels.get(self.chain.frames as usize);
+            let is_expanded = level.is_some_and(|level| level.is_expanded);
             self.chain.frames += 1;
-            // perf has given the calls that were inlined here lines of their own.
-            let is_expanded = callee == Some((printed.address, true));
             frame.site.take_if(|_| {
                 (self.chain.is_symbolized || is_expanded) && !printed.symbol.is_empty()
             });

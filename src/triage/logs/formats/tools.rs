@@ -174,9 +174,12 @@ pub(super) const STACKTRACE: Shape = Shape {
     marks: &[r"\b0# ", r"\b0> \S.*!"],
     reach: 12,
     rules: &[
-        on(IN_STACK, OWN_TRACE, r"\b(?:(?P<first>0)|\d+)# (?P<function>.*?) at (?P<file>.*):(?P<line>\d+)$"),
+        on(IN_STACK, OWN_TRACE, r"\b(?:(?P<first>0)|\d+)# (?P<function>.*?) at (?P<file>.*):(?P<line>\d+)(?: \[0x\h+\])?$"),
         on(IN_STACK, OWN_TRACE, r"\b(?:(?P<first>0)|\d+)# (?:0x(?P<pc>\h+)|(?P<function>.+)) in (?P<module>\S+|/.+)$"),
         on(IN_STACK, OWN_TRACE, r"\b(?:(?P<first>0)|\d+)# +(?:0x(?P<pc>\h{8,})|<unknown>.*)$"),
+        // With neither a file nor a module, only a signature's parentheses show a first frame.
+        on(IN_STACK, OWN_TRACE, r"\b(?P<first>0)# (?P<function>[\w:~]+[(<].*\)(?: const)?)(?: \[0x\h+\])?$"),
+        on(IN_STACK, Effect::Frame, r"\b\d+# (?P<function>\S+|.*\)(?: const)?)(?: \[0x\h+\])?$"),
         on(IN_STACK, OWN_TRACE, r"\b(?:(?P<first>0)|\d+)> (?:(?P<file>.+)\((?P<line>\d+)\): )?(?P<module>\w+)!(?P<function>.+)\+0x\h+$"),
     ],
 };
