@@ -58,7 +58,7 @@ impl Indexed {
     }
 
     /// Counts addresses of a batch. That goes through the file in order, so the pages behind it are
-    /// taken out of resident memory now and then. It saves a third of the peak on a large program.
+    /// taken out of resident memory now and then. On ceph that saves a quarter of the peak.
     pub fn count_batched(&self, count: usize) {
         if self.file.len() >= RELEASED_FROM
             && self.batched.fetch_add(count, Relaxed) % ADDRESSES_PER_RELEASE + count

@@ -195,7 +195,7 @@ impl LookupGroup {
 
 impl RenderedReplies {
     /// Replies lie in another order than they are written in, so each is a miss in the processor's
-    /// cache. Touching several lets their misses overlap, which halves the time of writing.
+    /// cache. Touching several lets their misses overlap.
     fn fetch(&self, position: usize) {
         let ends = self.extents[position..].iter().take(FETCHED_AT_ONCE).flat_map(|extent| {
             let bytes = &self.threads[extent.thread as usize].bytes;

@@ -196,8 +196,8 @@ impl Units {
 
     /// Announces that no unit will be read twice, nor out of order, unless another refers to it.
     pub fn expect_one_pass(&self) {
-        // dwz puts the units that others refer to first.
-        if self.listed().units.first().is_some_and(|slot| slot.offset == 0)
+        // dwz puts the units that others refer to first, and they have no code.
+        if self.listed().units.first().is_some_and(|slot| slot.offset < 4096)
             && let Ok(info) = self.sections.data(Id::Info)
         {
             info.expect_one_pass();

@@ -1,7 +1,7 @@
 //! Finds the row for an address.
 //!
 //! One run of the program notes the sequences and a checkpoint every few rows. A look-up searches
-//! the checkpoints and runs the program from there. That takes a fifth of the memory of all rows.
+//! the checkpoints and runs the program from there. That takes a sixth of the memory of all rows.
 //! A table that is read all over and then dropped keeps every row, which spares the second run.
 
 use std::cmp::Reverse;
@@ -11,14 +11,13 @@ use crate::backend::dwarf::parse::line_program::{LineProgram, ProgramRow};
 use crate::backend::spans::SpanMap;
 use crate::model::error::Result;
 
-const ROWS_PER_CHECKPOINT: u32 = 16;
+const ROWS_PER_CHECKPOINT: u32 = 32;
 
 /// All the rows of a program take about ten times its size.
 const LARGEST_DENSE_PROGRAM: usize = 256 << 10;
 
-/// A look-up runs about this many bytes of a program from its checkpoint, which costs as much as
-/// storing the rows of four times as many.
-const BYTES_PER_LOOKUP: usize = 32;
+/// Storing the rows of this many bytes of a program costs what running it for one look-up does.
+const BYTES_PER_LOOKUP: usize = 128;
 
 #[derive(Clone, Copy)]
 struct Checkpoint {
@@ -61,8 +60,8 @@ impl LineTable {
         program: LineProgram,
         keep: impl Fn(&Range<u64>) -> bool,
     ) -> (Self, Result<()>) {
-        let is_dense = program.memory()
-            <= LARGEST_DENSE_PROGRAM.min(count.saturating_mul(4 * BYTES_PER_LOOKUP));
+        let is_dense =
+            program.memory() <= LARGEST_DENSE_PROGRAM.min(count.saturating_mul(BYTES_PER_LOOKUP));
         let spacing = if is_dense { 1 } else { ROWS_PER_CHECKPOINT };
         let (mut checkpoints, mut sequences) = (Vec::<Checkpoint>::new(), Vec::new());
         checkpoints.reserve(program.memory() / 3 / spacing as usize);
@@ -120,8 +119,8 @@ impl LineTable {
         )
     }
 
-    /// Frees the header, and the opcodes of the sequences that were not kept. In C++, where every
-    /// unit has its own copy of each inline function, they are most of the program.
+    /// Frees the header, and the opcodes of the sequences that were not kept, such as a unit's own
+    /// copies of inline functions. In ceph that is a tenth of the program.
     pub fn trim(&mut self) {
         let mut size = 0;
         let kept = self.sequences.iter_mut().map(|sequence| {
@@ -317,7 +316,7 @@ mod tests {
 
     /// Each sequence's start and number of rows. Those at 0 stand for discarded functions.
     const SEQUENCES: [(u64, u64); 6] =
-        [(0, 9), (0x2000, 40), (0, 30), (0x1000, 1), (0x1010, 17), (0, 2)];
+        [(0, 9), (0x2000, 60), (0, 50), (0x1000, 1), (0x1010, 33), (0, 2)];
 
     /// Row `r` of a sequence covers four bytes, at line `start + r + 1`.
     fn program() -> LineProgram {

@@ -61,7 +61,7 @@ impl Abbreviations {
     /// Parses the table at `cursor`, or its start if only the entry with code `last` is wanted.
     pub fn parse(cursor: &mut Cursor<'_>, encoding: Encoding, last: Option<u64>) -> Result<Self> {
         let (mut table, start) = (Self::default(), cursor.position());
-        // A `match` for each attribute is mispredicted, and makes the whole a third slower.
+        // A `match` for each attribute would be a jump that is often mispredicted.
         let sizes = std::array::from_fn(|form| form_size(DwForm(form as u16), encoding));
         if last.is_none() {
             table.list.reserve(128);
