@@ -134,7 +134,8 @@ pub(super) fn place_in_tests(
 
 /// The rest of the last line before this one that has `phrase`, what follows, and its offset.
 fn find_last<'a>(line: &LogLine<'a>, phrase: &str) -> Option<(Vec<u8>, &'a [u8], u64)> {
-    let rest = &line.recent[memchr::memmem::rfind(line.recent, phrase.as_bytes())?..];
+    // Only the forward search uses vector instructions, and most logs lack the phrase.
+    let rest = &line.recent[memchr::memmem::find_iter(line.recent, phrase).last()?..];
     let (own, later) = rest.split_at(line::first_length(rest));
     let mut visible = Visible::default();
     visible.set(own);
