@@ -32,8 +32,8 @@ fn main() -> Result<()> {
         dump(scratch, bug)?;
         let gdb = Job::new("gdb", "-q -nx -batch -ex").path(Path::new("bt 256"));
         let mut eu_stack = Job::new("eu-stack", "-s -i -e").path(&program).flags("--core");
-        if bug == "deep" {
-            // It fails when it stops at its limit of 256 frames.
+        if matches!(bug, "thread" | "deep") {
+            // It fails at its limit of 256 frames, and for a thread that is still within `clone3`.
             eu_stack.words.splice(..0, ["sh", "-c", r#""$0" "$@" || :"#].map(Into::into));
         }
         let jobs = [
