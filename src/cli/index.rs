@@ -17,6 +17,7 @@ use crate::binary::{self, Contents, Format};
 use crate::format::index::Rank;
 use crate::generate::index as indexer;
 use crate::generate::index::Built;
+use crate::generate::would_replace;
 use crate::loader::options::Options;
 use crate::model::error::{Cause, Error};
 use crate::symbolize::module::Module;
@@ -181,11 +182,7 @@ impl IndexCommand {
             module => module?,
         };
         let path = self.output.clone().map_or_else(|| indexer::cache_path(&module), Ok)?;
-        ensure!(
-            !same_file::is_same_file(&path, module.path()).unwrap_or(false),
-            "'{}' is the binary itself",
-            path.display()
-        );
+        ensure!(!would_replace(&path, module.path()), "'{}' is the binary itself", path.display());
 
         let (sources, name) = (&module.sources, input.path.to_string_lossy());
         // Gaps in the debug data show only once all of it has been read.

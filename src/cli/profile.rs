@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Run;
-use crate::generate::write_atomically;
+use crate::generate::{would_replace, write_atomically};
 use crate::loader::options::{self, Options};
 use crate::model::error::Cause;
 use crate::profile::{LoadedProfile, ProfileFormat, ProfileJob, ProfileSettings, StackRoot};
@@ -104,7 +104,7 @@ impl Profile {
         if let (Some(input), Some(output)) = (input, output) {
             ensure!(
                 format_of(input) == ProfileFormat::Pprof && format == ProfileFormat::Pprof
-                    || !same_file::is_same_file(input, output).unwrap_or(false),
+                    || !would_replace(output, input),
                 "'{}': the output would replace the input",
                 output.display()
             );

@@ -4,4 +4,4 @@ pub(crate) mod gsym;
 pub(crate) mod index;
 mod output;
 
-pub(crate) use self::output::write_atomically;
+pub(crate) use self::output::{would_replace, write_atomically};

@@ -8,6 +8,12 @@ use crate::model::error::Result;
 
 const BUFFER_SIZE: usize = 128 << 10;
 
+/// Whether writing `output` would destroy `input`. Comparing opens both, which would wait on a
+/// named pipe, so only regular files are compared.
+pub(crate) fn would_replace(output: &Path, input: &Path) -> bool {
+    output.is_file() && input.is_file() && same_file::is_same_file(output, input).unwrap_or(false)
+}
+
 /// Has `write` fill a temporary file beside `path`, which then takes its place.
 pub(crate) fn write_atomically<T>(
     path: &Path,
@@ -19,9 +25,10 @@ pub(crate) fn write_atomically<T>(
         out.flush()?;
         Ok(result)
     };
-    // `/dev/null` and pipes are written to, never replaced.
-    if fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
-        return fill(&File::create(path)?);
+    // `/dev/null`, pipes and files that the shell has opened are written to, never replaced.
+    let is_open = ["/dev/stdout", "/dev/stderr", "/dev/fd"].iter().any(|it| path.starts_with(it));
+    if is_open || fs::metadata(path).is_ok_and(|metadata| !metadata.is_file()) {
+        return fill(&File::options().append(true).open(path)?);
     }
     // A symbolic link stays, and the file behind it is replaced.
     let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;

@@ -10,7 +10,7 @@ use super::{Stop, number};
 use crate::format::gsym::{Detail, Version, Writer};
 use crate::generate::gsym as convert;
 use crate::generate::gsym::{ConversionSettings, Notice, Summary};
-use crate::generate::write_atomically;
+use crate::generate::{would_replace, write_atomically};
 use crate::loader::Sources;
 use crate::model::error::{Cause, Error};
 use crate::protocol::Output;
@@ -124,7 +124,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn convert(&mut self, sources: &Sources, target: &Path) -> Result<(), Stop> {
-        if same_file::is_same_file(target, &sources.binary.path).unwrap_or(false) {
+        if would_replace(target, &sources.binary.path) {
             return Err(Cause::Unsuitable("it is the input itself".into()).at(target).into());
         }
         let (writer, summary) = convert::convert(sources, &self.settings).map_err(failed)?;

@@ -131,3 +131,14 @@ fn memory_does_not_grow_with_the_samples() {
     let (few, many) = (peak(20), peak(200));
     assert!(many < few + 1024, "{few} kB, then {many} kB");
 }
+
+#[test]
+#[cfg(unix)]
+fn named_pipes_and_files_that_the_shell_has_opened_are_used_as_they_are() {
+    let sandbox = Sandbox::new();
+    sandbox.write("text", "app 7 1.0: 3 cycles: \n\t1000 work+0x0 (/gone)\n");
+    let script = r#"mkfifo in out; echo first > log; cat text > in & cat out >> log &
+        "$0" profile in -o out && wait && "$0" profile text -o /dev/stdout >> log; cat log"#;
+    let log = sandbox.program("sh").args(["-c", script, crate::support::QUICKSYM]).succeeds();
+    assert_eq!(log, "first\napp;work 3\napp;work 3\n");
+}
