@@ -1,5 +1,6 @@
 //! `quicksym profile`, on the recordings in `testdata/profiles` and on profiles written here.
 
+mod aarch64;
 mod bad_input;
 mod live;
 mod no_file;

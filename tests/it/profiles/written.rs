@@ -30,6 +30,12 @@ pub struct PerfPipe {
 
 impl PerfPipe {
     pub fn new() -> Self {
+        Self::with_registers(0)
+    }
+
+    /// With a `mask` of registers it is `--call-graph dwarf`, for [`Self::stack_copy`].
+    pub fn with_registers(mask: u64) -> Self {
+        let registers_and_stack = if mask == 0 { 0 } else { 0b11 << 12 };
         let (software, size, cpu_clock, period) = (1, 96, 0, 1);
         let thread_time_and_chain = 0b10_0111;
         let (ids_in_all_records, own_clock, monotonic) = (1 << 18, 1 << 25, 1);
@@ -39,11 +45,11 @@ impl PerfPipe {
             pair(software, size),
             cpu_clock,
             period,
-            thread_time_and_chain,
+            thread_time_and_chain | registers_and_stack,
             0,
             flags,
         ]);
-        event[11] = pair(0, monotonic);
+        event[10..].copy_from_slice(&[mask, pair(0, monotonic)]);
         let mut pipe = Self { bytes: [&b"PERFILE2"[..], &words(&[16])].concat(), time: 0 };
         pipe.record(64, 0, &words(&event));
         pipe
@@ -109,6 +115,15 @@ impl PerfPipe {
         let misc = if chain[0] == KERNEL_MARKER { IN_KERNEL } else { IN_PROGRAM };
         let fields = [chain[1], pair(process, thread), self.time, chain.len() as u64];
         self.record(9, misc, &words(&[&fields, chain].concat()));
+    }
+
+    /// A sample with an empty chain, in a 64-bit program.
+    pub fn stack_copy(&mut self, process: i32, pc: u64, registers: &[u8], stack: &[u8]) {
+        self.time += 1;
+        let (no_chain, has_64_bits) = (0, 2);
+        let fields = words(&[pc, pair(process, process), self.time, no_chain, has_64_bits]);
+        let size = words(&[stack.len() as u64]);
+        self.record(9, IN_PROGRAM, &[&fields, registers, &size, stack, &size].concat());
     }
 }
 
