@@ -3,7 +3,7 @@
 
 #[path = "../tests/it/names/labels.rs"]
 mod labels;
-#[expect(dead_code, reason = "it also serves the other benchmarks")]
+#[allow(dead_code, reason = "it also serves the other benchmarks")]
 mod support;
 
 use std::collections::BTreeSet;
