@@ -82,15 +82,23 @@ impl Dwarf {
 impl Units {
     /// A unit whose length cannot be read ends the section: nothing says where the next one starts.
     fn read_next(&self, position: &Mutex<Position>) -> Option<(usize, u64, Bytes)> {
-        let end = self.sections.or_warn(self.sections.data(Id::Info))?.size();
+        let info = self.sections.or_warn(self.sections.data(Id::Info))?;
         let mut position = position.lock();
         let Position { number, offset } = *position;
-        position.offset = end;
-        let bytes = self
-            .sections
-            .or_warn_at(offset, (offset < end).then(|| self.sections.read(Id::Info, offset))?)?;
-        *position = Position { number: number + 1, offset: offset + bytes.len() as u64 };
-        Some((number, offset, bytes))
+        position.offset = info.size();
+        (offset < info.size()).then_some(())?;
+        let read = || self.sections.or_warn_at(offset, self.sections.read(Id::Info, offset));
+        if info.is_compressed() {
+            let bytes = read()?;
+            *position = Position { number: number + 1, offset: offset + bytes.len() as u64 };
+            return Some((number, offset, bytes));
+        }
+        // The other threads need not wait while the unit is copied.
+        let (size, _) =
+            self.sections.or_warn_at(offset, self.sections.read_unit_start(offset, 0))?;
+        *position = Position { number: number + 1, offset: offset + size };
+        drop(position);
+        Some((number, offset, read().unwrap_or_default()))
     }
 
     /// The records of the unit `bytes`, for the ranges that `is_wanted` accepts. With `aliases`,
