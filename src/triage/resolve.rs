@@ -50,6 +50,10 @@ impl ResolvedSite {
     pub fn unplaced(image: Image, pc: Option<u64>) -> Self {
         Self { unplaced: Some(Rc::new((image, pc))), ..Self::default() }
     }
+
+    pub fn has_inlined_call(&self) -> bool {
+        self.chains.first().is_some_and(|chain| chain.len() > 1)
+    }
 }
 
 /// A frame of a stack, before its inline frames are added.

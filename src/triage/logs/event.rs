@@ -180,6 +180,9 @@ pub(crate) struct LogFrame {
     pub image_index: Option<usize>,
     /// What the log itself says. A frame that has its file is left as it is.
     pub printed: Option<SourceFrame>,
+    /// Its neighbour has the same words, in a log that gives inlined calls lines of their own. If
+    /// a call is inlined at its address, these are such lines. If not, they are recursion.
+    pub may_be_expanded: bool,
 }
 
 impl LogFrame {
@@ -196,6 +199,7 @@ impl LogFrame {
             stream: None,
             image_index: None,
             printed: None,
+            may_be_expanded: false,
         }
     }
 

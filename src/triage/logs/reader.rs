@@ -185,6 +185,7 @@ impl Reading<'_, '_> {
                 site.role == Role::Unwound && *stages.follows_trampoline.get(at.stream);
             context.resolver.find(site, was_interrupted)
         });
+        let found = found.filter(|found| !(frame.may_be_expanded && found.has_inlined_call()));
         if frame.site.as_ref().is_none_or(|site| site.role == Role::Unwound) {
             *stages.follows_trampoline.reset(at.stream) =
                 found.as_ref().is_some_and(|found| found.is_trampoline);

@@ -26,6 +26,8 @@ pub(super) struct Perf {
     context: ScriptContext,
     /// The call chain that is being previewed or read.
     chain: PerfChain,
+    /// perf was asked for inlined calls.
+    shows_inlined: bool,
 }
 
 #[derive(Default)]
@@ -53,6 +55,8 @@ struct PreviewedLevel {
     is_caller: bool,
     /// perf has given the calls that were inlined here lines of their own.
     is_expanded: bool,
+    /// See [`LogFrame::may_be_expanded`].
+    is_repeated: bool,
 }
 
 impl LogFormat for Perf {
@@ -84,6 +88,7 @@ impl LogFormat for Perf {
                     words: (crc32fast::hash(frame.symbol), frame.is_inlined),
                     is_caller: chain.levels.last().is_some_and(|it| frame.is_caller_of(it.address)),
                     is_expanded: false,
+                    is_repeated: false,
                 });
             }
             None if chain.in_preview && parse_source_line(line.text, chain.margin).is_some() => {
@@ -99,7 +104,11 @@ impl LogFormat for Perf {
         self.chain.in_preview = false;
         for run in self.chain.levels.chunk_by_mut(|inner, outer| inner.address == outer.address) {
             let is_expanded = lines_per_frame(run, run[0].is_caller, |it| it.words) > 1;
-            run.iter_mut().for_each(|level| level.is_expanded = is_expanded);
+            let is_repeated = run.len() > 1;
+            self.shows_inlined |= is_expanded;
+            for level in run {
+                (level.is_expanded, level.is_repeated) = (is_expanded, is_repeated);
+            }
         }
     }
 
@@ -135,6 +144,7 @@ impl Perf {
             frame.number = Some(self.chain.frames);
             let level = self.chain.levels.get(self.chain.frames as usize);
             let is_expanded = level.is_some_and(|level| level.is_expanded);
+            frame.may_be_expanded = self.shows_inlined && level.is_some_and(|it| it.is_repeated);
             self.chain.frames += 1;
             frame.site.take_if(|_| {
                 (self.chain.is_symbolized || is_expanded) && !printed.symbol.is_empty()
