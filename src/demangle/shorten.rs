@@ -64,7 +64,8 @@ fn shorten_cpp(name: &str) -> Option<String> {
                         .rsplit("::")
                         .next()
                         .filter(|class| class.len() <= "'unnamed99999'".len());
-                    short += &class.unwrap_or_default().to_owned();
+                    let end = scopes.len();
+                    short.extend_from_within(end - class.map_or(0, str::len)..end);
                 }
                 rest = after_group(rest)?;
                 while let Some(after) = QUALIFIERS.iter().find_map(|word| rest.strip_prefix(word)) {

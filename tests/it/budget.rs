@@ -20,7 +20,7 @@ const TIGHT: &str = "--cache-size=3M";
 fn modules(shape: Shape) -> Sandbox {
     let (sandbox, bytes) = (Sandbox::new(), shape.build());
     for module in 0..MODULES {
-        sandbox.write(&format!("app{module}"), &bytes);
+        sandbox.write(format!("app{module}"), &bytes);
     }
     sandbox
 }

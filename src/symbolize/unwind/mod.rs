@@ -72,11 +72,16 @@ pub(crate) enum StackEnd {
 pub(crate) struct Unwinder<'a> {
     symbolizer: &'a Symbolizer,
     builds: Vec<BuildRules>,
-    /// By the address of what a mapping shares with its clones, which is kept so that no other
-    /// mapping can get that address, and by where it starts.
-    placings: HashMap<(usize, u64), (Arc<OnceLock<MappedBinary>>, Option<Placing>)>,
+    /// By the address of what a mapping shares with its clones, and by where it starts.
+    placings: HashMap<(usize, u64), KnownMapping>,
     context: Box<UnwindContext<usize>>,
     stacks: usize,
+}
+
+struct KnownMapping {
+    /// Kept so that no other mapping can get its address.
+    _shared: Arc<OnceLock<MappedBinary>>,
+    placing: Option<Placing>,
 }
 
 #[derive(Clone, Copy)]
@@ -157,8 +162,8 @@ impl<'a> Unwinder<'a> {
         address: u64,
     ) -> Option<Placing> {
         let identity = (Arc::as_ptr(&mapping.found).addr(), mapping.addresses.start);
-        if let Some((_, placing)) = self.placings.get(&identity) {
-            return *placing;
+        if let Some(known) = self.placings.get(&identity) {
+            return known.placing;
         }
         let placed = self.symbolizer.place(space, address).ok();
         let placing = placed.map(|placed| {
@@ -171,7 +176,7 @@ impl<'a> Unwinder<'a> {
             });
             Placing { build, bias: address.wrapping_sub(placed.address.get()) }
         });
-        self.placings.insert(identity, (mapping.found.clone(), placing));
+        self.placings.insert(identity, KnownMapping { _shared: mapping.found.clone(), placing });
         placing
     }
 }

@@ -81,20 +81,19 @@ pub(super) struct BuildRules {
     eh_frame: Option<CallFrameTable>,
     /// Read once `.eh_frame` has missed, since that may take a search for the debug file.
     debug_frame: OnceCell<Option<CallFrameTable>>,
-    go: Option<(Go, Vec<(Range<u64>, GoRole)>)>,
+    go: Option<Go>,
+    /// Where the [`GO_FUNCTIONS`] are.
+    go_roles: Vec<(Range<u64>, GoRole)>,
     /// By link-time address, and whether that is exact.
     chosen: HashMap<(u64, bool), UnwindRule>,
 }
 
 impl BuildRules {
     pub fn new(machine: Machine, build: Build) -> Self {
-        let go = Go::parse(build.program.binary()).and_then(Result::ok).map(|go| {
-            let special = GO_FUNCTIONS.iter().flat_map(|&(name, role)| {
-                let symbols = go.find_named(name.as_bytes()).into_iter();
-                symbols.map(move |it| (it.address..it.address.saturating_add(it.size), role))
-            });
-            let special = special.collect();
-            (go, special)
+        let go = Go::parse(build.program.binary()).and_then(Result::ok);
+        let go_roles = GO_FUNCTIONS.iter().flat_map(|&(name, role)| {
+            let symbols = go.iter().flat_map(|go| go.find_named(name.as_bytes()));
+            symbols.map(move |it| (it.address..it.address.saturating_add(it.size), role))
         });
         let binary = build.program.binary();
         let has_code = binary.format == Format::ELF
@@ -107,6 +106,7 @@ impl BuildRules {
                 .then(|| CallFrameTable::open_eh_frame(machine, &build.program))
                 .flatten(),
             debug_frame: OnceCell::new(),
+            go_roles: go_roles.collect(),
             go,
             chosen: HashMap::default(),
             build,
@@ -193,8 +193,9 @@ impl BuildRules {
     }
 
     fn find_in_go(&self, address: u64) -> Option<UnwindRule> {
-        let (go, special) = self.go.as_ref()?;
-        let arrival = match special.iter().find(|(addresses, _)| addresses.contains(&address)) {
+        let go = self.go.as_ref()?;
+        let arrival = match self.go_roles.iter().find(|(addresses, _)| addresses.contains(&address))
+        {
             Some((_, GoRole::Outermost)) => {
                 return Some(UnwindRule::Convention(Convention::Outermost));
             }

@@ -101,10 +101,7 @@ fn embedded_source_is_shown_in_place_of_the_file() {
 fn a_gsym_file_needs_no_uuid_where_llvm_would_write_none() {
     let (sandbox, (address, reply)) = (Sandbox::new(), main_function());
     let binary = fs::read(sandbox.copy("elf/stripped", "usual")).unwrap();
-    sandbox.write(
-        "renamed",
-        binary.replace(".note.gnu.build-id", ".notes\0gnu.build-id"[..18].as_bytes()),
-    );
+    sandbox.write("renamed", binary.replace(".note.gnu.build-id", b".notes\0nu.build-id"));
     sandbox.quicksym("llvm-gsymutil -o out --convert").arg(fixture("elf/gcc-dwarf5")).succeeds();
     let mut gsym = fs::read(sandbox.path("out")).unwrap();
     gsym[7] = 0; // The size of the UUID.
