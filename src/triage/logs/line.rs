@@ -29,7 +29,8 @@ pub(crate) struct LogLine<'a> {
     pub writer: &'a [u8],
     /// From 1.
     pub number: u64,
-    /// Its number in the file, which is its wrapper's if it has one.
+    pub next_number: u64,
+    /// The number that an editor would give it, which is its wrapper's if it has one.
     pub origin: u64,
     /// Of its first byte in the log.
     pub offset: u64,
@@ -74,13 +75,10 @@ impl LogLine<'_> {
         [self.writer, &label(prefix)].concat()
     }
 
-    pub fn next_number(&self) -> u64 {
-        self.number + u64::from(self.raw.ends_with(b"\n"))
-    }
-
     /// The texts of the lines before this one, the nearest first.
     pub fn earlier(&self) -> impl Iterator<Item = Vec<u8>> {
-        self.recent.lines().rev().map(|raw| {
+        let ending = if self.recent.contains(&b'\n') { b"\n" } else { b"\r" };
+        self.recent.strip_suffix(ending).unwrap_or(self.recent).rsplit_str(ending).map(|raw| {
             let mut visible = Visible::default();
             visible.set(raw);
             visible.text.trim_ascii_end().to_vec()
@@ -121,6 +119,41 @@ pub(crate) fn first_length(bytes: &[u8]) -> usize {
 /// Where the line that `bytes` ends in begins.
 pub(crate) fn last_start(bytes: &[u8]) -> usize {
     memchr::memrchr2(b'\n', b'\r', bytes).map_or(0, |end| end + 1)
+}
+
+/// Numbers the lines of a log.
+///
+/// A progress bar or a serial console writes lone CRs between lines that belong together, so those
+/// count only until the first LF. A log that has no LF at all then still has its distances.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LineCount {
+    line_feeds: u64,
+    lone_returns: u64,
+}
+
+impl LineCount {
+    /// `bytes` does not end within a line ending.
+    pub fn after(mut self, bytes: &[u8]) -> Self {
+        if self.line_feeds == 0 {
+            let first_line =
+                &bytes[..memchr::memchr(b'\n', bytes).map_or(bytes.len(), |at| at + 1)];
+            let is_lone = |at: &usize| !matches!(first_line.get(at + 1), Some(b'\r' | b'\n'));
+            self.lone_returns +=
+                memchr::memchr_iter(b'\r', first_line).filter(is_lone).count() as u64;
+        }
+        self.line_feeds += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        self
+    }
+
+    /// See [`LogLine::number`].
+    pub fn number(self) -> u64 {
+        self.origin() + self.lone_returns
+    }
+
+    /// See [`LogLine::origin`].
+    pub fn origin(self) -> u64 {
+        self.line_feeds + 1
+    }
 }
 
 pub(crate) fn extend_with_plain_spaces(text: &mut Vec<u8>, raw: &[u8]) {
@@ -281,6 +314,7 @@ mod tests {
             recent: b"",
             writer: b"",
             number: 1,
+            next_number: 2,
             origin: 1,
             offset: 0,
         };

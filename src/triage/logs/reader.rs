@@ -258,7 +258,7 @@ impl LineSink for Reading<'_, '_> {
             written = span.end;
         }
         self.pass(&edited, line.number)?;
-        self.pass(&line.raw[written..], line.next_number())?;
+        self.pass(&line.raw[written..], line.next_number)?;
         Ok(true)
     }
 
@@ -307,7 +307,7 @@ impl LineSink for Reading<'_, '_> {
         if let Some(out) = &mut self.context.out {
             self.stages.rewriter.end_line(line, self.context.resolver, *out)?;
         }
-        self.deliver(line.next_number());
+        self.deliver(line.next_number);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use std::io;
 
 use super::event::Event;
 use super::formats::{self, LogFormat, Preview};
-use super::line::{self, LogLine, Visible};
+use super::line::{self, LineCount, LogLine, Visible};
 use super::marks;
 use crate::triage::limits;
 
@@ -47,8 +47,8 @@ pub(crate) struct Scanner {
     passage: Option<Passage>,
     /// The furthest that any reader has previewed.
     previewed: u64,
-    /// Of the first line that the sink has not had.
-    number: u64,
+    /// Up to the first line that the sink has not had.
+    count: LineCount,
     offset: u64,
     previous: Vec<u8>,
     /// Ends with the last [`limits::LOG_LOOK_BACK`] bytes.
@@ -76,7 +76,7 @@ impl Default for Scanner {
             readers,
             passage: None,
             previewed: 0,
-            number: 1,
+            count: LineCount::default(),
             offset: 0,
             previous: Vec::new(),
             recent: Vec::new(),
@@ -144,11 +144,11 @@ impl Scanner {
             return Ok(());
         }
         self.advance(bytes);
-        sink.pass(bytes, self.number)
+        sink.pass(bytes, self.count.number())
     }
 
     fn advance(&mut self, bytes: &[u8]) {
-        self.number += memchr::memchr_iter(b'\n', bytes).count() as u64;
+        self.count = self.count.after(bytes);
         self.offset += bytes.len() as u64;
         let last = &bytes[line::last_start(bytes.trim_ascii_end())..];
         if self.recent.len() > 3 * limits::LOG_LOOK_BACK {
@@ -170,8 +170,9 @@ impl Scanner {
             previous: &self.previous,
             recent: &self.recent[self.recent.len().saturating_sub(limits::LOG_LOOK_BACK)..],
             writer: &self.writer,
-            number: self.number,
-            origin: self.origin.unwrap_or(self.number),
+            number: self.count.number(),
+            next_number: self.count.after(&raw[raw.len().saturating_sub(1)..]).number(),
+            origin: self.origin.unwrap_or(self.count.origin()),
             offset: self.offset,
         };
         if let Some(passage) = &mut self.passage {

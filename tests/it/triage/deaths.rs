@@ -77,6 +77,7 @@ fn times_colours_and_line_endings_change_no_death() {
         each_line(text, |n, line| format!("2026-01-02T03:04:05.{n:07}Z {line}"))
     });
     assert_saved("CRLF and BOM", |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into());
+    assert_saved("CR", |text| text.replace('\n', "\r").into());
     assert_saved("no-break spaces", |text| text.replace(' ', "\u{a0}").into());
     assert_saved("colours", |text| each_line(text, |_, line| format!("\x1b[31m{line}\x1b[0m")));
 }
