@@ -170,6 +170,8 @@ impl FramePlacer<'_> {
             ),
             (None, StackEnd::Outermost) => return false,
             (None, StackEnd::TooDeep) => return true,
+            // Rust's `main` has no unwind table under `panic=abort`, and no caller of interest.
+            (None, _) if frames.last().is_some_and(|last| self.is_main(last)) => return false,
             (None, _) => format!(
                 "the stack of '{name}' ends early: it is overwritten, missing from the core, \
                  or in code without unwind tables"
@@ -177,6 +179,12 @@ impl FramePlacer<'_> {
         };
         self.warn(warning);
         true
+    }
+
+    fn is_main(&self, frame: &Activation) -> bool {
+        let placed = self.symbolizer.place(&self.layout.usable, frame.instruction());
+        let outermost = placed.ok().and_then(|it| it.build.debug.frames(it.address).pop());
+        outermost.and_then(|it| it.function).is_some_and(|name| name == "main")
     }
 }
 

@@ -181,6 +181,17 @@ fn rust_cores_agree_with_gdb() {
     }
 }
 
+#[test]
+#[ignore = "needs rustc and gdb"]
+fn a_stack_that_reaches_main_is_whole() {
+    let sandbox = build("rustc -O -C panic=abort", "hosted.rs");
+    dump(&sandbox, "panic");
+    let crash = triage(&sandbox, "core");
+    let frames = crash["frames"].as_array().unwrap();
+    assert!(frames.iter().any(|frame| frame["function"] == "main"), "{crash:#}");
+    assert_eq!(crash["caveat"], Value::Null);
+}
+
 /// gdb takes the faulting instruction for a return address, so the source is the judge.
 #[test]
 #[ignore = "needs go"]
