@@ -158,9 +158,9 @@ fn an_inlined_call_that_perf_has_misnamed_is_no_recursion() {
     }
     let run = sandbox.quicksym("triage --search-path . --format folded");
     let folded = run.stdin(text("misnamed.inline")).succeeds();
-    let words_of_perf = format!("_start{};middle;outer;middle;leaf;leaf ", ";descend".repeat(5));
-    assert!(folded.lines().all(|line| line.starts_with(&words_of_perf)), "{folded}");
-    assert!(!folded.is_empty());
+    let frame_for_each_line =
+        "_start;descend;descend;descend;descend;descend(int);middle;outer;middle;leaf;leaf";
+    assert_eq!(Vec::from_iter(parse_folded(&folded).into_keys()), [frame_for_each_line]);
 }
 
 #[test]
