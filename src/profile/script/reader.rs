@@ -1,7 +1,7 @@
 //! Reads all the samples of perf's text. Each frame keeps perf's words, until a binary that agrees
 //! with them says more.
 
-use std::io::{BufRead, Read};
+use std::io::{self, BufRead};
 
 use bstr::ByteSlice;
 use foldhash::HashMap;
@@ -35,9 +35,9 @@ pub(in crate::profile) fn read(
     let (mut raw, mut number, mut is_whole) = (Vec::new(), 0, true);
     loop {
         raw.clear();
-        match input.take(limits::ITEM_SIZE as u64).read_until(b'\n', &mut raw) {
-            Ok(0) => break,
-            Ok(_) => {}
+        match read_line(input, &mut raw) {
+            Ok(()) if raw.is_empty() => break,
+            Ok(()) => {}
             Err(error) if reader.samples > 0 => {
                 job.warn(format!("the input is cut off after line {number}: {error}"));
                 break;
@@ -55,6 +55,23 @@ pub(in crate::profile) fn read(
         }
     }
     reader.finish()
+}
+
+/// Reads up to a LF, a CRLF or a lone CR, or up to the limit.
+fn read_line(input: &mut dyn BufRead, line: &mut Vec<u8>) -> io::Result<()> {
+    loop {
+        let buffer = input.fill_buf()?;
+        let count = match line.last() {
+            Some(b'\r') => buffer.first().map_or(0, |&next| usize::from(b"\r\n".contains(&next))),
+            _ => memchr::memchr2(b'\n', b'\r', buffer).map_or(buffer.len(), |end| end + 1),
+        };
+        let count = count.min(limits::ITEM_SIZE - line.len());
+        line.extend_from_slice(&buffer[..count]);
+        input.consume(count);
+        if count == 0 || line.ends_with(b"\n") {
+            return Ok(());
+        }
+    }
 }
 
 struct ScriptReader<'a> {

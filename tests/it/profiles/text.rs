@@ -191,6 +191,7 @@ fn text_as_people_save_it_gives_the_same_stacks() {
         format!("\u{feff}{}", clean.replace('\n', "\r\n")),
         format!("# captured on: today\n#\n{}", clean.trim_end()),
         clean.replace('\n', "\n\n"),
+        clean.replace('\n', "\r"),
         clean.replace('\t', "        "),
         each_line(&|line| format!("2026-01-02T03:04:05.1234567Z {line}\n")),
         each_line(&|line| format!("\x1b[32m{line}\x1b[0m\n")),
