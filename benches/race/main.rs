@@ -19,6 +19,9 @@ use self::support::{Figures, Job};
 /// A peer that takes this many times as long as the fastest one, and over a second, runs only once.
 const HOPELESS: f64 = 2.0;
 
+/// Seconds of processor time after which one of several peers is given up.
+const PATIENCE: u64 = 30;
+
 /// Prints the time and memory of quicksym and of each peer, and their ratios.
 ///
 /// LLVM's tools, addr2line and blazecli are taken from PATH. GNU_ADDR2LINE names another
@@ -85,7 +88,10 @@ fn race(
     runs: u8,
     scratch: &Path,
 ) -> Result<Option<Outcome>> {
-    let (ours, theirs) = load.prepare(binary, peers, scratch)?;
+    let (ours, mut theirs) = load.prepare(binary, peers, scratch)?;
+    if theirs.len() > 1 {
+        theirs.iter_mut().for_each(|(_, job)| job.limit = Some(PATIENCE));
+    }
     check_answers(&ours, scratch)?;
     let jobs: Vec<_> = [("quicksym", ours)].into_iter().chain(theirs).collect();
     let results = measure_in_turns(&jobs, runs, scratch);

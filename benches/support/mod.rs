@@ -17,6 +17,9 @@ pub const QUICKSYM: &str = env!("CARGO_BIN_EXE_quicksym");
 /// Names the file for the figures, and makes this program a stopwatch for its arguments.
 const STOPWATCH: &str = "BENCH_STOPWATCH";
 
+/// Holds [`Job::limit`] for the stopwatch.
+const LIMIT: &str = "BENCH_LIMIT";
+
 /// Call it first. A process's peak memory starts at that of its parent, so each run is started by
 /// a fresh, small copy of this program.
 pub fn act_as_stopwatch() -> Result<()> {
@@ -24,6 +27,12 @@ pub fn act_as_stopwatch() -> Result<()> {
     let mut words = env::args_os().skip(1);
     let mut command = Command::new(words.next().context("no command to time")?);
     command.args(words);
+    #[cfg(unix)]
+    if let Ok(seconds) = env::var(LIMIT) {
+        use rustix::process::{Resource::Cpu, Rlimit, setrlimit};
+        let seconds = Some(seconds.parse()?);
+        setrlimit(Cpu, Rlimit { current: seconds, maximum: seconds })?;
+    }
     let start = Instant::now();
     let ended = command.spawn()?.wait4()?;
     fs::write(report, format!("{} {}", start.elapsed().as_secs_f64(), ended.rusage.maxrss))?;
@@ -87,6 +96,8 @@ pub struct Job {
     pub lock_step: Option<(&'static str, usize)>,
     /// The folder under the scratch folder that holds its indexes.
     pub cache: &'static str,
+    /// Seconds of processor time after which it fails, on Unix.
+    pub limit: Option<u64>,
 }
 
 impl Job {
@@ -122,6 +133,7 @@ impl Job {
             .env(STOPWATCH, scratch.join("figures"))
             .env("QUICKSYM_CACHE_DIR", scratch.join(self.cache))
             .env("DEBUGINFOD_URLS", "")
+            .envs(self.limit.map(|seconds| (LIMIT, seconds.to_string())))
             .stdin(File::open(scratch.join("requests"))?)
             .stderr(Stdio::null());
         Ok(command)
