@@ -58,7 +58,8 @@ pub(crate) struct Section {
 
 impl Section {
     pub fn contains(&self, address: u64) -> bool {
-        self.kind != SectionKind::Unloaded && address.wrapping_sub(self.address) < self.size
+        self.kind != SectionKind::Unloaded
+            && address.checked_sub(self.address).is_some_and(|within| within < self.size)
     }
 
     /// Whether backends know it by another address than users do.

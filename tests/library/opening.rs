@@ -64,6 +64,19 @@ fn a_file_offset_is_not_taken_for_an_address() {
 }
 
 #[test]
+fn a_segment_does_not_reach_around_the_end_of_the_file_offsets() {
+    let (path, table) = ("elf/gcc-dwarf5", 64);
+    let mut bytes = fs::read(fixture(path)).unwrap();
+    let mut headers = bytes[table..].chunks_exact_mut(56);
+    let first_load = headers.find(|header| header[..4] == [1, 0, 0, 0]).unwrap();
+    first_load[8..16].copy_from_slice(&(1u64 << 40).to_le_bytes()); // p_offset
+    first_load[32..40].fill(0xff); // p_filesz
+    let module = symbolizer().open_bytes("damaged", bytes).unwrap();
+    // In this file, code has the same offset and address.
+    assert_eq!(outermost(&module.symbolize_file_offset(address_of(path, "framed"))), "framed");
+}
+
+#[test]
 fn names_have_the_chosen_spelling() {
     let short = Symbolizer::new(Options::without_environment().spelling(Spelling::Short));
     assert_eq!(

@@ -209,10 +209,11 @@ impl Module {
                 .find(|section| section.file_range.contains(&offset))?;
             return self.locate_in(section, offset - section.file_range.start);
         }
-        let segment = segments
-            .iter()
-            .find(|segment| offset.wrapping_sub(segment.file_offset) < segment.file_size)?;
-        segment.address.checked_add(offset - segment.file_offset).map(Address)
+        segments.iter().find_map(|segment| {
+            let within =
+                offset.checked_sub(segment.file_offset).filter(|&it| it < segment.file_size)?;
+            segment.address.checked_add(within).map(Address)
+        })
     }
 
     /// In address order.
