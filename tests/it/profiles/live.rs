@@ -256,7 +256,9 @@ fn a_pipe_from_this_machine_has_the_names_of_its_kernel_and_its_vdso() {
         output.stdout.contains(";do_syscall_64") && !output.stderr.contains("missing"),
         "{output:?}"
     );
-    let mut in_clock = output.stdout.lines().filter(|line| line.contains("vdso")).peekable();
+    // The kernel's own functions, such as `map_vdso`, are sampled now and then.
+    let is_in_vdso = |line: &&str| line.contains(";__vdso_") || line.contains(";[vdso]");
+    let mut in_clock = output.stdout.lines().filter(is_in_vdso).peekable();
     assert!(
         in_clock.peek().is_some() && in_clock.all(|line| line.contains("words::work")),
         "{output:?}"
