@@ -31,6 +31,8 @@ struct FormatReader {
     format: Box<dyn LogFormat>,
     /// The format has previewed the log up to this offset, and reads every line before it.
     previewed: u64,
+    /// What the format said of the next line, when it last read one.
+    follows: bool,
 }
 
 /// Lines held back while a format looks ahead.
@@ -69,7 +71,7 @@ impl Default for Scanner {
     fn default() -> Self {
         let readers: Vec<_> = formats::all()
             .into_iter()
-            .map(|format| FormatReader { format, previewed: 0 })
+            .map(|format| FormatReader { format, previewed: 0, follows: false })
             .collect();
         Self {
             marked: vec![false; readers.len() + 1],
@@ -204,11 +206,9 @@ impl Scanner {
             }
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
-            if self.marked[index]
-                || reader.previewed > line.offset
-                || self.is_following && reader.format.follows()
-            {
+            if self.marked[index] || reader.follows || reader.previewed > line.offset {
                 reader.format.read(&line, &mut self.found);
+                reader.follows = reader.format.follows();
                 let has_frame = self.found.iter().any(Event::is_frame);
                 let family = reader.format.family();
                 self.events.extend(self.found.drain(..).map(|event| (family, event)));
@@ -217,7 +217,7 @@ impl Scanner {
                 }
             }
         }
-        self.is_following = self.readers.iter().any(|reader| reader.format.follows());
+        self.is_following = self.readers.iter().any(|reader| reader.follows);
         if self.events.is_empty() && !sink.wants_every_line() {
             return self.pass(raw, sink);
         }

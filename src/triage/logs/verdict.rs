@@ -46,6 +46,11 @@ fn name_after(text: &[u8], phrase: &str) -> Option<String> {
 }
 
 pub(super) fn read(text: &[u8]) -> Option<Verdict> {
+    // Every verdict has one of these. Seeking them first saves 7% of the work on ASan logs.
+    const HINTS: &str = r"RUN|OK|ok|PASS|FAIL|ERROR  |Test|test|Start |\.py::";
+    if !pattern::with(HINTS, |hints| hints.is_match(text)) {
+        return None;
+    }
     let has = |phrase| cursor::contains(text, phrase);
     for (start, passed, failed) in RUNNERS {
         if let Some(name) = name_after(text, start).or_else(|| name_after(text, failed)) {

@@ -285,7 +285,7 @@ impl Recipe {
     ) -> impl Iterator<Item = FrameKey> {
         let image = |key: &FrameKey| frames[key.index].image();
         let (runtime, is_in_cpython) = (runtime_of(crash), frames.iter().any(is_of_cpython));
-        let keys = (from..frames.len())
+        let mut keys = (from..frames.len())
             .filter_map(move |index| key(&frames[index], index, runtime))
             .filter(move |key| {
                 (key.is_named || !image(key).is_some_and(Image::is_system))
@@ -295,8 +295,17 @@ impl Recipe {
             !image(key).is_some_and(Image::is_platform)
                 && !self.skip.is_of_host(&frames[key.index], &key.text, runtime, is_in_cpython)
         };
+        let mut top = Vec::new();
+        for key in keys.by_ref() {
+            let is_last = is_own(&key);
+            top.push(key);
+            if is_last {
+                break;
+            }
+        }
         // All the crashes of an event loop have `main` for their only own frame.
-        let has_own = keys.clone().find(is_own).is_some_and(|key| !key.is_root());
+        let has_own = top.last().is_some_and(|key| is_own(key) && !key.is_root());
+        let keys = top.into_iter().chain(keys);
         keys.filter(move |key| !has_own || is_own(key)).map(move |key| match &*key.text {
             LAMBDA => FrameKey {
                 text: self.place_lambda(&frames[key.index + 1..]).unwrap_or(key.text),

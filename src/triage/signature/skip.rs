@@ -153,9 +153,9 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
 struct Patterns {
     /// Function patterns that have no wildcard, which most do not.
     names: HashSet<String>,
-    functions: Vec<String>,
-    modules: Vec<String>,
-    files: Vec<String>,
+    functions: Globs,
+    modules: Globs,
+    files: Globs,
 }
 
 impl Patterns {
@@ -167,13 +167,13 @@ impl Patterns {
 
     fn add(&mut self, pattern: &str) {
         if let Some(module) = pattern.strip_prefix("module:") {
-            self.modules.push(module.to_owned());
+            self.modules.add(module);
         } else if let Some(file) =
             pattern.strip_prefix("file:").filter(|file| !file.starts_with(':'))
         {
-            self.files.push(file.to_owned());
+            self.files.add(file);
         } else if pattern.contains(['*', '?']) {
-            self.functions.push(pattern.to_owned());
+            self.functions.add(pattern);
         } else {
             self.names.insert(pattern.to_owned());
         }
@@ -185,14 +185,28 @@ impl Patterns {
     }
 
     fn contains_parts(&self, name: &str, module: &str, file: &str) -> bool {
-        let any = |patterns: &[String], text: &str| {
-            !text.is_empty()
-                && patterns.iter().any(|pattern| matches(pattern.as_bytes(), text.as_bytes()))
-        };
         self.names.contains(name)
-            || any(&self.modules, module)
-            || any(&self.functions, name)
-            || any(&self.files, file)
+            || self.modules.contains(module)
+            || self.functions.contains(name)
+            || self.files.contains(file)
+    }
+}
+
+/// Patterns by their first byte, which rules out nearly all of them. `*` stands for `?` too.
+#[derive(Default)]
+struct Globs(HashMap<u8, Vec<String>>);
+
+impl Globs {
+    fn add(&mut self, pattern: &str) {
+        let first = pattern.bytes().next().filter(|&byte| byte != b'?').unwrap_or(b'*');
+        self.0.entry(first).or_default().push(pattern.to_owned());
+    }
+
+    /// An empty text is unknown, and matches nothing.
+    fn contains(&self, text: &str) -> bool {
+        let firsts = text.bytes().take(1).flat_map(|first| [first, b'*']);
+        let mut patterns = firsts.filter_map(|first| self.0.get(&first)).flatten();
+        patterns.any(|pattern| matches(pattern.as_bytes(), text.as_bytes()))
     }
 }
 
@@ -213,6 +227,9 @@ fn matches(pattern: &[u8], text: &[u8]) -> bool {
             _ => {
                 let Some(resumed) = retry else { return false };
                 (in_pattern, in_text) = resumed;
+                if let Some(&next) = pattern.get(in_pattern).filter(|byte| !b"*?".contains(byte)) {
+                    in_text += text[in_text..].iter().take_while(|&&byte| byte != next).count();
+                }
                 retry = Some((in_pattern, in_text + 1));
             }
         }
@@ -243,11 +260,15 @@ mod tests {
             ("a*", "abc", true),
             ("*b*d", "abcbd", true),
             ("a?c", "a c", true),
+            ("?bc", "abc", true),
             ("a*", "a", true),
+            ("*", "", false),
             ("a*c", "abcd", false),
             ("b*", "ab", false),
         ] {
-            assert_eq!(matches(pattern.as_bytes(), text.as_bytes()), expected, "{pattern} {text}");
+            let mut globs = Globs::default();
+            globs.add(pattern);
+            assert_eq!(globs.contains(text), expected, "{pattern} {text}");
         }
     }
 }

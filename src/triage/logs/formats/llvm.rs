@@ -20,6 +20,7 @@ use crate::triage::logs::event::{
     Event, LogFrame, Membership, ReportHeader, Stage, Symbolized, What,
 };
 use crate::triage::logs::line::LogLine;
+use crate::triage::logs::pattern;
 
 const KIND: &str = "llvm-crash";
 
@@ -35,7 +36,7 @@ impl LogFormat for Llvm {
     }
 
     fn marks(&self) -> &'static [&'static str] {
-        &["Stack dump", r"#\d+ 0[xX]", r" 0x\h{8,} [^0].* \+ \d"]
+        &["Stack dump", r"#\d+ 0[xX]", r" \+ \d"]
     }
 
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>) {
@@ -77,6 +78,8 @@ fn read_frame(text: &[u8]) -> Option<Event> {
 
 /// What `dladdr` knows: a base name, and perhaps an exported symbol that is already demangled.
 fn read_exported_frame(text: &[u8]) -> Option<Event> {
+    // Apple's frames have a second address.
+    pattern::with(r" 0x\h{8,} [^0].* \+ \d", |regex| regex.is_match(text)).then_some(())?;
     let (before, mut rest) = LineCursor::after(text, " 0x")?;
     let pc = rest.hex()?;
     let module_end = text[..before].trim_ascii_end().len();

@@ -79,7 +79,8 @@ pub(crate) trait LogFormat {
     fn family(&self) -> &'static str;
 
     /// The format sees only lines that match one of these regular expressions, in which `\h` is a
-    /// hex digit. The fewer other lines they match, the faster a log passes.
+    /// hex digit. The fewer other lines they match, the faster a log passes. But a counted
+    /// repetition or `.*` after text as common as an address multiplies the states of the search.
     fn marks(&self) -> &'static [&'static str];
 
     fn read(&mut self, line: &LogLine<'_>, events: &mut Vec<Event>);

@@ -189,7 +189,7 @@ pub(super) const STACKTRACE: Shape = Shape {
 pub(super) const DARWIN: Shape = Shape {
     family: "darwin",
     runtime: Runtime::Native,
-    marks: &[r" 0x\h{16} [^0].* \+ \d"],
+    marks: &[r" \+ \d+[ \t]*(?m:$)"],
     reach: 12,
     rules: &[
         on(IN_STACK, OWN_TRACE, r"\b(?:(?P<first>0)|\d+) +(?P<module>\S+) +0x(?P<pc>\h{16}) (?P<function>[^0].*) \+ \d+$"),
