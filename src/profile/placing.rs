@@ -80,6 +80,7 @@ pub(super) fn place_by_mappings(profile: &Pprof, job: &ProfileJob<'_>) -> Placem
             continue;
         };
         let path = profile.text(mapping.filename);
+        let mut program = None;
         let found = if path.starts_with(KERNEL_MAPPING) {
             own_names.clone()
         } else if path == "[vsyscall]" {
@@ -98,6 +99,7 @@ pub(super) fn place_by_mappings(profile: &Pprof, job: &ProfileJob<'_>) -> Placem
             let calls = calls.map(|location| location.address.wrapping_sub(bias));
             let may_be_used =
                 !image.build_id.is_empty() || is_plausible(&image, &build, calls, job);
+            program = Some(build.program).filter(|_| job.is_from_perf());
             may_be_used.then_some((build.debug, bias))
         };
         let Some((module, bias)) = found else {
@@ -105,12 +107,23 @@ pub(super) fn place_by_mappings(profile: &Pprof, job: &ProfileJob<'_>) -> Placem
             continue;
         };
         for location in locations {
-            if let Some(address) = module.locate(location.address.wrapping_sub(bias)) {
+            let address = location.address.wrapping_sub(bias);
+            // Every caller was moved back by a byte, into its call.
+            let next = address.wrapping_add(1);
+            let lacks_call = program.as_ref().is_some_and(|it| is_trampoline(it, next))
+                && callers.contains(&location.id);
+            if let Some(address) = module.locate(if lacks_call { next } else { address }) {
                 placements.add(&module, location.id, address);
             }
         }
     }
     placements
+}
+
+/// Whether signal handlers return to this link-time address. No call precedes it.
+pub(super) fn is_trampoline(program: &Module, address: u64) -> bool {
+    let code = program.locate(address).and_then(|address| program.code_around(address));
+    code.is_some_and(|(_, after)| machine_code::is_trampoline(after))
 }
 
 /// Also gives what to take from a run-time address to get the binary's own.

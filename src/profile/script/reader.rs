@@ -16,7 +16,7 @@ use crate::model::error::{Cause, Result};
 use crate::profile::job::{CallChains, ProfileJob};
 use crate::profile::kernel::{self, KERNEL_IMAGE};
 use crate::profile::limits;
-use crate::profile::placing::Placements;
+use crate::profile::placing::{self, Placements};
 use crate::profile::pprof::{LineMessage, MappingMessage, Pprof};
 use crate::profile::tally::{SampledThread, Tally};
 
@@ -379,10 +379,12 @@ fn place(
         match placed.or_else(|_| verifier.locate(build, &lookup.printed)) {
             // A caller's address follows its call, or with `--call-graph dwarf` is its last byte.
             Ok(address) => {
+                let has_call = lookup.is_caller
+                    && !placing::is_trampoline(&build.program, build.debug.stated(address.get()));
                 placements.add(
                     &build.debug,
                     lookup.location,
-                    address.shifted(-i64::from(lookup.is_caller)),
+                    address.shifted(-i64::from(has_call)),
                 );
             }
             Err(Some(cause)) => {

@@ -178,3 +178,18 @@ fn stray_callers_give_no_warning_for_a_file_that_still_has_its_inode() {
         assert_eq!(stderr.contains("has no calls where the profile has them"), warns);
     }
 }
+
+#[test]
+fn the_frame_that_a_signal_handler_returns_to_has_the_name_of_the_trampoline() {
+    use super::written::{PerfPipe, USER_MARKER};
+    use crate::support::{address_of, fixture};
+
+    let path = fixture("cores/bin/x86_64-frame-pointers");
+    let [handler, restore] = ["give_up", "restore"].map(|name| address_of(&path, name));
+    let (mut pipe, name) = (PerfPipe::new(), path.to_str().unwrap());
+    pipe.name(7, 7, "app", true);
+    pipe.map(7, [0x400000, 0x1000, 0], name, &build_id_of(&path));
+    pipe.sample(7, 7, &[USER_MARKER, handler, restore]);
+    let folded = profile(&Sandbox::new(), "").stdin(pipe.bytes).succeeds();
+    assert_eq!(folded, "app;restore;give_up 1\n");
+}
