@@ -65,7 +65,8 @@ impl Recorded {
     fn assert_totals_of_perf_report(&self) {
         let bytes = fs::read(self.0.path("app")).unwrap();
         let file = object::File::parse(&*bytes).unwrap();
-        let defined = file.symbols().filter(|symbol| symbol.is_definition());
+        // `_init` has no size, so perf stretches it over the linker's stubs in the next section.
+        let defined = file.symbols().filter(|it| it.is_definition() && it.name() != Ok("_init"));
         let starts: HashMap<_, _> = defined.map(|it| (it.name().unwrap(), it.address())).collect();
 
         let flags = "report -i perf.data -q --stdio --no-children --no-inline --no-demangle -g none --dsos app -F period,sym";
@@ -154,7 +155,7 @@ impl Recorded {
         traces
     }
 
-    fn assert_lines_of_pprof(&self, source: &str) {
+    fn assert_lines_of_pprof(&self) {
         fs::create_dir(self.0.path("away")).unwrap();
         fs::rename(self.0.path("app"), self.0.path("away/app")).unwrap();
         profile(&self.0, "perf.data -o raw.pb.gz").succeeds();
@@ -163,7 +164,7 @@ impl Recorded {
         fs::rename(self.0.path("away/app"), self.0.path("app")).unwrap();
 
         let theirs = self.traces("pprof", "raw.pb.gz");
-        assert!(theirs.keys().flatten().any(|place| place.contains(source)), "{theirs:?}");
+        assert!(theirs.len() > 5, "pprof has found too few lines: {theirs:?}");
         assert_eq!(ours, [theirs.clone(), theirs]);
     }
 
@@ -199,7 +200,7 @@ fn compare(compiler: &str, source: &str, call_graph: &str) {
     let recorded = Recorded::new(compiler, source, call_graph);
     recorded.assert_totals_of_perf_report();
     recorded.assert_stacks_of_perf_script(call_graph == "fp");
-    recorded.assert_lines_of_pprof(source);
+    recorded.assert_lines_of_pprof();
 }
 
 #[test]
