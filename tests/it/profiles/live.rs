@@ -168,15 +168,17 @@ impl Recorded {
         assert_eq!(ours, [theirs.clone(), theirs]);
     }
 
-    /// Of the program's own frames, since perf names those of the C library by other aliases.
+    /// Of the frames with qualified names, since perf calls those of the C library by other aliases.
     fn assert_text_of_both_versions(&self, function: &str) {
         let fold = |input: Vec<u8>| {
             let stacks = parse_folded(&profile(&self.0, "--root none").stdin(input).succeeds());
             let mut own = BTreeMap::new();
             for (stack, weight) in stacks {
                 let inner = stack.find(function).map(|start| &stack[start..]);
-                let names =
-                    inner.map(|inner| inner.split(';').take(3).collect::<Vec<_>>().join(";"));
+                let names = inner.map(|inner| {
+                    let qualified = inner.split(';').take_while(|name| name.contains([':', '.']));
+                    qualified.take(3).collect::<Vec<_>>().join(";")
+                });
                 *own.entry(
                     names.filter(|names| !names.contains("+0x") && !names.contains("@plt")),
                 )
