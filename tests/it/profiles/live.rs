@@ -155,7 +155,7 @@ impl Recorded {
         traces
     }
 
-    fn assert_lines_of_pprof(&self) {
+    fn assert_lines_of_pprof(&self, source: &str) {
         fs::create_dir(self.0.path("away")).unwrap();
         fs::rename(self.0.path("app"), self.0.path("away/app")).unwrap();
         profile(&self.0, "perf.data -o raw.pb.gz").succeeds();
@@ -165,6 +165,9 @@ impl Recorded {
 
         let theirs = self.traces("pprof", "raw.pb.gz");
         assert!(theirs.len() > 5, "pprof has found too few lines: {theirs:?}");
+        // Every sample of the Crystal program may fall in its standard library.
+        let file = if source.ends_with(".cr") { ".cr:" } else { source };
+        assert!(theirs.keys().flatten().any(|place| place.contains(file)), "{theirs:?}");
         assert_eq!(ours, [theirs.clone(), theirs]);
     }
 
@@ -202,7 +205,7 @@ fn compare(compiler: &str, source: &str, call_graph: &str) {
     let recorded = Recorded::new(compiler, source, call_graph);
     recorded.assert_totals_of_perf_report();
     recorded.assert_stacks_of_perf_script(call_graph == "fp");
-    recorded.assert_lines_of_pprof();
+    recorded.assert_lines_of_pprof(source);
 }
 
 #[test]
