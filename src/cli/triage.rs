@@ -199,7 +199,7 @@ impl TriageFlags {
         let skip = SkipList::new(patterns.map(String::as_str));
         let known =
             self.known.as_ref().map(|path| KnownList::open(path, self.update_known, notices));
-        let recipe = Recipe { skip, depth: self.depth.get() };
+        let recipe = Recipe::new(skip, self.depth.get());
         Ok(Settings { recipe, known: known.transpose()?, fail_on: self.fail_on })
     }
 }

@@ -31,7 +31,7 @@ pub fn log(choice: u8, text: &[u8], binaries: &Path) {
         let _ = MarkupFilter::new(&symbolizer, &printer, has_colors).run(text, io::sink());
         return;
     };
-    let recipe = Recipe { skip: SkipList::new([]), depth: 3 };
+    let recipe = Recipe::new(SkipList::new([]), 3);
     let settings = Settings { recipe, known: None, fail_on: Some(FailOn::New) };
     let mut session = Session::new(settings, Symbolizer::new(options().search_path(binaries)));
     session.add_report(layout, has_colors, io::sink());

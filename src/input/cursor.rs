@@ -69,21 +69,40 @@ impl<'a> LineCursor<'a> {
     }
 
     pub fn hex_bytes(&mut self) -> Option<Vec<u8>> {
-        let mut end = *self;
-        let digits = end.take_while(|byte| byte.is_ascii_hexdigit());
-        let mut bytes = vec![0; digits.len() / 2];
-        hex::decode_to_slice(digits, &mut bytes).ok()?;
-        *self = end;
-        (!bytes.is_empty()).then_some(bytes)
+        let rest = self.rest();
+        let digits = &rest[..rest.iter().take_while(|&&byte| digit_value(byte) < 16).count()];
+        let (pairs @ [_, ..], []) = digits.as_chunks() else { return None };
+        self.at += digits.len();
+        Some(pairs.iter().map(|&[high, low]| digit_value(high) << 4 | digit_value(low)).collect())
     }
 
-    fn number(&mut self, radix: u32) -> Option<u64> {
-        let mut end = *self;
-        let digits = end.take_while(|byte| char::from(byte).is_digit(radix));
-        let value = u64::from_str_radix(digits.to_str().ok()?, radix).ok()?;
-        *self = end;
-        Some(value)
+    #[inline]
+    fn number(&mut self, radix: u8) -> Option<u64> {
+        let (mut value, mut length) = (0u64, 0);
+        for digit in self.rest().iter().map(|&it| digit_value(it)).take_while(|&it| it < radix) {
+            value = value.checked_mul(radix.into())?.checked_add(digit.into())?;
+            length += 1;
+        }
+        self.at += length;
+        (length > 0).then_some(value)
     }
+}
+
+/// 16 for a byte that is no hex digit. Addresses mix digits and letters at random, so a test for
+/// each kind would be mispredicted half of the time.
+#[inline]
+fn digit_value(byte: u8) -> u8 {
+    static VALUES: [u8; 256] = {
+        let (mut values, mut byte) = ([16; 256], 0);
+        while byte < 128 {
+            if let Some(value) = (byte as u8 as char).to_digit(16) {
+                values[byte] = value as u8;
+            }
+            byte += 1;
+        }
+        values
+    };
+    VALUES[usize::from(byte)]
 }
 
 /// Lines are too short to repay setting up a `memmem` search.

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
+use std::sync::LazyLock;
 
-use bstr::{BString, ByteSlice};
+use bstr::{BString, ByteSlice, Finder};
 use bytes::Bytes;
 
 /// Every 64-bit kernel lies above it.
@@ -31,10 +32,11 @@ impl Image {
 
     pub fn base_name(&self) -> Cow<'_, str> {
         // Android writes `base.apk!libx.so` for a library in an archive, and ASan `app:arm64` on macOS.
-        let name = self.path.rsplit(|byte| b"/\\!".contains(byte)).next().unwrap_or_default();
+        let start = memchr::memrchr3(b'/', b'\\', b'!', &self.path).map_or(0, |at| at + 1);
+        let name = &self.path[start..];
         let is_architecture = |word: &[u8]| word.starts_with(b"arm") || word.starts_with(b"x86_64");
-        let bare = name.rsplit_once_str(":").filter(|(_, last)| is_architecture(last));
-        bare.map_or(name, |(name, _)| name).to_str_lossy()
+        let end = name.rfind_byte(b':').filter(|&colon| is_architecture(&name[colon + 1..]));
+        name[..end.unwrap_or(name.len())].to_str_lossy()
     }
 
     /// `[stack]`, `[vdso]` and the like.
@@ -60,8 +62,8 @@ impl Image {
     /// It is part of Android or of an Apple system, where users install nothing of their own.
     pub fn is_platform(&self) -> bool {
         // A simulator has its system in a folder of the host's.
-        let path =
-            self.path.split_once_str("/RuntimeRoot").map_or(&self.path[..], |(_, path)| path);
+        static ROOT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("/RuntimeRoot"));
+        let path = &self.path[ROOT.find(&self.path).map_or(0, |at| at + ROOT.needle().len())..];
         ["/system/", "/apex/", "/System/Library/", "/System/iOSSupport/"]
             .iter()
             .any(|directory| path.starts_with_str(directory))

@@ -18,7 +18,7 @@ pub(crate) struct Stack {
     pub frames: Vec<StackFrame>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct StackFrame {
     pub source: SourceFrame,
     pub site: Option<Arc<Site>>,
@@ -47,6 +47,11 @@ impl StackFrame {
             .as_ref()
             .map(|site| &site.image)
             .or(self.unplaced.as_ref().map(|unplaced| &unplaced.0))
+    }
+
+    /// About how many bytes it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.source.function.len() + self.source.file.len()
     }
 
     /// `MODULE+0xOFFSET`, or the digits of the address that loading does not change.

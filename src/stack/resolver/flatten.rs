@@ -108,7 +108,7 @@ impl Resolver {
                 self.add_original_names(found, &mut frames[start..]);
                 if located.has_local && namesake_tests > 0 && !located.image.is_system() {
                     namesake_tests -= 1;
-                    self.mark_namesakes(located, &mut frames[start..]);
+                    self.mark_namesakes(found, &mut frames[start..]);
                 }
             } else if let (None, [frame]) = (chosen, &mut frames[start..]) {
                 let own =

@@ -53,27 +53,37 @@ impl Resolver {
         }
     }
 
-    /// `frames` are those of the chain at `located`.
-    pub(super) fn mark_namesakes(&mut self, located: &Located, frames: &mut [StackFrame]) {
-        let Some(build) = self.build_of(located) else { return };
+    /// `frames` are those of the one chain that `found` has.
+    pub(super) fn mark_namesakes(&mut self, found: &ResolvedSite, frames: &mut [StackFrame]) {
+        let Some(located) = &found.located else { return };
+        let namesakes =
+            found.namesakes.get_or_init(|| self.find_namesakes(located).unwrap_or_default());
+        for (frame, &has_namesake) in frames.iter_mut().zip(namesakes) {
+            frame.has_namesake = has_namesake;
+        }
+    }
+
+    fn find_namesakes(&mut self, located: &Located) -> Option<Vec<bool>> {
+        let build = self.build_of(located)?;
         // An answer may not ask its module for another, so the functions are copied out of it.
         let locals = build.debug.answer(located.address, Query::default(), |answer| {
             answer.frames.iter().map(|it| LocalFunction::new(&it.function?)).collect::<Vec<_>>()
         });
-        for (frame, local) in frames.iter_mut().zip(locals) {
-            let Some(local) = local else { continue };
+        // Two cores may have two builds at one path, and no build ID for either.
+        let is_shared = located.build.is_none() || !located.image.build_id.is_empty();
+        let mut has_namesake = |local| {
             let key = (located.image.clone(), local);
-            // Two cores may have two builds at one path, and no build ID for either.
-            let is_shared = located.build.is_none() || !located.image.build_id.is_empty();
-            frame.has_namesake = match self.cache.namesakes.get(&key).filter(|_| is_shared) {
-                Some(&known) => known,
-                None => key.1.has_namesake_in(&build.debug),
-            };
-            if is_shared && !self.cache.namesakes.contains_key(&key) {
-                self.make_room(size_of_val(&key) + key.0.path.len() + key.1.size());
-                self.cache.namesakes.insert(key, frame.has_namesake);
+            if let Some(&known) = self.cache.namesakes.get(&key).filter(|_| is_shared) {
+                return known;
             }
-        }
+            let has_namesake = key.1.has_namesake_in(&build.debug);
+            if is_shared {
+                self.make_room(size_of_val(&key) + key.0.path.len() + key.1.size());
+                self.cache.namesakes.insert(key, has_namesake);
+            }
+            has_namesake
+        };
+        Some(locals.into_iter().map(|local| local.is_some_and(&mut has_namesake)).collect())
     }
 }
 

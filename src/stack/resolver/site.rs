@@ -37,6 +37,8 @@ pub(crate) struct ResolvedSite {
     pub(super) located: Option<Located>,
     /// The names of its one chain under [`Query::ORIGINAL`], once a stack has asked for them.
     pub(super) original_names: OnceLock<Vec<String>>,
+    /// Likewise, whether each of those functions has a namesake.
+    pub(super) namesakes: OnceLock<Vec<bool>>,
 }
 
 /// Where a frame lies, for asking again when its stack is known.

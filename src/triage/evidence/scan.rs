@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::sync::LazyLock;
 
 use super::event::Event;
 use super::formats::{self, LogFormat, Preview};
@@ -15,16 +16,18 @@ use crate::input::text::{self, Visible};
 use crate::triage::limits;
 use crate::triage::lines::json;
 use crate::triage::lines::line::{self, Line, LineCount};
-use crate::triage::lines::marks::Marks;
+use crate::triage::lines::marks::{CompiledMarks, Marks};
+
+/// In the order of their bits: those of the formats, the producers, and then the other readers.
+static COMPILED_MARKS: LazyLock<CompiledMarks> = LazyLock::new(|| {
+    let formats = formats::all().into_iter().map(|format| format.marks().join("|"));
+    let producers = PRODUCERS.iter().map(|producer| producer.marks);
+    let others = producers.chain([general::ending::MARKS, ModuleOffsets::MARKS, json::MARKS]);
+    CompiledMarks::new(&formats.chain(others.map(str::to_owned)).collect::<Vec<_>>())
+});
 
 thread_local! {
-    /// In the order of their bits: those of the formats, the producers, and then the other readers.
-    static MARKS: RefCell<Marks> = {
-        let formats = formats::all().into_iter().map(|format| format.marks().join("|"));
-        let producers = PRODUCERS.iter().map(|producer| producer.marks);
-        let others = producers.chain([general::ending::MARKS, ModuleOffsets::MARKS, json::MARKS]);
-        Marks::new(&formats.chain(others.map(str::to_owned)).collect::<Vec<_>>()).into()
-    };
+    static MARKS: RefCell<Marks> = Marks::new(&COMPILED_MARKS).into();
 }
 
 /// What the formats and the producers have made of a line.

@@ -78,27 +78,21 @@ pub(super) const UNDEFINED_BEHAVIOR: &[(&str, &str)] = &[
     ("passing zero to", "invalid-builtin-use"),
 ];
 
-fn mask(text: &[u8], values: &'static str, replacement: &[u8]) -> Vec<u8> {
-    pattern::with(values, |regex| regex.replace_all(text, replacement).into_owned())
-}
-
 fn join_words(text: &[u8]) -> String {
     cursor::owned(text).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// A message with `N` for each number, quoted string and absolute path.
 pub(super) fn mask_values(message: &str) -> String {
-    join_words(&mask(
-        message.as_bytes(),
-        r#""[^"]*"|\B'[^']*'|\B/[^\s:,]+|-?\b\d[\w.]*|\b\h{8,}\b"#,
-        b"N",
-    ))
+    const VALUES: &str = r#""[^"]*"|\B'[^']*'|\B/[^\s:,]+|-?\b\d[\w.]*|\b\h{8,}\b"#;
+    join_words(&pattern::replace_all(VALUES, message.as_bytes(), b"N"))
 }
 
 /// A command without its folders and redirections, and with `N` for long numbers and hashes.
 pub(super) fn mask_command(command: &str) -> String {
-    let bare = mask(command.as_bytes(), r#" \d?[<>]&? ?\S+|[^\s='"]*[/\\]"#, b"");
-    join_words(&mask(&bare, r"\h{12,}|\d{4,}|\btmp[._-]?\w{6,}|\b\h{8}(-\h{4}){3}-\h{12}", b"N"))
+    const VALUES: &str = r"\h{12,}|\d{4,}|\btmp[._-]?\w{6,}|\b\h{8}(-\h{4}){3}-\h{12}";
+    let bare = pattern::replace_all(r#" \d?[<>]&? ?\S+|[^\s='"]*[/\\]"#, command.as_bytes(), b"");
+    join_words(&pattern::replace_all(VALUES, &bare, b"N"))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::stack::frame::{SourceFrame, Stack};
+use crate::stack::frame::{SourceFrame, Stack, StackFrame};
 use crate::triage::evidence::kind::Kind;
 use crate::triage::evidence::statement::{Capture, Cause, Runtime, Stage};
 
@@ -120,10 +120,7 @@ impl Incident {
     /// About how many bytes it takes.
     pub fn size(&self) -> usize {
         let frames = self.related.iter().chain([&self.stack]).flat_map(|stack| &stack.frames);
-        let names = frames.map(|frame| {
-            size_of_val(frame) + frame.source.function.len() + frame.source.file.len()
-        });
         let own = size_of::<Self>() + 4 * self.message.len() + self.log.len();
-        own + names.chain(self.joined.iter().map(Self::size)).sum::<usize>()
+        own + frames.map(StackFrame::size).chain(self.joined.iter().map(Self::size)).sum::<usize>()
     }
 }

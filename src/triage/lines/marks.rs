@@ -4,16 +4,11 @@
 //! split a mark. A search for the marks' literal parts is twice as fast on some logs, but ten times
 //! slower on those with an address or `DEBUG: ` on every line.
 
-use regex_automata::MatchKind;
-use regex_automata::hybrid::LazyStateID;
-use regex_automata::hybrid::dfa::{Cache, DFA};
-use regex_automata::nfa::thompson;
-use regex_automata::util::{start, syntax};
+use regex_automata::nfa::thompson::NFA;
 
+use super::automaton::{self, Automaton, State};
 use super::pattern;
 use crate::input::text::{self, ESCAPE, NO_BREAK_SPACE};
-
-const NEVER_GIVES_UP: &str = "the DFA has no limit on clearing its cache";
 
 /// Each step of the DFA waits for the one before, so several blocks of lines are searched side by side.
 const LANES: usize = 4;
@@ -22,32 +17,34 @@ const BLOCK_SIZE: usize = 4096;
 /// These end the fast loop. `^` may start an escape sequence that is spelled out.
 const STOPS: [u8; 3] = [ESCAPE, b'^', NO_BREAK_SPACE[0]];
 
-pub(crate) struct Marks {
-    dfa: DFA,
-    cache: Cache,
-}
+/// The marks as all threads share them.
+pub(crate) struct CompiledMarks(NFA);
+
+/// One thread's search.
+pub(crate) struct Marks(Automaton);
 
 #[derive(Clone, Copy)]
 struct SearchState {
-    state: LazyStateID,
+    state: State,
     /// The next byte to read. The end of the input counts as one.
     at: usize,
 }
 
-impl Marks {
+impl SearchState {
+    const START: Self = Self { state: State::START, at: 0 };
+}
+
+impl CompiledMarks {
     /// Takes one pattern for each reader.
     pub fn new(marks: &[String]) -> Self {
         let patterns: Vec<_> = marks.iter().map(|marks| pattern::expand(marks)).collect();
-        let config = STOPS.iter().fold(DFA::config(), |config, &stop| config.quit(stop, true));
-        let dfa = DFA::builder()
-            .configure(config.match_kind(MatchKind::All).cache_capacity(8 << 20))
-            .syntax(syntax::Config::new().unicode(false).utf8(false).crlf(true))
-            .thompson(
-                thompson::Config::new().utf8(false).which_captures(thompson::WhichCaptures::None),
-            )
-            .build_many(&patterns)
-            .expect("the marks are valid patterns");
-        Self { cache: dfa.create_cache(), dfa }
+        Self(automaton::compile(&patterns, true))
+    }
+}
+
+impl Marks {
+    pub fn new(CompiledMarks(nfa): &CompiledMarks) -> Self {
+        Self(Automaton::new(nfa.clone(), &STOPS))
     }
 
     /// A place in the first of `lines` that has a mark.
@@ -71,23 +68,16 @@ impl Marks {
 
     /// The readers whose marks are in a line, as one bit for each.
     pub fn find_readers(&mut self, text: &[u8]) -> u128 {
-        let (mut walk, mut readers) = (self.start(), 0);
+        let (mut walk, mut readers) = (SearchState::START, 0);
         while self.advance(text, &mut walk) {
-            for index in 0..self.dfa.match_len(&self.cache, walk.state) {
-                readers |= 1 << self.dfa.match_pattern(&self.cache, walk.state, index).as_usize();
-            }
+            readers |= self.0.matched(walk.state);
         }
         readers
     }
 
-    fn start(&mut self) -> SearchState {
-        let state = self.dfa.start_state(&mut self.cache, &start::Config::new());
-        SearchState { state: state.expect(NEVER_GIVES_UP), at: 0 }
-    }
-
     /// A place in the first line with a mark, counted from the start of the first block.
     fn find_in_blocks(&mut self, blocks: [&[u8]; LANES]) -> Option<usize> {
-        let mut walks = [self.start(); LANES];
+        let mut walks = [SearchState::START; LANES];
         loop {
             self.advance_together(blocks, &mut walks);
             let mut lanes = walks.iter_mut().zip(blocks);
@@ -96,11 +86,10 @@ impl Marks {
                 None => break,
             }
         }
-        let (clearings, mut passed) = (self.cache.clear_count(), 0);
+        let (clearings, mut passed) = (self.0.clearings, 0);
         for (mut walk, block) in walks.into_iter().zip(blocks) {
-            // A state does not outlast its cache.
-            if self.cache.clear_count() != clearings {
-                walk = self.start();
+            if self.0.clearings != clearings {
+                walk = SearchState::START;
             }
             if self.advance(block, &mut walk) {
                 return Some(passed + walk.at - 2);
@@ -118,11 +107,9 @@ impl Marks {
         let rests = rests.map(|rest| &rest[..length]);
         let (mut states, mut done) = (walks.map(|walk| walk.state), 0);
         while done < length {
-            let step = |lane: usize| {
-                self.dfa.next_state_untagged(&self.cache, states[lane], rests[lane][done])
-            };
+            let step = |lane: usize| self.0.known_step(states[lane], rests[lane][done]);
             let next: [_; LANES] = std::array::from_fn(step);
-            if next.iter().any(LazyStateID::is_tagged) {
+            if !next.iter().all(|state| state.is_plain()) {
                 break;
             }
             (states, done) = (next, done + 1);
@@ -135,17 +122,10 @@ impl Marks {
 
     /// Goes on to the next mark, if there is one. The DFA knows a mark by the byte after it.
     fn advance(&mut self, bytes: &[u8], walk: &mut SearchState) -> bool {
-        let Self { dfa, cache } = self;
         let SearchState { mut state, mut at } = *walk;
         while at <= bytes.len() {
-            while let Some(&byte) = bytes.get(at)
-                && !state.is_tagged()
-                && let next = dfa.next_state_untagged(cache, state, byte)
-                && !next.is_tagged()
-            {
-                (state, at) = (next, at + 1);
-            }
-            let next = match bytes.get(at) {
+            (state, at) = self.0.run(state, bytes, at);
+            let byte = match bytes.get(at) {
                 Some(byte) if STOPS.contains(byte) => {
                     let escape = text::escape_length(&bytes[at..]);
                     if escape > 0 {
@@ -154,13 +134,12 @@ impl Marks {
                     }
                     let is_space = bytes[at..].starts_with(&NO_BREAK_SPACE);
                     at += usize::from(is_space);
-                    dfa.next_state(cache, state, if is_space { b' ' } else { b'~' })
+                    Some(if is_space { b' ' } else { b'~' })
                 }
-                Some(&byte) => dfa.next_state(cache, state, byte),
-                None => dfa.next_eoi_state(cache, state),
+                byte => byte.copied(),
             };
-            (state, at) = (next.expect(NEVER_GIVES_UP), at + 1);
-            if state.is_match() {
+            (state, at) = (self.0.step(state, byte), at + 1);
+            if !state.is_plain() {
                 *walk = SearchState { state, at };
                 return true;
             }
@@ -174,7 +153,8 @@ mod tests {
     use super::*;
 
     fn find(lines: &[u8]) -> Option<usize> {
-        Marks::new(&["Stack dump".to_owned(), r"\[0x\h+\](?mR:$)".to_owned()]).find(lines)
+        let marks = ["Stack dump".to_owned(), r"\[0x\h+\](?mR:$)".to_owned()];
+        Marks::new(&CompiledMarks::new(&marks)).find(lines)
     }
 
     #[test]

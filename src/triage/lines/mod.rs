@@ -1,5 +1,6 @@
 //! The first stage: from a log to its lines, without what was put around them.
 
+mod automaton;
 pub(super) mod json;
 pub(super) mod line;
 pub(super) mod marks;

@@ -1,5 +1,6 @@
 //! Which frames of a stack are the user's, and the keys that they give.
 
+use super::seen::View;
 use super::{Edition, Recipe, former, words};
 use crate::demangle::{self, LAMBDA};
 use crate::model::address::{Image, base_name};
@@ -14,6 +15,7 @@ pub(super) const MOST_KEYS: usize = 32;
 /// How many callers of a lambda are searched for its type.
 const LAMBDA_REACH: usize = 4;
 
+#[derive(Clone)]
 pub(super) struct Key {
     pub text: String,
     pub is_named: bool,
@@ -154,6 +156,12 @@ impl<'a> Stacks<'a> {
 
     /// As many of [`Self::user_frames`] as count, without repeats.
     pub fn take_top(&self, frames: &[StackFrame], from: usize) -> Vec<Key> {
+        let Self { edition, runtime, incident: &Incident { capture, .. }, .. } = *self;
+        let view = View { from, edition, runtime, capture };
+        self.recipe.seen.keys_of(frames, view, || self.work_out_top(frames, from))
+    }
+
+    fn work_out_top(&self, frames: &[StackFrame], from: usize) -> Vec<Key> {
         let mut top: Vec<Key> = Vec::new();
         for key in self.user_frames(frames, from) {
             if let Some(callee) = top.last_mut() {

@@ -11,6 +11,7 @@ mod words;
 
 mod former;
 mod keys;
+mod seen;
 mod start;
 
 use std::fmt;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use self::keys::{Key, Stacks};
+use self::seen::SeenStacks;
 use self::skip::SkipList;
 use super::evidence::kind::Kind;
 use super::evidence::statement::{Cause, Runtime, Stage};
@@ -128,12 +130,17 @@ pub(super) struct Identity {
 }
 
 pub(crate) struct Recipe {
-    pub skip: SkipList,
-    /// How many named frames count.
-    pub depth: usize,
+    skip: SkipList,
+    depth: usize,
+    seen: SeenStacks,
 }
 
 impl Recipe {
+    /// `depth` is how many named frames count.
+    pub fn new(skip: SkipList, depth: usize) -> Self {
+        Self { skip, depth, seen: SeenStacks::default() }
+    }
+
     pub(super) fn identify(&self, incident: &Incident) -> Identity {
         Stacks::new(self, incident, &incident.kind, Edition::Third).identify()
     }

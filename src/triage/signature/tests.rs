@@ -17,7 +17,7 @@ fn crash(kind: &str, words: &str) -> Incident {
 }
 
 fn recipe() -> Recipe {
-    Recipe { skip: SkipList::new([]), depth: 3 }
+    Recipe::new(SkipList::new([]), 3)
 }
 
 fn identify(incident: &Incident) -> Identity {

@@ -87,7 +87,7 @@ fn read_frame(text: &[u8]) -> Option<Event> {
 /// What `dladdr` knows: a base name, and perhaps an exported symbol that is already demangled.
 fn read_exported_frame(text: &[u8]) -> Option<Event> {
     // Apple's frames have a second address.
-    pattern::with(r" 0x\h{8,} [^0].* \+ \d", |regex| regex.is_match(text)).then_some(())?;
+    pattern::is_match_at_any_length(r" 0x\h{8,} [^0].* \+ \d", text).then_some(())?;
     let (before, mut rest) = LineCursor::after(text, " 0x")?;
     let pc = rest.hex()?;
     let module_end = text[..before].trim_ascii_end().len();

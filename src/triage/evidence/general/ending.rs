@@ -73,22 +73,21 @@ const FAILURE: &str = r"(?i)\bexit(?:ed with)? (?:code|status):? [1-9]|\] Error 
 
 /// `margin` is the length of the line's prefix.
 pub(super) fn read(line: &Line<'_>, margin: usize) -> Option<Header> {
+    if pattern::is_match(SURVIVED, line.text) {
+        return None;
+    }
     let text = &line.text[margin..];
-    let (kind, counts, fields) = ENDINGS
-        .iter()
-        .find_map(|&(kind, counts, pattern, _)| {
-            let fields =
-                pattern::find(pattern, line.text).filter(|fields| is_said(line, fields))?;
-            let Some(signal) = fields.get("signal") else {
-                return Some((kind.into(), counts, fields));
-            };
-            // "Got 11 rows" names no signal, but a status of Windows speaks for itself.
-            let is_bare_number = signal[0].is_ascii_digit()
-                && !pattern::is_match("(?i)signal", fields.all())
-                && (signal.len() < 8 || status::from_exit(signal).is_none());
-            (!is_bare_number).then(|| (status::from_description(signal), counts, fields))
-        })
-        .filter(|_| !pattern::is_match(SURVIVED, line.text))?;
+    let (kind, counts, fields) = ENDINGS.iter().find_map(|&(kind, counts, pattern, _)| {
+        let fields = pattern::find(pattern, line.text).filter(|fields| is_said(line, fields))?;
+        let Some(signal) = fields.get("signal") else {
+            return Some((kind.into(), counts, fields));
+        };
+        // "Got 11 rows" names no signal, but a status of Windows speaks for itself.
+        let is_bare_number = signal[0].is_ascii_digit()
+            && !pattern::is_match("(?i)signal", fields.all())
+            && (signal.len() < 8 || status::from_exit(signal).is_none());
+        (!is_bare_number).then(|| (status::from_description(signal), counts, fields))
+    })?;
     let (before, rest) = (&line.text[..fields.start()], &line.text[fields.end()..]);
     let is_survived = match kind {
         Kind::Signal(_) => !kind.is_fatal_signal(),

@@ -85,9 +85,7 @@ pub(super) fn parse(text: &[u8]) -> Option<GuessedFrame> {
     let text = &text[number.as_ref().map_or(0, |number| number.end())..];
     cues.frame.number = number.and_then(|number| number.text(&["a", "b", "c"])?.parse().ok());
     let rest = cues.take_locations(text).replace(" + ", "+").replace(" +0x", "+0x");
-    let rest = pattern::with(PLACEHOLDER, |regex| {
-        cursor::owned(&regex.replace_all(rest.as_bytes(), b" "))
-    });
+    let rest = cursor::owned(&pattern::replace_all(PLACEHOLDER, rest.as_bytes(), b" "));
     let words = split(&rest);
     for (index, word) in words.iter().enumerate() {
         cues.take(word, &words[..index], &words[index + 1..]);
