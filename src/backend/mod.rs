@@ -117,6 +117,9 @@ pub(crate) trait Grouping {
         false
     }
 
+    /// Announces so many addresses that most groups will be needed.
+    fn expect_many(&self) {}
+
     /// Announces a request that came alone. Many of them mark a client that will ask about all.
     fn expect_more(&self) {}
 }

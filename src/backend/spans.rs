@@ -16,6 +16,40 @@ struct Step {
 #[derive(Default)]
 pub(crate) struct SpanMap(Box<[Step]>);
 
+/// A span's rank, end and value.
+type OpenSpan = (u32, u64, u32);
+
+/// The spans that have started. Those that have ended go once they are in the way.
+#[derive(Default)]
+struct OpenSpans {
+    /// By rank. Nested spans come in that order, and so are spared the heap.
+    stack: Vec<OpenSpan>,
+    others: BinaryHeap<OpenSpan>,
+}
+
+impl OpenSpans {
+    #[inline]
+    fn push(&mut self, span: OpenSpan) {
+        match self.stack.last() {
+            Some(top) if top.0 > span.0 => self.others.push(span),
+            _ => self.stack.push(span),
+        }
+    }
+
+    #[inline]
+    fn drop_ended(&mut self, address: u64) {
+        while self.stack.pop_if(|(_, end, _)| *end <= address).is_some() {}
+        while self.others.peek().is_some_and(|&(_, end, _)| end <= address) {
+            self.others.pop();
+        }
+    }
+
+    #[inline]
+    fn winner(&self) -> Option<OpenSpan> {
+        self.stack.last().into_iter().chain(self.others.peek()).max_by_key(|span| span.0).copied()
+    }
+}
+
 impl SpanMap {
     /// Where spans overlap, the later one wins.
     pub fn new(spans: impl IntoIterator<Item = (Range<u64>, u32)>) -> Self {
@@ -24,28 +58,28 @@ impl SpanMap {
             .zip(0u32..)
             .map(|((range, value), rank)| (range, value, rank))
             .collect();
-        spans.sort_unstable_by_key(|(range, ..)| range.start);
+        spans.sort_by_key(|(range, ..)| range.start);
 
         let mut steps: Vec<Step> = Vec::with_capacity(spans.len() * 2);
-        let mut open = BinaryHeap::<(u32, u64, u32)>::new();
+        let mut open = OpenSpans::default();
         let mut waiting = spans.into_iter().peekable();
         loop {
             // The winner changes only where a span starts or the winner ends.
             let next_start = waiting.peek().map(|(range, ..)| range.start);
             let Some(start) =
-                next_start.into_iter().chain(open.peek().map(|&(_, end, _)| end)).min()
+                next_start.into_iter().chain(open.winner().map(|(_, end, _)| end)).min()
             else {
                 return Self(steps.into());
             };
+            open.drop_ended(start);
             while let Some((range, value, rank)) =
                 waiting.next_if(|(range, ..)| range.start == start)
             {
-                open.push((rank, range.end, value));
+                if !range.is_empty() {
+                    open.push((rank, range.end, value));
+                }
             }
-            while open.peek().is_some_and(|&(_, end, _)| end <= start) {
-                open.pop();
-            }
-            let value = open.peek().map_or(NOTHING, |&(.., value)| value);
+            let value = open.winner().map_or(NOTHING, |(.., value)| value);
             if steps.last().map_or(NOTHING, |step| step.value) != value {
                 steps.push(Step { start, value });
             }

@@ -1,8 +1,7 @@
 //! Inflates a zlib stream only as far as it is read, and keeps what comes out.
 //!
 //! Nearly every stack ends in the C library's start-up code, which is in the first fiftieth of its
-//! `.debug_info`. Each block is as large as all before it, so there are few, and the later ones
-//! fill huge pages.
+//! `.debug_info`. Each block is as large as all before it, so there are few.
 
 use std::sync::OnceLock;
 

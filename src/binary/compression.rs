@@ -97,13 +97,11 @@ impl Compression {
 /// A buffer to decompress into.
 pub(super) fn allocate(size: usize) -> MmapMut {
     let output = MmapMut::map_anon(size).unwrap_or_else(|_| out_of_memory(size));
-    // Page faults, one at a time, would take a third as long as inflating does. These are only hints.
+    // One call costs less than a fault for each page, but a header may claim far more than its
+    // stream holds. Huge pages would be better still, except that a virtual machine may have handed
+    // its free ones back to its host. They then take six times as long.
     #[cfg(target_os = "linux")]
-    {
-        let _ = output.advise(memmap2::Advice::HugePage);
-        // A header may claim far more than its stream holds.
-        let _ = output.advise_range(memmap2::Advice::PopulateWrite, 0, size.min(4 << 20));
-    }
+    let _ = output.advise_range(memmap2::Advice::PopulateWrite, 0, size.min(4 << 20));
     output
 }
 

@@ -97,9 +97,12 @@ impl SectionData {
         Self { is_read_once: true, ..self }
     }
 
-    /// Says that its units will be read in their order. It counts only before the first read.
+    /// Says that its units will be read in their order.
     pub fn expect_one_pass(&self) {
         self.is_passed_once.store(true, Relaxed);
+        if let Some(Ok(PieceSource::Stream(stream))) = self.pieces.get().map(Result::as_deref) {
+            stream.expect_few_returns();
+        }
     }
 
     /// Takes back [`Self::expect_one_pass`], for a caller that will jump between units.

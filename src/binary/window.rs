@@ -202,6 +202,11 @@ impl SeekableStream {
         Some(self.decoders.lock().starts.get(&offset)?.0.clone())
     }
 
+    /// Has states saved further apart.
+    pub fn expect_few_returns(&self) {
+        self.decoders.lock().are_returns_known = true;
+    }
+
     /// Saves the zstd decoder that has just read the start of a unit, which will be needed later.
     pub fn expect_return(&self, start: u64) -> Option<()> {
         self.zstd.as_ref()?;

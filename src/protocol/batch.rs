@@ -2,13 +2,13 @@
 //!
 //! Look-ups are far cheaper in the order of the debug data, and on all cores, than in the order
 //! of the requests. So they are collected per module, rendered in any order, and only
-//! then copied out in turn. A request costs about 60 bytes here, besides its reply.
+//! then copied out in turn. A request costs about 40 bytes here, besides its reply.
 
 use std::io::{self, Write};
 use std::ops::Range;
 
 use super::group::{LookupGroup, PassLimits};
-use super::modules::Modules;
+use super::modules::{Modules, Opened};
 use super::output::Printer;
 use super::stream::Output;
 use crate::runtime::system::within_address_space;
@@ -16,8 +16,11 @@ use crate::symbolize::module::Address;
 
 const MOST_REQUESTS: usize = 128 << 10;
 
-/// For small modules, beside which a longer batch would be most of the memory.
-const MOST_REQUESTS_IF_SMALL: usize = 16 << 10;
+/// So many look-ups in one module make it worth opening on another core while the rest are read.
+const LOOKUPS_OF_A_LONG_LIST: usize = 2048;
+
+/// After each so many requests, the modules are asked how long a batch is worth its memory.
+const STEP: usize = 8 << 10;
 
 /// Bytes of replies that needed no look-up.
 const MOST_READY: usize = 6 << 20;
@@ -64,9 +67,10 @@ impl Batch {
         }
     }
 
+    #[inline]
     pub fn is_full(&self, modules: &Modules) -> bool {
-        self.requests >= MOST_REQUESTS
-            || self.requests == MOST_REQUESTS_IF_SMALL && modules.are_small()
+        let has_enough = || self.requests >= modules.useful_batch().min(MOST_REQUESTS);
+        self.requests > STEP && self.requests.is_multiple_of(STEP) && has_enough()
             || self.ready.len() > self.allowance.min(MOST_READY)
     }
 
@@ -86,12 +90,17 @@ impl Batch {
         self.order.push(ReplyRun::Message(start..self.ready.len()));
     }
 
-    /// Adds the reply to the code address that a request gave as `number`.
-    pub fn push_lookup(&mut self, module: usize, address: Address, number: u64) {
+    /// Adds the reply to a code address. `stated` is the request's number, if replies repeat that.
+    #[inline]
+    pub fn push_lookup(&mut self, opened: &Opened, address: Address, stated: Option<u64>) {
+        let module = opened.position;
         if self.groups.len() <= module {
             self.groups.resize_with(module + 1, LookupGroup::default);
         }
-        self.groups[module].push(address, number);
+        self.groups[module].push(address, stated);
+        if self.groups[module].len() == LOOKUPS_OF_A_LONG_LIST {
+            opened.module.prepare_in_background();
+        }
         self.requests += 1;
         match self.order.last_mut() {
             Some(ReplyRun::Lookups { module: last, count }) if *last == module => *count += 1,
@@ -128,13 +137,10 @@ impl Batch {
                 reply_size: &mut self.reply_size,
                 is_last: self.is_last,
             };
-            if self.requests == 1 {
+            if self.requests == 1 && !self.is_last {
                 opened.module.expect_more();
             }
-            for _ in 0..count {
-                group.write_next(opened, printer, limits, &mut output.buffer);
-                output.flush_if_full()?;
-            }
+            group.write(count, opened, printer, limits, output)?;
         }
         self.ready.clear();
         self.requests = 0;

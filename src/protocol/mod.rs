@@ -12,6 +12,7 @@ mod modules;
 pub(crate) mod output;
 mod pasted;
 mod process;
+mod rendered;
 mod replies;
 mod request;
 mod session;

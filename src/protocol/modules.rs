@@ -106,6 +106,12 @@ impl Modules {
         self.held[self.latest].1.as_ref().map(|_| self.latest).map_err(Error::clone)
     }
 
+    /// The position of the command line's module, if that is open and the only one.
+    #[inline]
+    pub fn fixed(&self) -> Option<usize> {
+        (self.is_fixed && matches!(self.held[..], [(_, Ok(_))])).then_some(0)
+    }
+
     /// The position of a module that is open already.
     pub fn hold(&mut self, module: Module) -> usize {
         self.is_unchecked = false;
@@ -130,8 +136,10 @@ impl Modules {
         self.held.len() >= HELD_MODULES
     }
 
-    pub fn are_small(&self) -> bool {
-        self.held.iter().flat_map(|(_, held)| held).all(|opened| opened.module.is_small())
+    /// See [`Module::useful_batch`].
+    pub fn useful_batch(&self) -> usize {
+        let opened = self.held.iter().flat_map(|(_, held)| held);
+        opened.map(|opened| opened.module.useful_batch()).max().unwrap_or(0)
     }
 
     /// Lets go of all but the latest module, which the next request will probably name again.
@@ -155,10 +163,12 @@ impl Modules {
             || self.reported.insert(self.reported.hasher().hash_one(name))
     }
 
+    #[inline]
     pub fn locate(&self, opened: &Opened, number: u64) -> Option<Address> {
         let module = &opened.module;
         match (&opened.section, &self.origin) {
             (Some(section), _) => module.locate_in(section, number),
+            (_, Place::Linked(0)) => module.locate(number),
             // In LLVM, only a PE file has an image base.
             (_, Place::FromBase(_)) if module.binary().format != Format::PE => {
                 module.locate(number)

@@ -17,6 +17,7 @@ pub(super) struct Replies {
 
 impl Replies {
     /// The answer for `address`. Only code is worth a batch: `DATA` and `FRAME` come a few at a time.
+    #[inline(always)]
     pub fn answer(
         &mut self,
         verb: Verb,
@@ -29,7 +30,8 @@ impl Replies {
         };
         match verb {
             Verb::Code => {
-                self.batch.push_lookup(opened.position, address, subject.address.unwrap_or(0))
+                let stated = self.printer.shows_addresses().then(|| subject.address.unwrap_or(0));
+                self.batch.push_lookup(opened, address, stated);
             }
             Verb::Data => {
                 self.global(subject, &opened.module.find_global(address).unwrap_or_default())

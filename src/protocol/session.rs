@@ -148,10 +148,14 @@ impl Session {
         }
     }
 
-    fn ask_address(&mut self, request: &Request<'_>, mut number: u64) {
-        let Some(position) = self.open(request) else {
-            return;
-        };
+    fn ask_address(&mut self, request: &Request<'_>, number: u64) {
+        if let Some(position) = self.open(request) {
+            self.ask_module(request.verb, position, number);
+        }
+    }
+
+    #[inline(always)]
+    fn ask_module(&mut self, verb: Verb, position: usize, mut number: u64) {
         let opened = self.modules.opened(position);
         if self.settings.syntax == Syntax::Binutils {
             number &= opened.address_mask();
@@ -160,7 +164,7 @@ impl Session {
         let is_marker = number == u64::MAX || number == opened.address_mask();
         let address = self.modules.locate(opened, number.wrapping_sub(self.settings.adjustment));
         self.replies.answer(
-            request.verb,
+            verb,
             opened.subject(Some(number)),
             opened,
             address.filter(|_| !is_marker),
@@ -263,10 +267,10 @@ impl Responder for Session {
         match line {
             Line::Text(text) => match parse_plain_address(text) {
                 Some(number)
-                    if self.settings.module.is_some() && self.settings.process.is_none() =>
+                    if self.settings.process.is_none()
+                        && let Some(position) = self.modules.fixed() =>
                 {
-                    let request = Request { target: Target::Address(number), ..Request::default() };
-                    self.ask_address(&request, number);
+                    self.ask_module(Verb::Code, position, number)
                 }
                 _ => self.ask(&clean(text, self.settings.syntax)),
             },

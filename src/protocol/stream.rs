@@ -17,8 +17,6 @@ const READ_SIZE: usize = 64 << 10;
 /// library would keep bytes in a buffer of its own, where nothing sees that they are waiting.
 const FIRST_READ_SIZE: usize = 8 << 10;
 
-const WRITE_SIZE: usize = 64 << 10;
-
 /// A read of this much comes from a file or a program that streams, not from a client in lock step.
 const BULK_READ: usize = 4096;
 
@@ -212,9 +210,17 @@ pub(crate) struct Output {
 }
 
 impl Output {
+    pub const WRITE_SIZE: usize = 64 << 10;
+
+    /// For replies that are too many to be worth copying into the buffer.
+    pub fn write_large(&mut self, replies: &[u8]) -> io::Result<()> {
+        self.flush()?;
+        io::Write::write_all(&mut Stdout, replies)
+    }
+
     /// Call it between replies.
     pub fn flush_if_full(&mut self) -> io::Result<()> {
-        if self.buffer.len() < WRITE_SIZE { Ok(()) } else { self.flush() }
+        if self.buffer.len() < Self::WRITE_SIZE { Ok(()) } else { self.flush() }
     }
 
     pub fn flush(&mut self) -> io::Result<()> {

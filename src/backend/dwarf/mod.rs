@@ -278,6 +278,10 @@ impl Grouping for Dwarf {
         true
     }
 
+    fn expect_many(&self) {
+        self.units.expect_many();
+    }
+
     fn expect_more(&self) {
         self.units.expect_more();
     }

@@ -2,7 +2,8 @@
 //!
 //! A large compressed `.debug_info` can only be inflated in order. One request should cost only
 //! the way to its unit. From the second on, the units on the way are parsed as they pass by, since
-//! coming back for them would inflate them again.
+//! coming back for them would inflate them again. So are those that a scan for a first map passes,
+//! if more requests may follow and a second core can do it meanwhile.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -16,6 +17,7 @@ use super::parse::referenced::{Referenced, UnitCache};
 use super::parse::sections::{Id, Sections};
 use super::parse::split::SplitUnits;
 use super::parse::unit::Unit;
+use crate::binary::SectionData;
 use crate::runtime::workers;
 
 /// A client that has sent this many requests one at a time is a profiler, not a crash report, and
@@ -28,6 +30,9 @@ const UNITS_OF_A_PROFILER: usize = 32;
 /// From this size on, compressed data takes longer to inflate than a thread to start.
 const WORTH_A_THREAD: u64 = 256 << 10;
 
+/// The most threads that read units which nobody has asked for.
+const MOST_READERS: usize = 4;
+
 /// Shared with the threads that read ahead.
 pub(super) struct Units {
     pub sections: Arc<Sections>,
@@ -39,6 +44,7 @@ pub(super) struct Units {
     scanned: OnceLock<UnitMap>,
     lone_requests: AtomicUsize,
     needed: AtomicUsize,
+    expects_many: AtomicBool,
     is_reading_ahead: AtomicBool,
     is_closed: AtomicBool,
 }
@@ -55,6 +61,7 @@ impl Units {
             scanned: OnceLock::new(),
             lone_requests: 0.into(),
             needed: 0.into(),
+            expects_many: false.into(),
             is_reading_ahead: false.into(),
             is_closed: false.into(),
         })
@@ -78,7 +85,32 @@ impl Units {
         if self.scanned.get().is_none() && self.parses_on_the_way() {
             self.preload(&self.listed().units);
         }
-        self.scanned.get_or_init(|| UnitMap::from_roots(&self.sections, &self.code, self.listed()))
+        self.scanned.get_or_init(|| {
+            let expects_more =
+                self.expects_many.load(Relaxed) || self.lone_requests.load(Relaxed) > 0;
+            let is_first_pass = self.listed().units.is_empty() && self.sections.is_sequential();
+            let parses = expects_more && is_first_pass && workers::count() > 1;
+            let read = if parses { self.parse_all() } else { Vec::new() };
+            UnitMap::from_roots(&self.sections, &self.code, self.listed(), &read)
+        })
+    }
+
+    /// The slots of all units in their order. Damage is left for the scan to report.
+    fn parse_all(&self) -> Vec<Arc<UnitSlot>> {
+        let sections = &self.sections;
+        let _ = sections.data(Id::Info).map(SectionData::expect_one_pass);
+        let threads = workers::count().min(MOST_READERS);
+        let mut slots = sections.collect_from_each(Id::Info, threads, |slots, offset, bytes| {
+            let Ok(unit) = Unit::parse(sections, offset, bytes, 0) else { return };
+            let (slot, has_code) = UnitSlot::of_scanned(&unit);
+            if has_code && self.can_keep() {
+                let parse = || self.keep(self.digest_of(&unit, Demand::Open));
+                slot.parsed.preload(&sections.budget, parse);
+            }
+            slots.push(slot);
+        });
+        slots.sort_unstable_by_key(|slot| slot.offset);
+        slots
     }
 
     /// Whether [`Self::scanned`] would have to inflate the whole section.
@@ -131,20 +163,25 @@ impl Units {
         let unit =
             self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
         slot.remember_root(&unit);
-        let is_wanted = |range: &_| !self.listed().gives_to_another(range, slot.offset);
-        let split = self.split.find(&unit);
+        Some(self.digest_of(&unit, demand))
+    }
+
+    fn digest_of(&self, unit: &Unit, demand: Demand<'_>) -> Digest {
+        let is_wanted = |range: &_| !self.listed().gives_to_another(range, unit.offset);
+        let split = self.split.find(unit);
         let mut digest =
-            Digest::new(demand, &unit, split.as_ref(), &self.referenced, &self.code, &is_wanted);
+            Digest::new(demand, unit, split.as_ref(), &self.referenced, &self.code, &is_wanted);
         if !self.skips_scopes.load(Relaxed) {
-            digest.add_scopes(split.as_ref().unwrap_or(&unit));
+            digest.add_scopes(split.as_ref().unwrap_or(unit));
         }
-        Some(digest)
+        digest
     }
 
     fn parse(&self, slot: &UnitSlot) -> ParsedUnit {
-        let Some(digest) = self.digest(slot, Demand::Open) else {
-            return ParsedUnit::Damaged;
-        };
+        self.digest(slot, Demand::Open).map_or(ParsedUnit::Damaged, |digest| self.keep(digest))
+    }
+
+    fn keep(&self, digest: Digest) -> ParsedUnit {
         // A digest goes on reading the tables that it points into.
         let has_room = digest.context.sections.has_resident_tables()
             && self.sections.has_resident_tables()
@@ -173,11 +210,19 @@ impl Units {
 
     /// Threads that work through one list take turns, as each passes over what another has begun.
     fn preload(&self, slots: &[Arc<UnitSlot>]) {
-        let budget = &self.sections.budget;
-        let can_keep = || budget.has_room() || budget.spill.has_room();
-        for slot in slots.iter().take_while(|_| !self.is_closed.load(Relaxed) && can_keep()) {
-            slot.parsed.preload(budget, || self.parse(slot));
+        for slot in slots.iter().take_while(|_| !self.is_closed.load(Relaxed) && self.can_keep()) {
+            slot.parsed.preload(&self.sections.budget, || self.parse(slot));
         }
+    }
+
+    fn can_keep(&self) -> bool {
+        self.sections.budget.has_room() || self.sections.budget.spill.has_room()
+    }
+
+    /// Announces a large batch, and reads what that needs whatever its addresses are.
+    pub fn expect_many(&self) {
+        self.expects_many.store(true, Relaxed);
+        self.listed();
     }
 
     /// Counts a request that came alone, before it is answered.
@@ -186,7 +231,7 @@ impl Units {
             || self.needed.load(Relaxed) > UNITS_OF_A_PROFILER;
         if is_profiler && !self.is_reading_ahead.swap(true, Relaxed) {
             // One core stays with the requests.
-            for _ in 1..workers::count().min(4) {
+            for _ in 1..workers::count().min(MOST_READERS) {
                 let this = self.clone();
                 workers::in_background(move || this.read_ahead());
             }

@@ -1,5 +1,6 @@
 //! The symbol table: the name of last resort, and the one LLVM prefers for the outermost frame.
 
+mod copied;
 mod sorted;
 mod stubs;
 
@@ -9,6 +10,7 @@ use std::sync::{Arc, OnceLock};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
+pub(crate) use self::copied::CopiedNames;
 pub(super) use self::sorted::NameIndex;
 use self::sorted::SortedSymbol;
 pub(crate) use self::stubs::StubTable;
@@ -100,6 +102,10 @@ impl SymbolTable {
         self.entries();
     }
 
+    pub fn is_sorted(&self) -> bool {
+        self.sorted.get().is_some()
+    }
+
     /// Every symbol, in address order.
     fn entries(&self) -> &[SortedSymbol] {
         self.sorted.get_or_init(|| {
@@ -116,13 +122,18 @@ impl SymbolTable {
 
     fn symbol(&self, entry: &SortedSymbol) -> Symbol<'_> {
         let names = self.names_of(entry.source.into());
-        Symbol {
-            name: string_at(names, entry.name as usize),
-            address: entry.address,
-            size: entry.size,
-            file: (entry.file != 0).then(|| string_at(names, entry.file as usize)),
-            is_code: self.sections.is_code(entry.address),
-        }
+        let file = (entry.file != 0).then(|| string_at(names, entry.file as usize));
+        self.named(entry, string_at(names, entry.name as usize), file)
+    }
+
+    fn named<'a>(
+        &self,
+        entry: &SortedSymbol,
+        name: &'a [u8],
+        file: Option<&'a [u8]>,
+    ) -> Symbol<'a> {
+        let SortedSymbol { address, size, .. } = *entry;
+        Symbol { name, address, size, file, is_code: self.sections.is_code(address) }
     }
 
     /// Visits the symbols of functions, in table order.
@@ -239,6 +250,33 @@ impl SymbolTable {
 
     /// The symbol for `address`, and an address up to which that stays the same.
     pub fn find_with_end(&self, address: u64, rule: SymbolRule) -> (Option<Symbol<'_>>, u64) {
+        self.find_as(address, rule, |entry| self.symbol(&entry))
+    }
+
+    /// Likewise, but with the names in `copies`. A batch comes to most pages of a string table, and
+    /// this leaves them out of resident memory.
+    pub fn find_copied<'a>(
+        &'a self,
+        address: u64,
+        rule: SymbolRule,
+        copies: &'a mut CopiedNames,
+    ) -> (Option<Symbol<'a>>, u64) {
+        self.find_as(address, rule, |entry| {
+            let source = usize::from(entry.source);
+            let (contents, names) = (&self.sources[source].0.contents, self.names_of(source));
+            match copies.read(contents, names, &entry) {
+                Some((name, file)) => self.named(&entry, name, file),
+                None => self.symbol(&entry),
+            }
+        })
+    }
+
+    fn find_as<'a>(
+        &'a self,
+        address: u64,
+        rule: SymbolRule,
+        symbol: impl FnOnce(SortedSymbol) -> Symbol<'a>,
+    ) -> (Option<Symbol<'a>>, u64) {
         let Some(section) = self.sections.find(address) else {
             return (None, 0);
         };
@@ -253,7 +291,7 @@ impl SymbolTable {
         let (entry, end) = self
             .with_entries(address, |entries| sorted::find(entries, address, section.address, rule));
         (
-            entry.map(|entry| self.symbol(&entry)),
+            entry.map(symbol),
             if is_complete { end.min(section.address.saturating_add(section.size)) } else { 0 },
         )
     }

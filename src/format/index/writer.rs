@@ -15,7 +15,7 @@ use crate::model::error::{Cause, Result};
 use crate::model::facts::{PathStyle, SourceFile};
 
 /// More would make the file smaller, and a look-up slower.
-const RUNS_PER_BLOCK: usize = 24;
+const RUNS_PER_BLOCK: usize = 16;
 
 /// A longer run starts a block, so that a distance always has room for its flags.
 const LONGEST_RUN: u64 = 1 << 32;

@@ -5,9 +5,13 @@ use smallvec::SmallVec;
 use super::{Address, Module};
 use crate::backend::Backend;
 use crate::backend::aliases::most_public;
+use crate::backend::symtab::CopiedNames;
 use crate::binary::Format;
 use crate::demangle::without_version;
 use crate::model::facts::{Answer, FrameRef, Query, Symbol, SymbolRule};
+
+/// From so many addresses and bytes of names on, a module that has only symbols copies each name.
+const COPYING_FROM: (usize, usize) = (64, 2 << 20);
 
 /// The symbol that was last found, and the address up to which it holds.
 #[derive(Default)]
@@ -115,6 +119,10 @@ impl Module {
         is_last: bool,
         visit: &mut dyn FnMut(usize, Answer<'_>),
     ) {
+        let first = self.sources.backends().next();
+        if first.is_none() && self.is_worth_copying_names(addresses, query) {
+            return self.ask_symbols(addresses, query.symbol_rule, visit);
+        }
         let mut last = LastSymbol::default();
         let mut reply = |position: usize,
                          frames: &[FrameRef<'_>],
@@ -123,7 +131,7 @@ impl Module {
                 self.symbol_for(addresses[position], frames, backend, query.symbol_rule, &mut last);
             visit(position, Answer { frames, symbol });
         };
-        let Some(first) = self.sources.backends().next() else {
+        let Some(first) = first else {
             return (0..addresses.len()).for_each(|position| reply(position, &[], None));
         };
         let take = &mut |position: usize, frames: &[FrameRef<'_>]| {
@@ -144,6 +152,31 @@ impl Module {
         };
         if !first.grouping().is_some_and(|it| is_last && it.find_last(addresses, query, take)) {
             first.find_each(addresses, query, take);
+        }
+    }
+
+    /// The public name of a function is chosen among all its names, which are read in place.
+    fn is_worth_copying_names(&self, addresses: &[u64], query: Query) -> bool {
+        addresses.len() >= COPYING_FROM.0
+            && !query.has_own_names()
+            && self.binary().format == Format::ELF
+            && self.sources.debug().symbols.size_of_names() > COPYING_FROM.1
+    }
+
+    fn ask_symbols(
+        &self,
+        addresses: &[u64],
+        rule: SymbolRule,
+        visit: &mut dyn FnMut(usize, Answer<'_>),
+    ) {
+        let (symbols, mut copies) = (&self.sources.debug().symbols, CopiedNames::default());
+        let mut done = 0;
+        while let Some(&first) = addresses.get(done) {
+            let (symbol, end) = symbols.find_copied(first, rule, &mut copies);
+            let count = addresses[done..].iter().take_while(|&&next| next < end).count().max(1);
+            (done..done + count)
+                .for_each(|position| visit(position, Answer { frames: &[], symbol }));
+            done += count;
         }
     }
 

@@ -6,7 +6,8 @@ use std::ops::{Range, RangeInclusive};
 use parking_lot::Mutex;
 
 use super::{Address, Module};
-use crate::backend::Grouping;
+use crate::backend::symtab::SymbolTable;
+use crate::backend::{Backend, Grouping};
 use crate::model::facts::{Answer, Query};
 use crate::runtime::workers;
 
@@ -21,6 +22,41 @@ const TASKS_PER_WHOLE_GROUP: usize = 8;
 const LARGE_BATCH: usize = 4096;
 
 impl Module {
+    /// The most addresses that a batch is worth holding, with their replies. More would take much
+    /// memory beside the module's own, and gain little.
+    pub(crate) fn useful_batch(&self) -> usize {
+        const SMALL: u64 = 2 << 20;
+        match self.sources.backends().next() {
+            Some(backend) => match backend.grouping().and_then(|grouping| grouping.size()) {
+                Some(..=SMALL) => 16 << 10,
+                _ => usize::MAX,
+            },
+            // Each batch spells its names anew, and they are most of its memory.
+            None if self.sources.debug().symbols.size_of_names() as u64 <= SMALL => 16 << 10,
+            None => 40 << 10,
+        }
+    }
+
+    /// Has an idle core read what any large batch needs first.
+    pub(crate) fn prepare_in_background(&self) {
+        let module = self.clone();
+        workers::in_background(move || {
+            module
+                .sources
+                .backends()
+                .next()
+                .and_then(Backend::grouping)
+                .inspect(|it| it.expect_many());
+            module.symbols_of_answers().inspect(|symbols| symbols.sort());
+        });
+    }
+
+    /// `None` if the backend has the symbols in its frames.
+    fn symbols_of_answers(&self) -> Option<&SymbolTable> {
+        let backend = self.sources.backends().next();
+        (!backend.is_some_and(Backend::includes_symbols)).then(|| &self.sources.debug().symbols)
+    }
+
     /// Calls `visit` once for each position in `addresses`, in any order, with the state of the
     /// thread that it runs on. Returns those states.
     pub(crate) fn answer_all<S: Send>(
@@ -43,19 +79,16 @@ impl Module {
         state: impl Fn() -> S + Sync,
         visit: impl Fn(&mut S, usize, Answer<'_>) + Sync,
     ) -> Vec<S> {
-        let backend = self.sources.backends().next();
-        let grouping = backend.and_then(|backend| backend.grouping());
+        let grouping = self.sources.backends().next().and_then(Backend::grouping);
+        let (symbols, is_large) = (self.symbols_of_answers(), addresses.len() >= LARGE_BATCH);
+        grouping.filter(|_| is_large).inspect(|grouping| grouping.expect_many());
         let prepare_symbols = || {
-            if !backend.is_some_and(|backend| backend.includes_symbols()) {
-                let symbols = &self.sources.debug().symbols;
-                symbols.expect(addresses.iter().map(|address| address.0));
-                if addresses.len() >= LARGE_BATCH {
-                    symbols.sort();
-                }
-            }
+            symbols.inspect(|it| it.expect(addresses.iter().map(|address| address.0)));
+            symbols.filter(|_| is_large).inspect(|symbols| symbols.sort());
         };
+        let is_worth_a_thread = is_large && symbols.is_some_and(|symbols| !symbols.is_sorted());
         let (sorted, order, groups) =
-            workers::alongside(addresses.len() >= LARGE_BATCH, prepare_symbols, || {
+            workers::alongside(is_worth_a_thread, prepare_symbols, || {
                 sort_by_group(addresses, grouping, is_last)
             });
         let task_size = task_size(addresses.len());
@@ -154,8 +187,45 @@ fn sort(addresses: &[Address]) -> (Vec<u64>, Vec<u32>) {
     // One word for each sorts in half the time, and this part of a batch runs on one core.
     let mut words: Vec<_> =
         numbered.map(|(address, position)| (address - low) << 32 | u64::from(position)).collect();
-    words.sort_unstable();
+    sort_by_high_half(&mut words, u64::BITS - high.saturating_sub(low).leading_zeros());
     let order = words.iter().map(|&word| word as u32).collect();
     words.iter_mut().for_each(|word| *word = (*word >> 32) + low);
     (words, order)
+}
+
+/// A radix sort by the lowest `bits` of each word's high half, in which the rest is zero. On 100,000
+/// words it takes a quarter of the time of `sort_unstable`.
+fn sort_by_high_half(words: &mut Vec<u64>, bits: u32) {
+    const DIGIT_BITS: u32 = 11;
+    if words.len() < 1 << DIGIT_BITS {
+        return words.sort_unstable();
+    }
+    let mut sorted = vec![0; words.len()];
+    for shift in (32..32 + bits).step_by(DIGIT_BITS as usize) {
+        let digit = |word: u64| (word >> shift) as usize % (1 << DIGIT_BITS);
+        let (mut places, mut total) = ([0u32; 1 << DIGIT_BITS], 0);
+        words.iter().for_each(|&word| places[digit(word)] += 1);
+        places.iter_mut().for_each(|place| (*place, total) = (total, total + *place));
+        for &word in &*words {
+            sorted[places[digit(word)] as usize] = word;
+            places[digit(word)] += 1;
+        }
+        std::mem::swap(words, &mut sorted);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_sorted_however_far_apart_they_are() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (count, span) in [(9, 99), (5000, 1), (5000, 2049), (5000, 1 << 32), (5000, 1 << 40)] {
+            let addresses = Vec::from_iter((0..count).map(|_| Address(77 + random.u64(..span))));
+            let mut expected = Vec::from_iter(addresses.iter().map(|it| it.0).zip(0..));
+            expected.sort();
+            assert_eq!(sort(&addresses), expected.into_iter().unzip(), "{count} in {span}");
+        }
+    }
 }

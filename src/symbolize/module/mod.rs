@@ -125,16 +125,6 @@ impl Module {
         found.find(|locals| !locals.is_empty()).unwrap_or_default()
     }
 
-    /// Whether a short batch is answered about as fast as a long one.
-    pub(crate) fn is_small(&self) -> bool {
-        let size = match self.sources.backends().next() {
-            Some(backend) => backend.grouping().and_then(|grouping| grouping.size()),
-            // Each batch spells its names anew.
-            None => Some(self.sources.debug().symbols.size_of_names() as u64),
-        };
-        size.is_some_and(|size| size <= 2 << 20)
-    }
-
     /// Announces that the client sends one request at a time, so that an idle core may read ahead.
     pub(crate) fn expect_more(&self) {
         if let Some(grouping) = self.sources.backends().next().and_then(Backend::grouping) {

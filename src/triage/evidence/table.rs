@@ -63,6 +63,9 @@ impl TableReader {
 
     /// `marked` has a bit for each producer whose marks are in the line.
     pub fn read(&mut self, line: &Line<'_>, marked: u128, events: &mut Vec<(&'static str, Event)>) {
+        if marked & ((1 << PRODUCERS.len()) - 1) == 0 && self.reports.is_empty() {
+            return;
+        }
         self.reports.retain(|report| line.number - report.last_line <= report.producer.reach);
         for (index, &producer) in PRODUCERS.iter().enumerate() {
             if marked >> index & 1 == 0 && !self.reports.iter().any(|report| report.is_of(producer))

@@ -7,7 +7,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use gimli::{DebugLine, DebugLineOffset};
-use parking_lot::Mutex;
 
 use crate::backend::dwarf::lookup::code_map::CodeMap;
 use crate::backend::dwarf::lookup::lines::LineTable;
@@ -79,34 +78,21 @@ impl SharedCode {
 /// Damage is reported when a look-up needs the unit that has it.
 fn read_claims(sections: &Sections, code: &CodeMap) -> Vec<Claim> {
     let end = sections.data(Id::Line).map_or(0, |lines| lines.size());
-    let position = Mutex::new(0);
-    let read_next = || {
-        let mut position = position.lock();
-        let offset = std::mem::replace(&mut *position, end);
-        let bytes = (offset < end).then(|| sections.read(Id::Line, offset))?.ok()?;
-        *position = offset + bytes.len() as u64;
-        Some((offset, bytes))
-    };
     let threads = if end < WORTH_THREADS { 1 } else { workers::count() };
-    let lists = workers::run(threads, threads, Vec::new, |claims, _| {
-        for (offset, bytes) in std::iter::from_fn(read_next) {
-            let table = DebugLine::new(&bytes, sections.endian());
-            let Ok(program) =
-                table.program(DebugLineOffset(0), sections.binary.address_size, None, None)
-            else {
-                continue;
-            };
-            let program = LineProgram::new(program.header(), &bytes, offset, sections.endian());
-            let (lines, _) =
-                LineTable::new(program, |range| range.start != 0 && code.is_live(range));
-            claims.extend(lines.sequences.iter().map(|sequence| Claim {
-                range: sequence.range.clone(),
-                reach: 0,
-                program: offset,
-                first_line:
-                    lines.find_row(sequence, sequence.range.start).map_or(0, |row| row.line),
-            }));
-        }
-    });
-    lists.concat()
+    sections.collect_from_each(Id::Line, threads, |claims, offset, bytes| {
+        let table = DebugLine::new(&bytes, sections.endian());
+        let Ok(program) =
+            table.program(DebugLineOffset(0), sections.binary.address_size, None, None)
+        else {
+            return;
+        };
+        let program = LineProgram::new(program.header(), &bytes, offset, sections.endian());
+        let (lines, _) = LineTable::new(program, |range| range.start != 0 && code.is_live(range));
+        claims.extend(lines.sequences.iter().map(|sequence| Claim {
+            range: sequence.range.clone(),
+            reach: 0,
+            program: offset,
+            first_line: lines.find_row(sequence, sequence.range.start).map_or(0, |row| row.line),
+        }));
+    })
 }

@@ -67,35 +67,41 @@ impl LineTable {
         checkpoints.reserve(program.memory() / 3 / spacing as usize);
         let (mut first, mut start_offset) = (0, 0);
         let (mut last_address, mut last_offset, mut until_checkpoint) = (0, 0, 0);
-        let result = program.run(0, ProgramRow::INITIAL, |row, is_end, offset| {
-            // Addresses must not go back within a sequence. Where they do, start another.
-            if is_end || row.address < last_address {
-                let end = row.address.max(last_address);
-                let range =
-                    checkpoints.get(first).map_or(end, |checkpoint| checkpoint.row.address)..end;
-                if !range.is_empty() && keep(&range) {
-                    let checkpoints = first..checkpoints.len();
-                    first = checkpoints.end;
-                    sequences.push(Sequence {
-                        range,
-                        offset: start_offset,
-                        end_offset: last_offset,
-                        checkpoints,
-                    });
+        let result = program.run(
+            0,
+            ProgramRow::INITIAL,
+            #[inline(always)]
+            |row, is_end, offset| {
+                // Addresses must not go back within a sequence. Where they do, start another.
+                if is_end || row.address < last_address {
+                    let end = row.address.max(last_address);
+                    let range =
+                        checkpoints.get(first).map_or(end, |checkpoint| checkpoint.row.address)
+                            ..end;
+                    if !range.is_empty() && keep(&range) {
+                        let checkpoints = first..checkpoints.len();
+                        first = checkpoints.end;
+                        sequences.push(Sequence {
+                            range,
+                            offset: start_offset,
+                            end_offset: last_offset,
+                            checkpoints,
+                        });
+                    }
+                    checkpoints.truncate(first);
+                    (start_offset, last_address, until_checkpoint) = (offset, 0, 0);
                 }
-                checkpoints.truncate(first);
-                (start_offset, last_address, until_checkpoint) = (offset, 0, 0);
-            }
-            if !is_end {
-                if until_checkpoint == 0 {
-                    checkpoints.push(Checkpoint { row: *row, offset });
-                    until_checkpoint = spacing;
+                if !is_end {
+                    if until_checkpoint == 0 {
+                        checkpoints.push(Checkpoint { row: *row, offset });
+                        until_checkpoint = spacing;
+                    }
+                    until_checkpoint -= 1;
+                    (last_address, last_offset) = (row.address, offset);
                 }
-                until_checkpoint -= 1;
-                (last_address, last_offset) = (row.address, offset);
-            }
-            ControlFlow::Continue(())
-        });
+                ControlFlow::Continue(())
+            },
+        );
         if !is_dense {
             checkpoints.shrink_to_fit();
         }

@@ -94,10 +94,23 @@ struct UnitExtent {
     ranges: Vec<Range<u64>>,
 }
 
+impl UnitExtent {
+    fn of(unit: &Unit) -> Self {
+        Self { size: unit.size, ranges: ranges_of(unit) }
+    }
+}
+
 impl UnitSlot {
     fn new(offset: u64) -> Arc<Self> {
         let parsed = Slot::compacting(ParsedUnit::compact);
         Arc::new(Self { offset, parsed, misses: OnceLock::new(), extent: OnceLock::new() })
+    }
+
+    /// For a unit that a scan has come to. Also says whether it has code.
+    pub fn of_scanned(unit: &Unit) -> (Arc<Self>, bool) {
+        let slot = Self::new(unit.offset);
+        let extent = slot.extent.get_or_init(|| UnitExtent::of(unit));
+        (slot.clone(), !extent.ranges.is_empty())
     }
 
     /// Spares parsing the unit again for these addresses.
@@ -113,7 +126,7 @@ impl UnitSlot {
     /// Notes what the root of `unit` says about its code.
     pub fn remember_root(&self, unit: &Unit) {
         if unit.root.code != Code::None && unit.context.sections.is_sequential() {
-            self.extent.get_or_init(|| UnitExtent { size: unit.size, ranges: ranges_of(unit) });
+            self.extent.get_or_init(|| UnitExtent::of(unit));
         }
     }
 }
@@ -162,8 +175,14 @@ impl UnitMap {
         }
     }
 
-    /// Shares its slots with `listed`.
-    pub fn from_roots(sections: &Arc<Sections>, code: &CodeMap, listed: &Self) -> Self {
+    /// Shares its slots with `listed`, and takes over those that have been `read`, which ascend.
+    pub fn from_roots(
+        sections: &Arc<Sections>,
+        code: &CodeMap,
+        listed: &Self,
+        read: &[Arc<UnitSlot>],
+    ) -> Self {
+        let known_slot = |offset| listed.unit_at(offset).or_else(|| slot_at(read, offset));
         let end = sections.or_warn(sections.data(Id::Info)).map_or(0, |info| info.size());
         let (mut claims, mut offset) = (Vec::new(), 0);
         let mut expected = listed.expected.get().cloned().unwrap_or_default();
@@ -172,7 +191,7 @@ impl UnitMap {
             let mut claim = |ranges: &[Range<u64>]| {
                 claims.extend(ranges.iter().map(|range| (range.clone(), offset)))
             };
-            if let Some(extent) = listed.unit_at(offset).and_then(|slot| slot.extent.get()) {
+            if let Some(extent) = known_slot(offset).and_then(|slot| slot.extent.get()) {
                 claim(&extent.ranges);
                 offset += extent.size;
             } else if let Some((size, unit)) =
@@ -202,7 +221,7 @@ impl UnitMap {
         }
         sections.release_pages();
         Self::new(claims, sections, code, |offset| {
-            listed.unit_at(offset).cloned().unwrap_or_else(|| UnitSlot::new(offset))
+            known_slot(offset).cloned().unwrap_or_else(|| UnitSlot::new(offset))
         })
     }
 
@@ -236,7 +255,7 @@ impl UnitMap {
     }
 
     pub fn unit_at(&self, offset: u64) -> Option<&Arc<UnitSlot>> {
-        Some(&self.units[self.units.binary_search_by_key(&offset, |slot| slot.offset).ok()?])
+        slot_at(&self.units, offset)
     }
 
     /// Whether all of `range` belongs to a unit other than the one at `offset`.
@@ -244,6 +263,10 @@ impl UnitMap {
         let (span, index) = self.spans.find_stretch(range.start);
         range.end <= span.end && index.is_some_and(|index| self.units[index].offset != offset)
     }
+}
+
+fn slot_at(slots: &[Arc<UnitSlot>], offset: u64) -> Option<&Arc<UnitSlot>> {
+    Some(&slots[slots.binary_search_by_key(&offset, |slot| slot.offset).ok()?])
 }
 
 fn read_aranges(sections: &Sections, claims: &mut Vec<(Range<u64>, u64)>) -> Result<()> {

@@ -58,12 +58,12 @@ pub(crate) struct Abbreviations {
 }
 
 impl Abbreviations {
-    /// Parses the table at `cursor`, or its start if only the entry with code `last` is wanted.
-    pub fn parse(cursor: &mut Cursor<'_>, encoding: Encoding, last: Option<u64>) -> Result<Self> {
+    /// Parses the table at `cursor`, or of its entries `only` the one with that code.
+    pub fn parse(cursor: &mut Cursor<'_>, encoding: Encoding, only: Option<u64>) -> Result<Self> {
         let (mut table, start) = (Self::default(), cursor.position());
         // A `match` for each attribute would be a jump that is often mispredicted.
         let sizes = std::array::from_fn(|form| form_size(DwForm(form as u16), encoding));
-        if last.is_none() {
+        if only.is_none() {
             table.list.reserve(128);
             table.attributes.reserve(1024);
         }
@@ -71,9 +71,12 @@ impl Abbreviations {
             let code = cursor.uleb();
             if code == 0 {
                 break;
+            } else if only.is_some_and(|only| only != code) {
+                skip_one(cursor);
+                continue;
             }
             table.parse_one(code, cursor, &sizes, encoding)?;
-            if Some(code) == last {
+            if only.is_some() {
                 break;
             }
         }
@@ -167,6 +170,18 @@ impl Abbreviations {
     pub fn memory(&self) -> usize {
         self.list.capacity() * size_of::<Abbreviation>()
             + self.attributes.capacity() * size_of::<Specification>()
+    }
+}
+
+/// Passes what follows an abbreviation's code.
+fn skip_one(cursor: &mut Cursor<'_>) {
+    let _tag_and_children = (cursor.uleb(), cursor.u8());
+    loop {
+        match (cursor.uleb() as u16, DwForm(cursor.uleb() as u16)) {
+            (0, DwForm(0)) => return,
+            (_, dw::DW_FORM_implicit_const) => _ = cursor.sleb(),
+            _ => {}
+        }
     }
 }
 

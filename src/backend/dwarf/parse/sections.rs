@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use gimli::{EndianSlice, Reader as _, RunTimeEndian};
+use parking_lot::Mutex;
 
 use super::abbreviations::RecentTables;
 use super::allowance::{Allowance, Shared};
@@ -12,6 +13,7 @@ use crate::format::cursor::Cursor;
 use crate::model::error::{Cause, Result};
 use crate::model::notice::Notices;
 use crate::runtime::memory::{Budget, Charge};
+use crate::runtime::workers;
 
 pub(crate) type SectionSlice<'a> = EndianSlice<'a, RunTimeEndian>;
 
@@ -168,6 +170,28 @@ impl Sections {
     /// The unit or line program at `offset`, from its length field on.
     pub fn read(&self, id: Id, offset: u64) -> Result<Bytes> {
         read_contribution(self.data(id)?, offset, self.endian())
+    }
+
+    /// Visits each unit or line program with its offset, up to the first that cannot be read. They are
+    /// read in order, and visited on `threads` threads. Gives all that they have collected.
+    pub fn collect_from_each<T: Send>(
+        &self,
+        id: Id,
+        threads: usize,
+        visit: impl Fn(&mut Vec<T>, u64, Bytes) + Sync,
+    ) -> Vec<T> {
+        let (end, position) = (self.data(id).map_or(0, SectionData::size), Mutex::new(0));
+        let read_next = || {
+            let mut position = position.lock();
+            let offset = std::mem::replace(&mut *position, end);
+            let bytes = (offset < end).then(|| self.read(id, offset))?.ok()?;
+            *position = offset + bytes.len() as u64;
+            Some((offset, bytes))
+        };
+        let lists = workers::run(threads, threads, Vec::new, |list, _| {
+            std::iter::from_fn(read_next).for_each(|(offset, bytes)| visit(list, offset, bytes));
+        });
+        lists.into_iter().flatten().collect()
     }
 
     /// The size of the unit at `offset`, and its first `limit` bytes.

@@ -158,26 +158,27 @@ impl Unit {
     }
 }
 
-/// The table at `offset` for the unit at `unit`, or its start up to the entry with code `last`.
+/// The table at `offset` for the unit at `unit`, or at least its entry with the code `only`.
 fn read_abbreviations(
     sections: &Sections,
     unit: u64,
     offset: u64,
     encoding: gimli::Encoding,
-    last: Option<u64>,
+    only: Option<u64>,
 ) -> Result<Arc<Abbreviations>> {
     let count = |size| sections.count_shared(unit, Shared::Abbreviations, size);
-    let is_shared = last.is_none() && !sections.is_split;
-    if is_shared && let Some(table) = sections.recent_tables.find(offset, encoding) {
-        count(table.size);
+    if !sections.is_split
+        && let Some(table) = sections.recent_tables.find(offset, encoding)
+    {
+        count(if only.is_none() { table.size } else { 0 });
         return Ok(table);
     }
     let mut cursor = sections.cursor(Id::Abbrev, offset);
     let start = cursor.position();
-    let table = Abbreviations::parse(&mut cursor, encoding, last);
+    let table = Abbreviations::parse(&mut cursor, encoding, only);
     count(cursor.position().saturating_sub(start) as u64);
     let table = Arc::new(table?);
-    if is_shared {
+    if !sections.is_split && only.is_none() {
         sections.recent_tables.add(offset, encoding, table.clone());
     }
     Ok(table)
