@@ -14,7 +14,7 @@ use crate::protocol::{ModuleName, Process};
 use crate::symbolize::address_space::AddressSpace;
 use crate::symbolize::symbolizer::Symbolizer;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 pub(super) struct LookupFlags {
     /// Take addresses as offsets into this section
     #[arg(short = 'j', long, value_name = "NAME", env = "QUICKSYM_SECTION")]

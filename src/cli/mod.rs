@@ -63,6 +63,12 @@ trait Run: clap::Parser {
         Ok(arguments)
     }
 
+    /// What clap would make of `arguments`, if that is plain to see. Building its flags takes a tenth
+    /// of a look-up from an index.
+    fn recognize(_arguments: &[OsString]) -> Option<Self> {
+        None
+    }
+
     /// The imitated tool's complaint about a flag that it does not know, in place of clap's.
     fn describe_unknown(_program: &str, _flag: &str) -> Option<String> {
         None
@@ -118,10 +124,14 @@ fn find_personality(program: &OsStr) -> Option<&'static Entry> {
 }
 
 fn start<T: Run>(program: &str, arguments: Vec<OsString>) -> Result<ExitCode> {
+    let arguments = T::prepare(arguments)?;
+    if let Some(flags) = T::recognize(&arguments) {
+        return flags.run(program);
+    }
     let command = T::command().no_binary_name(true).bin_name(program.to_owned());
     let command = ignore_empty_variables(command);
     let parsed = command
-        .try_get_matches_from(T::prepare(arguments)?)
+        .try_get_matches_from(arguments)
         .and_then(|mut matches| T::from_arg_matches_mut(&mut matches));
     match parsed {
         Ok(flags) => flags.run(program),

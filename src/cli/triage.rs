@@ -17,7 +17,7 @@ use crate::model::notice::Notices;
 use crate::output::{Stdout, write_atomically};
 use crate::symbolize::symbolizer::Symbolizer;
 use crate::triage::{
-    FailOn, InputPath, KnownList, Recipe, ReportFormat, Session, Settings, SkipList,
+    self, FailOn, InputPath, KnownList, Recipe, ReportFormat, Session, Settings, SkipList,
 };
 
 const EXAMPLES: &str = "\
@@ -144,6 +144,7 @@ impl Triage {
             ensure!(!io::stdin().is_terminal(), "name a log, or pipe one in; see --help");
             self.logs.push("-".into());
         }
+        triage::prepare_in_background();
         // They are listed first, since the output may be written into one of the folders.
         let inputs = self.logs.iter().flat_map(|named| InputPath::list(named)).collect();
         let flags = &self.flags;

@@ -124,6 +124,9 @@ impl Visible {
     pub fn set(&mut self, raw: &[u8]) {
         self.text.clear();
         self.escapes.clear();
+        if raw.is_ascii() && memchr::memchr2(ESCAPE, SPELLED_ESCAPE[0], raw).is_none() {
+            return self.text.extend_from_slice(raw);
+        }
         let mut done = 0;
         let marked = memchr::memchr3_iter(ESCAPE, SPELLED_ESCAPE[0], NO_BREAK_SPACE[0], raw);
         let mut marked = marked.peekable();

@@ -317,7 +317,8 @@ impl Pipeline<'_, '_> {
     fn read_tests(&mut self, line: &Line<'_>, reading: &Reading) -> bool {
         self.stages.assembler.tests.catch_up(line);
         let is_frame = reading.events.iter().any(|(_, event)| event.is_frame());
-        let said = if is_frame { None } else { runners::read(line) };
+        let said =
+            if is_frame || !reading.may_be_runners { None } else { runners::read_marked(line) };
         let is_runners = said.is_some();
         if let Some(said) = &said {
             self.stages.general.finish();

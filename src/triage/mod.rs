@@ -29,6 +29,7 @@ mod session;
 mod catch;
 
 pub(crate) use self::catch::{KeptCores, RunningCommand};
+pub(crate) use self::evidence::scan::prepare_in_background;
 pub(crate) use self::known::KnownList;
 pub(crate) use self::report::ReportFormat;
 pub(crate) use self::session::{FailOn, InputPath, Session, Settings};

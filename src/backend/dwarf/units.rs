@@ -5,7 +5,7 @@
 //! coming back for them would inflate them again. So are those that a scan for a first map passes,
 //! if more requests may follow and a second core can do it meanwhile.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::lookup::code_map::CodeMap;
@@ -27,6 +27,9 @@ const REQUESTS_OF_A_PROFILER: usize = 100;
 /// Likewise a caller that has needed this many, whichever way it asks.
 const UNITS_OF_A_PROFILER: usize = 32;
 
+/// Parsing so many bytes of units takes about 20 ms.
+const WORTH_A_GUESS: u64 = 8 << 20;
+
 /// From this size on, compressed data takes longer to inflate than a thread to start.
 const WORTH_A_THREAD: u64 = 256 << 10;
 
@@ -45,7 +48,11 @@ pub(super) struct Units {
     lone_requests: AtomicUsize,
     needed: AtomicUsize,
     expects_many: AtomicBool,
-    is_reading_ahead: AtomicBool,
+    /// The bytes of the units that requests have waited for, and of the others that were parsed.
+    needed_size: AtomicU64,
+    guessed_size: AtomicU64,
+    /// How many threads have been told to read ahead.
+    readers: AtomicUsize,
     is_closed: AtomicBool,
 }
 
@@ -62,7 +69,9 @@ impl Units {
             lone_requests: 0.into(),
             needed: 0.into(),
             expects_many: false.into(),
-            is_reading_ahead: false.into(),
+            needed_size: 0.into(),
+            guessed_size: 0.into(),
+            readers: 0.into(),
             is_closed: false.into(),
         })
     }
@@ -156,14 +165,16 @@ impl Units {
                 self.preload_up_to(slot.offset);
             }
         }
-        slot.parsed.get_or_load(&self.sections.budget, || self.parse(slot))
+        slot.parsed.get_or_load(&self.sections.budget, || self.parse(slot, &self.needed_size))
     }
 
     pub fn digest(&self, slot: &UnitSlot, demand: Demand<'_>) -> Option<Digest> {
-        let unit =
-            self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset))?;
-        slot.remember_root(&unit);
-        Some(self.digest_of(&unit, demand))
+        Some(self.digest_of(&self.read(slot)?, demand))
+    }
+
+    fn read(&self, slot: &UnitSlot) -> Option<Unit> {
+        let unit = self.sections.or_warn_at(slot.offset, Unit::read(&self.sections, slot.offset));
+        unit.inspect(|unit| slot.remember_root(unit))
     }
 
     fn digest_of(&self, unit: &Unit, demand: Demand<'_>) -> Digest {
@@ -177,8 +188,11 @@ impl Units {
         digest
     }
 
-    fn parse(&self, slot: &UnitSlot) -> ParsedUnit {
-        self.digest(slot, Demand::Open).map_or(ParsedUnit::Damaged, |digest| self.keep(digest))
+    /// Adds the unit's size to `tally`.
+    fn parse(&self, slot: &UnitSlot, tally: &AtomicU64) -> ParsedUnit {
+        let Some(unit) = self.read(slot) else { return ParsedUnit::Damaged };
+        tally.fetch_add(unit.size, Relaxed);
+        self.keep(self.digest_of(&unit, Demand::Open))
     }
 
     fn keep(&self, digest: Digest) -> ParsedUnit {
@@ -200,7 +214,7 @@ impl Units {
         let start = self.sections.data(Id::Info).map_or(offset, |info| info.resumes_at(offset));
         let position = |offset| self.map().units.partition_point(|slot| slot.offset < offset);
         let way = position(start)..position(offset);
-        let is_reading_ahead = self.is_reading_ahead.load(Relaxed);
+        let is_reading_ahead = self.readers.load(Relaxed) > 0;
         if way.len() > 2 && offset - start > 4 * WORTH_A_THREAD && !is_reading_ahead {
             let (this, way) = (self.clone(), way.clone());
             workers::in_background(move || this.preload(&this.map().units[way]));
@@ -211,7 +225,7 @@ impl Units {
     /// Threads that work through one list take turns, as each passes over what another has begun.
     fn preload(&self, slots: &[Arc<UnitSlot>]) {
         for slot in slots.iter().take_while(|_| !self.is_closed.load(Relaxed) && self.can_keep()) {
-            slot.parsed.preload(&self.sections.budget, || self.parse(slot));
+            slot.parsed.preload(&self.sections.budget, || self.parse(slot, &self.guessed_size));
         }
     }
 
@@ -227,24 +241,53 @@ impl Units {
 
     /// Counts a request that came alone, before it is answered.
     pub fn expect_more(self: &Arc<Self>) {
-        let is_profiler = self.lone_requests.fetch_add(1, Relaxed) >= REQUESTS_OF_A_PROFILER
-            || self.needed.load(Relaxed) > UNITS_OF_A_PROFILER;
-        if is_profiler && !self.is_reading_ahead.swap(true, Relaxed) {
+        self.lone_requests.fetch_add(1, Relaxed);
+        let wanted = if self.is_profiled() {
             // One core stays with the requests.
-            for _ in 1..workers::count().min(MOST_READERS) {
-                let this = self.clone();
-                workers::in_background(move || this.read_ahead());
-            }
+            workers::count().min(MOST_READERS) - 1
+        } else {
+            usize::from(self.may_guess())
+        };
+        for _ in self.readers.fetch_max(wanted, Relaxed)..wanted {
+            let this = self.clone();
+            workers::in_background(move || this.read_ahead());
         }
+    }
+
+    fn is_profiled(&self) -> bool {
+        self.lone_requests.load(Relaxed) > REQUESTS_OF_A_PROFILER
+            || self.needed.load(Relaxed) > UNITS_OF_A_PROFILER
+    }
+
+    /// Large units keep a client waiting long before it proves to be a profiler. Until then, an idle
+    /// core reads no more bytes than the requests have needed, so a wrong guess at most doubles those.
+    fn may_guess(&self) -> bool {
+        let needed = self.needed_size.load(Relaxed);
+        needed >= WORTH_A_GUESS
+            && self.guessed_size.load(Relaxed) < needed
+            && !self.sections.is_sequential()
     }
 
     /// Where a unit can be read at any time, it is not worth a place in the temporary file yet.
     fn read_ahead(&self) {
-        let is_worthwhile = || self.sections.is_sequential() || self.sections.budget.has_room();
-        for slots in self.map().units.chunks(1).take_while(|_| is_worthwhile()) {
-            self.preload(slots);
+        let is_sequential = self.sections.is_sequential();
+        let slots =
+            if is_sequential { self.map().units.clone() } else { self.map().by_code_size() };
+        let is_open = || !self.is_closed.load(Relaxed);
+        for slot in &slots {
+            if !self.is_profiled() && !self.may_guess() {
+                self.readers.store(0, Relaxed);
+                return;
+            } else if is_open()
+                && self.can_keep()
+                && (is_sequential || self.sections.budget.has_room())
+            {
+                slot.parsed.preload(&self.sections.budget, || self.parse(slot, &self.guessed_size));
+            } else {
+                break;
+            }
         }
-        for slot in self.map().units.iter().take_while(|_| !self.is_closed.load(Relaxed)) {
+        for slot in slots.iter().take_while(|_| is_open() && self.is_profiled()) {
             if let Some(ParsedUnit::InMemory(digest)) = slot.parsed.peek().as_deref()
                 && self.sections.budget.has_room()
             {

@@ -3,8 +3,8 @@
 use super::sorted::SortedSymbol;
 use crate::binary::Contents;
 
-/// Few names are longer.
-const READ_SIZE: usize = 512;
+/// Most names are shorter.
+const READ_SIZE: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct CopiedNames {

@@ -4,6 +4,7 @@ mod copied;
 mod sorted;
 mod stubs;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -146,9 +147,34 @@ impl SymbolTable {
     }
 
     /// Visits the functions and labels that lie in code, in table order.
-    pub fn for_each_in_code<'a>(&'a self, mut visit: impl FnMut(Symbol<'a>, SymbolKind)) {
+    pub fn for_each_in_code<'a>(&'a self, visit: impl FnMut(Symbol<'a>, SymbolKind)) {
+        self.for_each_in_code_if(|_, _| true, visit);
+    }
+
+    /// Likewise, but it may pass over those whose names lack `word`. One search of the string table
+    /// takes a third of the time of one for each name.
+    pub fn for_each_in_code_with<'a>(
+        &'a self,
+        word: &[u8],
+        visit: impl FnMut(Symbol<'a>, SymbolKind),
+    ) {
+        let strings = |source| strings_with(word, self.names_of(source));
+        let strings: Vec<_> = (0..self.sources.len()).map(strings).collect();
+        let is_wanted = |source: usize, name: usize| {
+            let next = strings[source].partition_point(|string| string.end <= name);
+            strings[source].get(next).is_some_and(|string| string.start <= name)
+        };
+        self.for_each_in_code_if(is_wanted, visit);
+    }
+
+    /// `is_wanted` gets the number of a string table, and the offset of a name in it.
+    fn for_each_in_code_if<'a>(
+        &'a self,
+        is_wanted: impl Fn(usize, usize) -> bool,
+        mut visit: impl FnMut(Symbol<'a>, SymbolKind),
+    ) {
         self.for_each(|raw, source| {
-            if raw.kind != SymbolKind::Data {
+            if raw.kind != SymbolKind::Data && is_wanted(source.into(), raw.name as usize) {
                 let symbol = self.symbol(&SortedSymbol::new(raw, source, 0));
                 if symbol.is_code && !symbol.name.is_empty() {
                     visit(symbol, raw.kind);
@@ -322,4 +348,16 @@ impl SymbolTable {
             self.try_scan(addresses.collect(), &mut self.scanned.lock());
         }
     }
+}
+
+/// Where the strings of a table are that have `word` in them, ascending.
+fn strings_with(word: &[u8], table: &[u8]) -> Vec<Range<usize>> {
+    let (finder, mut strings, mut done) = (memchr::memmem::Finder::new(word), Vec::new(), 0);
+    while let Some(at) = table.get(done..).and_then(|rest| finder.find(rest)).map(|at| done + at) {
+        let start = memchr::memrchr(0, &table[done..at]).map_or(done, |end| done + end + 1);
+        let end = memchr::memchr(0, &table[at..]).map_or(table.len(), |length| at + length);
+        strings.push(start..end);
+        done = end + 1;
+    }
+    strings
 }

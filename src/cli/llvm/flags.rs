@@ -12,6 +12,15 @@ use crate::protocol::{ModuleName, parse_number};
 /// What `--functions` holds when it has no value, which LLVM lets beat any that has one.
 pub(super) const BARE: &str = "\0";
 
+/// Those that clap reads for these flags.
+const VARIABLES: [&str; 5] = [
+    "QUICKSYM_SECTION",
+    "QUICKSYM_FILE_OFFSETS",
+    "QUICKSYM_PID",
+    "QUICKSYM_MAPS",
+    "QUICKSYM_MAPS_ROOT",
+];
+
 /// Spellings that clap would split into letters or refuse, and what they stand for.
 pub(super) const SPELLINGS: [(&str, &str); 4] = [
     ("-demangle=true", "--demangle"),
@@ -20,7 +29,7 @@ pub(super) const SPELLINGS: [(&str, &str); 4] = [
     ("--inlining=false", "--no-inlines"),
 ];
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 #[command(
     after_help = "@FILE stands for the arguments in FILE.",
     args_override_self = true,
@@ -77,7 +86,7 @@ pub(super) struct Flags {
     pub search: SearchFlags,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Output")]
 pub(super) struct OutputFlags {
     /// LLVM, GNU or JSON
@@ -137,7 +146,7 @@ pub(super) struct OutputFlags {
     pub color: Option<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Finding debug data")]
 pub(super) struct SearchFlags {
     /// Look for debug files here; may be repeated
@@ -194,6 +203,19 @@ pub(super) struct SearchFlags {
     no_untag_addresses: bool,
 }
 
+impl Flags {
+    /// The flags of `-e FILE REQUEST…`, where no variable sets another.
+    pub fn recognize(arguments: &[OsString]) -> Option<Self> {
+        let [flag, file, requests @ ..] = arguments else { return None };
+        let is_flag = |argument: &OsString| argument.as_encoded_bytes().starts_with(b"-");
+        let is_set = |name| std::env::var_os(name).is_some();
+        if flag != "-e" || arguments[1..].iter().any(is_flag) || VARIABLES.into_iter().any(is_set) {
+            return None;
+        }
+        Some(Self { obj: Some(file.clone()), requests: requests.to_vec(), ..Self::default() })
+    }
+}
+
 fn number(text: &str) -> Result<u64, &'static str> {
     parse_number(text.as_bytes()).ok_or("expected a non-negative integer")
 }
@@ -204,4 +226,27 @@ fn size(text: &str) -> Result<u64, String> {
 
 fn build_id(text: &str) -> Result<ModuleName<'static>, &'static str> {
     ModuleName::parse_build_id(text.as_bytes()).ok_or("expected a build ID")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn a_command_line_that_is_recognized_means_what_clap_says() {
+        let command =
+            Flags::augment_args(clap::Command::new("tool").version("1").no_binary_name(true));
+        assert!(command.get_arguments().filter_map(clap::Arg::get_env).eq(VARIABLES));
+        let words = |line: &str| Vec::from_iter(line.split(',').map(OsString::from));
+        for line in ["-e,app", "-e,", "-e,my app,0x10,DATA 0x20,,main+4"] {
+            let matches = command.clone().try_get_matches_from(words(line)).unwrap();
+            let expected = Flags::from_arg_matches(&matches).ok();
+            assert_eq!(format!("{:?}", Flags::recognize(&words(line))), format!("{expected:?}"));
+        }
+        for line in ["-e", "-e,app,-p", "-e,--,app", "0x10,-e,app"] {
+            assert!(Flags::recognize(&words(line)).is_none(), "{line}");
+        }
+    }
 }

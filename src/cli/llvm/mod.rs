@@ -63,6 +63,10 @@ impl Run for LlvmSymbolizer {
         prepare("LLVM_SYMBOLIZER_OPTS", arguments)
     }
 
+    fn recognize(arguments: &[OsString]) -> Option<Self> {
+        Some(Self { flags: Flags::recognize(arguments)? })
+    }
+
     fn describe_unknown(_program: &str, flag: &str) -> Option<String> {
         Some(format!("error: unknown argument '{flag}'"))
     }
@@ -77,6 +81,10 @@ impl Run for LlvmAddr2line {
 
     fn prepare(arguments: Vec<OsString>) -> Result<Vec<OsString>> {
         prepare("LLVM_ADDR2LINE_OPTS", arguments)
+    }
+
+    fn recognize(arguments: &[OsString]) -> Option<Self> {
+        Some(Self { flags: Flags::recognize(arguments)? })
     }
 
     fn describe_unknown(program: &str, flag: &str) -> Option<String> {

@@ -44,7 +44,8 @@ impl Module {
             })
         });
         if indexed.is_none() {
-            self.sources.debug().symbols.for_each_in_code(|symbol, _| consider(symbol));
+            let symbols = &self.sources.debug().symbols;
+            symbols.for_each_in_code_with(word.as_bytes(), |symbol, _| consider(symbol));
         }
         starts.sort_unstable();
         starts.dedup();

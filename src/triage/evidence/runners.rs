@@ -155,14 +155,17 @@ const ENTRIES: &[Entry] = &[
     (Runner::Records, AllPassed, "succeeded", r"Job succeeded$", "Job succeeded"),
 ];
 
+/// A pattern for the words of all entries. One search for them is faster than one for each.
+pub(super) static WORDS: LazyLock<String> = LazyLock::new(|| {
+    ENTRIES.iter().map(|(_, _, word, ..)| regex::escape(word)).collect::<Vec<_>>().join("|")
+});
+
 pub(crate) fn read(line: &Line<'_>) -> Option<TestLine> {
-    // One search for all the words is faster than one for each.
-    static WORDS: LazyLock<String> = LazyLock::new(|| {
-        ENTRIES.iter().map(|(_, _, word, ..)| regex::escape(word)).collect::<Vec<_>>().join("|")
-    });
-    if !pattern::is_match(&WORDS, line.text) {
-        return None;
-    }
+    pattern::is_match(&WORDS, line.text).then(|| read_marked(line))?
+}
+
+/// For a line that has one of the [`WORDS`].
+pub(crate) fn read_marked(line: &Line<'_>) -> Option<TestLine> {
     ENTRIES.iter().find_map(|&(runner, step, word, pattern, _)| {
         cursor::find(line.text, word)?;
         let fields = pattern::find(pattern, line.text)?;

@@ -11,8 +11,10 @@ use super::event::Event;
 use super::formats::{self, LogFormat, Preview};
 use super::general::{self, ModuleOffsets};
 use super::producers::PRODUCERS;
+use super::runners;
 use super::table::TableReader;
 use crate::input::text::{self, Visible};
+use crate::runtime::workers;
 use crate::triage::limits;
 use crate::triage::lines::json;
 use crate::triage::lines::line::{self, Line, LineCount};
@@ -23,11 +25,17 @@ static COMPILED_MARKS: LazyLock<CompiledMarks> = LazyLock::new(|| {
     let formats = formats::all().into_iter().map(|format| format.marks().join("|"));
     let producers = PRODUCERS.iter().map(|producer| producer.marks);
     let others = producers.chain([general::ending::MARKS, ModuleOffsets::MARKS, json::MARKS]);
-    CompiledMarks::new(&formats.chain(others.map(str::to_owned)).collect::<Vec<_>>())
+    let marks: Vec<_> = formats.chain(others.map(str::to_owned)).collect();
+    CompiledMarks::new(&marks, &runners::WORDS)
 });
 
 thread_local! {
     static MARKS: RefCell<Marks> = Marks::new(&COMPILED_MARKS).into();
+}
+
+/// Has an idle core do what the first line of a log would wait for.
+pub(crate) fn prepare_in_background() {
+    workers::in_background(|| _ = LazyLock::force(&COMPILED_MARKS));
 }
 
 /// What the formats and the producers have made of a line.
@@ -37,6 +45,8 @@ pub(crate) struct Reading {
     pub events: Vec<(&'static str, Event)>,
     /// It has words that the general reader may take for the end of a process.
     pub may_be_ending: bool,
+    /// It has a word that a test runner uses.
+    pub may_be_runners: bool,
     /// It lies within a report that a format has previewed.
     pub is_previewed: bool,
 }
@@ -105,8 +115,8 @@ impl Default for Scanner {
             previewed: 0,
             count: LineCount::default(),
             offset: 0,
-            previous: Vec::new(),
-            recent: Vec::new(),
+            previous: Vec::with_capacity(limits::LOG_PREFIX),
+            recent: Vec::with_capacity(limits::LOG_LOOK_BACK / 2),
             is_following: false,
             origin: None,
             writer: Vec::new(),
@@ -176,16 +186,29 @@ impl Scanner {
 
     fn advance(&mut self, bytes: &[u8]) {
         self.count = self.count.after(bytes);
-        self.offset += bytes.len() as u64;
         let last = &bytes[text::last_start(bytes.trim_ascii_end())..];
+        self.remember(bytes, last, line::extend_with_plain_spaces);
+    }
+
+    /// Likewise for the line that [`Self::take_line`] has, which spares searching it four times.
+    fn advance_line(&mut self, raw: &[u8]) {
+        self.count = self.count.after_line(raw);
+        if self.visible.escapes.is_empty() {
+            self.remember(raw, raw, Vec::extend_from_slice);
+        } else {
+            self.remember(raw, raw, line::extend_with_plain_spaces);
+        }
+    }
+
+    /// `last` is the last line of `bytes` that is not blank.
+    fn remember(&mut self, bytes: &[u8], last: &[u8], append: impl Fn(&mut Vec<u8>, &[u8])) {
+        self.offset += bytes.len() as u64;
         if self.recent.len() > 3 * limits::LOG_LOOK_BACK {
             self.recent.drain(..self.recent.len() - limits::LOG_LOOK_BACK);
         }
-        let end = &bytes[bytes.len().saturating_sub(limits::LOG_LOOK_BACK)..];
-        line::extend_with_plain_spaces(&mut self.recent, end);
+        append(&mut self.recent, &bytes[bytes.len().saturating_sub(limits::LOG_LOOK_BACK)..]);
         self.previous.clear();
-        let last = &last[..last.len().min(limits::LOG_PREFIX)];
-        line::extend_with_plain_spaces(&mut self.previous, last);
+        append(&mut self.previous, &last[..last.len().min(limits::LOG_PREFIX)]);
     }
 
     fn take_line(&mut self, raw: &[u8], sink: &mut impl LineSink) -> io::Result<()> {
@@ -198,7 +221,7 @@ impl Scanner {
             recent: &self.recent[self.recent.len().saturating_sub(limits::LOG_LOOK_BACK)..],
             writer: &self.writer,
             number: self.count.number(),
-            next_number: self.count.after(&raw[raw.len().saturating_sub(1)..]).number(),
+            next_number: self.count.after_line(raw).number(),
             origin: self.origin.unwrap_or(self.count.origin()),
             offset: self.offset,
         };
@@ -218,7 +241,7 @@ impl Scanner {
         let marked = MARKS.with_borrow_mut(|marks| marks.find_readers(line.text));
         let is_marked = |index: usize| marked >> index & 1 != 0;
         if self.previewed <= line.offset && sink.unwrap(&line)? {
-            self.advance(raw);
+            self.advance_line(raw);
             return Ok(());
         }
         for (index, reader) in self.readers.iter_mut().enumerate() {
@@ -231,7 +254,7 @@ impl Scanner {
                 return if preview == Preview::Last { self.release(sink) } else { Ok(()) };
             }
         }
-        let Reading { events, may_be_ending, is_previewed } = &mut self.reading;
+        let Reading { events, may_be_ending, may_be_runners, is_previewed } = &mut self.reading;
         for (index, reader) in self.readers.iter_mut().enumerate() {
             if is_marked(index) || reader.follows || reader.previewed > line.offset {
                 reader.format.read(&line, &mut self.found);
@@ -252,13 +275,14 @@ impl Scanner {
             events.extend(ModuleOffsets::read(&line).map(|event| (general::NAME, event)));
         }
         (*may_be_ending, *is_previewed) = (is_marked(others), self.previewed > line.offset);
+        *may_be_runners = marked & Marks::HINT != 0;
         self.is_following = self.table.follows() || self.readers.iter().any(|it| it.follows);
         if events.is_empty() && !*may_be_ending && !sink.wants_every_line() {
             return self.pass(raw, sink);
         }
         sink.read(&line, &mut self.reading)?;
         self.reading.events.clear();
-        self.advance(raw);
+        self.advance_line(raw);
         Ok(())
     }
 

@@ -232,7 +232,8 @@ impl Incident {
         let is_in_name = |process: u64| {
             let mut numbers = base_name(&self.log).split(|c: char| !c.is_ascii_digit());
             // In a sanitizer's file, findings may come before the fatal report.
-            self.log.ends_with(&format!(".{process}"))
+            let before = self.log.strip_suffix(itoa::Buffer::new().format(process));
+            before.is_some_and(|before| before.ends_with('.'))
                 || self.line <= 5 && numbers.any(|number| number.parse() == Ok(process))
         };
         self.stage == Stage::Snapshot

@@ -59,6 +59,8 @@ pub(super) struct Automaton {
     size: usize,
     /// Where the patterns' starts lead, by [`Progress::last`] and the column.
     first_steps: HashMap<(Option<u8>, usize), Progress>,
+    /// The bits of the patterns whose matches leave a state plain, and stay in it for the line.
+    quiet: u128,
     /// How often the states have been forgotten. A [`State`] does not outlast that.
     pub clearings: usize,
 }
@@ -74,8 +76,9 @@ pub(super) fn compile(patterns: &[String], has_crlf: bool) -> NFA {
 }
 
 impl Automaton {
-    /// [`Self::known_step`] never knows the step for a byte of `stops`.
-    pub fn new(nfa: NFA, stops: &[u8]) -> Self {
+    /// [`Self::known_step`] never knows the step for a byte of `stops`. The patterns whose bits are
+    /// `quiet` interrupt no search.
+    pub fn new(nfa: NFA, stops: &[u8], quiet: u128) -> Self {
         let width = nfa.byte_classes().alphabet_len() + 1;
         let column = |byte: usize| match stops.contains(&(byte as u8)) {
             true => width as u16 - 1,
@@ -84,7 +87,7 @@ impl Automaton {
         let (columns, (table, states, first_steps)) =
             (std::array::from_fn(column), Default::default());
         let mut automaton =
-            Self { nfa, columns, width, table, states, size: 0, first_steps, clearings: 0 };
+            Self { nfa, columns, width, table, states, size: 0, first_steps, quiet, clearings: 0 };
         automaton.add(Progress::default());
         automaton
     }
@@ -139,6 +142,9 @@ impl Automaton {
         let first = (self.first_steps.entry((from.last, column)))
             .or_insert_with(|| follow(nfa, vec![nfa.start_anchored()], from.last, byte));
         next.matched |= first.matched;
+        if byte != Some(b'\n') {
+            next.matched |= from.matched & self.quiet;
+        }
         next.under_way.extend(&first.under_way);
         next.under_way.sort_unstable();
         next.under_way.dedup();
@@ -154,7 +160,7 @@ impl Automaton {
     }
 
     fn add(&mut self, progress: Progress) -> State {
-        let flag = if progress.matched == 0 { 0 } else { State::HAS_MATCHED };
+        let flag = if progress.matched & !self.quiet == 0 { 0 } else { State::HAS_MATCHED };
         let size = size_of::<Progress>() + size_of_val(&*progress.under_way);
         let (index, is_new) = self.states.insert_full(progress);
         if is_new {
@@ -219,7 +225,7 @@ mod tests {
     /// Compares the answers on random texts with those of the `regex` crate.
     fn compare(pattern: &str, alphabet: &[u8], longest: usize) -> Automaton {
         let regex = RegexBuilder::new(pattern).unicode(false).crlf(true).build().unwrap();
-        let mut automaton = Automaton::new(compile(&[pattern.to_owned()], true), b"^");
+        let mut automaton = Automaton::new(compile(&[pattern.to_owned()], true), b"^", 0);
         let (mut random, mut seen) = (fastrand::Rng::with_seed(1), [false; 2]);
         for _ in 0..3000 {
             let letters = (0..random.usize(..longest)).map(|_| random.choice(alphabet).unwrap());

@@ -163,6 +163,16 @@ impl LineCount {
         self
     }
 
+    /// `raw` is one line.
+    pub fn after_line(self, raw: &[u8]) -> Self {
+        let Self { line_feeds, lone_returns } = self;
+        match raw.last() {
+            Some(b'\n') => Self { line_feeds: line_feeds + 1, ..self },
+            Some(b'\r') if line_feeds == 0 => Self { lone_returns: lone_returns + 1, ..self },
+            _ => self,
+        }
+    }
+
     /// See [`Line::number`].
     pub fn number(self) -> u64 {
         self.origin() + self.lone_returns

@@ -21,7 +21,11 @@ const STOPS: [u8; 3] = [ESCAPE, b'^', NO_BREAK_SPACE[0]];
 pub(crate) struct CompiledMarks(NFA);
 
 /// One thread's search.
-pub(crate) struct Marks(Automaton);
+pub(crate) struct Marks {
+    automaton: Automaton,
+    /// The automaton's bit for the hint.
+    hint: u128,
+}
 
 #[derive(Clone, Copy)]
 struct SearchState {
@@ -35,16 +39,21 @@ impl SearchState {
 }
 
 impl CompiledMarks {
-    /// Takes one pattern for each reader.
-    pub fn new(marks: &[String]) -> Self {
-        let patterns: Vec<_> = marks.iter().map(|marks| pattern::expand(marks)).collect();
+    /// Takes one pattern for each reader. `hint` marks no line, and matters only in those that are
+    /// read anyway.
+    pub fn new(marks: &[String], hint: &str) -> Self {
+        let mut patterns: Vec<_> = marks.iter().map(|marks| pattern::expand(marks)).collect();
+        patterns.push(hint.to_owned());
         Self(automaton::compile(&patterns, true))
     }
 }
 
 impl Marks {
+    pub const HINT: u128 = 1 << (u128::BITS - 1);
+
     pub fn new(CompiledMarks(nfa): &CompiledMarks) -> Self {
-        Self(Automaton::new(nfa.clone(), &STOPS))
+        let hint = 1 << (nfa.pattern_len() - 1);
+        Self { automaton: Automaton::new(nfa.clone(), &STOPS, hint), hint }
     }
 
     /// A place in the first of `lines` that has a mark.
@@ -66,13 +75,14 @@ impl Marks {
         None
     }
 
-    /// The readers whose marks are in a line, as one bit for each.
+    /// The readers whose marks are in a line, as one bit for each, and [`Self::HINT`].
     pub fn find_readers(&mut self, text: &[u8]) -> u128 {
         let (mut walk, mut readers) = (SearchState::START, 0);
         while self.advance(text, &mut walk) {
-            readers |= self.0.matched(walk.state);
+            readers |= self.automaton.matched(walk.state);
         }
-        readers
+        readers |= self.automaton.matched(walk.state);
+        if readers & self.hint == 0 { readers } else { readers ^ self.hint | Self::HINT }
     }
 
     /// A place in the first line with a mark, counted from the start of the first block.
@@ -86,9 +96,9 @@ impl Marks {
                 None => break,
             }
         }
-        let (clearings, mut passed) = (self.0.clearings, 0);
+        let (clearings, mut passed) = (self.automaton.clearings, 0);
         for (mut walk, block) in walks.into_iter().zip(blocks) {
-            if self.0.clearings != clearings {
+            if self.automaton.clearings != clearings {
                 walk = SearchState::START;
             }
             if self.advance(block, &mut walk) {
@@ -107,7 +117,7 @@ impl Marks {
         let rests = rests.map(|rest| &rest[..length]);
         let (mut states, mut done) = (walks.map(|walk| walk.state), 0);
         while done < length {
-            let step = |lane: usize| self.0.known_step(states[lane], rests[lane][done]);
+            let step = |lane: usize| self.automaton.known_step(states[lane], rests[lane][done]);
             let next: [_; LANES] = std::array::from_fn(step);
             if !next.iter().all(|state| state.is_plain()) {
                 break;
@@ -124,7 +134,7 @@ impl Marks {
     fn advance(&mut self, bytes: &[u8], walk: &mut SearchState) -> bool {
         let SearchState { mut state, mut at } = *walk;
         while at <= bytes.len() {
-            (state, at) = self.0.run(state, bytes, at);
+            (state, at) = self.automaton.run(state, bytes, at);
             let byte = match bytes.get(at) {
                 Some(byte) if STOPS.contains(byte) => {
                     let escape = text::escape_length(&bytes[at..]);
@@ -138,12 +148,13 @@ impl Marks {
                 }
                 byte => byte.copied(),
             };
-            (state, at) = (self.0.step(state, byte), at + 1);
+            (state, at) = (self.automaton.step(state, byte), at + 1);
             if !state.is_plain() {
                 *walk = SearchState { state, at };
                 return true;
             }
         }
+        *walk = SearchState { state, at };
         false
     }
 }
@@ -154,7 +165,14 @@ mod tests {
 
     fn find(lines: &[u8]) -> Option<usize> {
         let marks = ["Stack dump".to_owned(), r"\[0x\h+\](?mR:$)".to_owned()];
-        Marks::new(&CompiledMarks::new(&marks)).find(lines)
+        Marks::new(&CompiledMarks::new(&marks, "plain")).find(lines)
+    }
+
+    #[test]
+    fn a_hint_is_told_wherever_it_stands_in_the_line() {
+        let mut marks = Marks::new(&CompiledMarks::new(&["a".into(), "b".into()], "OK"));
+        let found = ["OK b", "b OK", "OK.", "O K a"].map(|it| marks.find_readers(it.as_bytes()));
+        assert_eq!(found, [2 | Marks::HINT, 2 | Marks::HINT, Marks::HINT, 1]);
     }
 
     #[test]

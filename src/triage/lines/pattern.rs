@@ -61,7 +61,7 @@ impl Matcher {
             LazyLock::new(Mutex::default);
         let compiled = Arc::clone(COMPILED.lock().entry(pattern).or_default());
         let nfa = compiled.nfa.get_or_init(|| automaton::compile(&[expand(pattern)], false));
-        Self { pattern, automaton: Automaton::new(nfa.clone(), &[]), compiled, regex: None }
+        Self { pattern, automaton: Automaton::new(nfa.clone(), &[], 0), compiled, regex: None }
     }
 
     /// `None` if there is no match in `text`.

@@ -129,9 +129,14 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Writes the rest of the reports, and the list of known crashes if that is to be updated.
+    /// Writes the rest of the reports, and the list of known crashes if that is to be updated. The
+    /// process is expected to end next.
     pub fn finish(mut self) -> io::Result<Outcome> {
-        self.judge.release()?;
+        let last = self.judge.joiner.finish();
+        self.judge.judge(&last)?;
+        // Freeing them would only delay the exit, by a tenth.
+        #[cfg(not(fuzzing))]
+        std::mem::forget(last);
         let Judge { known, reports, outcome, notices, .. } = self.judge;
         let absent = known.as_ref().map(KnownList::absent).unwrap_or_default();
         reports.finish(&absent, outcome.missed_inputs)?;

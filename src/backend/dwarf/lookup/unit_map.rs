@@ -258,6 +258,14 @@ impl UnitMap {
         slot_at(&self.units, offset)
     }
 
+    /// The units, starting with the one that an address most likely lies in.
+    pub fn by_code_size(&self) -> Vec<Arc<UnitSlot>> {
+        let mut sized: Vec<_> = self.units.iter().map(|slot| (0, slot.clone())).collect();
+        self.spans.spans().for_each(|(range, index)| sized[index].0 += range.end - range.start);
+        sized.sort_by_key(|&(size, _)| Reverse(size));
+        sized.into_iter().map(|(_, slot)| slot).collect()
+    }
+
     /// Whether all of `range` belongs to a unit other than the one at `offset`.
     pub fn gives_to_another(&self, range: &Range<u64>, offset: u64) -> bool {
         let (span, index) = self.spans.find_stretch(range.start);
