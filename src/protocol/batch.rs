@@ -16,11 +16,12 @@ use crate::symbolize::module::Address;
 
 const MOST_REQUESTS: usize = 128 << 10;
 
+/// For small modules, beside which a longer batch would be most of the memory. Each batch spells its
+/// names anew, so this costs time.
+const MOST_REQUESTS_IF_SMALL: usize = 20 << 10;
+
 /// So many look-ups in one module make it worth opening on another core while the rest are read.
 const LOOKUPS_OF_A_LONG_LIST: usize = 2048;
-
-/// After each so many requests, the modules are asked how long a batch is worth its memory.
-const STEP: usize = 8 << 10;
 
 /// Bytes of replies that needed no look-up.
 const MOST_READY: usize = 6 << 20;
@@ -69,8 +70,8 @@ impl Batch {
 
     #[inline]
     pub fn is_full(&self, modules: &Modules) -> bool {
-        let has_enough = || self.requests >= modules.useful_batch().min(MOST_REQUESTS);
-        self.requests > STEP && self.requests.is_multiple_of(STEP) && has_enough()
+        self.requests >= MOST_REQUESTS
+            || self.requests == MOST_REQUESTS_IF_SMALL && modules.are_small()
             || self.ready.len() > self.allowance.min(MOST_READY)
     }
 

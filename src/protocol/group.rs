@@ -9,7 +9,7 @@ use super::modules::Opened;
 use super::output::{Printer, ReplyDraft};
 use super::rendered::{RenderedReplies, ThreadReplies};
 use super::stream::Output;
-use crate::model::facts::{Answer, SourceFile};
+use crate::model::facts::{Answer, SourceFile, Symbol};
 use crate::symbolize::module::Address;
 
 /// Fewer replies than this repeat too little to share their names.
@@ -35,6 +35,31 @@ pub(super) struct PassLimits<'a> {
     pub reply_size: &'a mut usize,
     /// No request follows this batch.
     pub is_last: bool,
+}
+
+/// A thread's last answer, if that was a symbol without frames. All the addresses in it follow.
+#[derive(Default)]
+struct BareSymbol {
+    address: Option<u64>,
+    name: Vec<u8>,
+    file: Option<Vec<u8>>,
+}
+
+impl BareSymbol {
+    /// `answer` is then the last one.
+    #[inline]
+    fn is_repeated_by(&mut self, answer: Answer<'_>) -> bool {
+        let Answer { frames: [], symbol: Some(Symbol { address, name, file, .. }) } = answer else {
+            self.address = None;
+            return false;
+        };
+        if (self.address, &*self.name, self.file.as_deref()) == (Some(address), name, file) {
+            return true;
+        }
+        (self.address, self.file) = (Some(address), file.map(<[u8]>::to_vec));
+        name.clone_into(&mut self.name);
+        false
+    }
 }
 
 impl LookupGroup {
@@ -119,26 +144,31 @@ impl LookupGroup {
     ) -> RenderedReplies {
         let (most, size) = (limits.bytes, AtomicUsize::new(0));
         let start_thread = || match numbers.len() {
-            SHARING_FROM.. => ThreadReplies::with_phrases(most),
-            _ => ThreadReplies::default(),
+            SHARING_FROM.. => (ThreadReplies::with_phrases(most), BareSymbol::default()),
+            _ => Default::default(),
         };
-        let keep = |thread: &mut ThreadReplies, position: usize, answer: Answer<'_>| {
-            if size.load(Relaxed) > most {
-                return;
-            }
-            let reported = thread.memory() / LOT_SIZE;
-            let number = numbers.start + position;
-            thread.add(position, |out| self.draft(number, answer, opened, printer, out));
-            if let lots @ 1.. = thread.memory() / LOT_SIZE - reported {
-                size.fetch_add(lots * LOT_SIZE, Relaxed);
-            }
-        };
+        let goes_by_answer = self.stated.is_empty() && printer.source_lines == 0;
+        let keep =
+            |(thread, last): &mut (ThreadReplies, BareSymbol), position, answer: Answer<'_>| {
+                if size.load(Relaxed) > most {
+                    return;
+                } else if goes_by_answer && last.is_repeated_by(answer) {
+                    return thread.repeat(position);
+                }
+                let reported = thread.memory() / LOT_SIZE;
+                let number = numbers.start + position;
+                thread.add(position, |out| self.draft(number, answer, opened, printer, out));
+                if let lots @ 1.. = thread.memory() / LOT_SIZE - reported {
+                    size.fetch_add(lots * LOT_SIZE, Relaxed);
+                }
+            };
         // Source lines may be in the debug data, which is then asked again.
         let is_last = limits.is_last && numbers == (0..self.len()) && printer.source_lines == 0;
         let (addresses, query) = (&self.addresses[numbers.clone()], printer.query());
         let threads = opened.module.answer_batch(addresses, query, is_last, start_thread, keep);
 
-        let rendered = RenderedReplies::new(numbers.clone(), threads);
+        let rendered =
+            RenderedReplies::new(numbers.clone(), threads.into_iter().map(|it| it.0).collect());
         let has_gaps = rendered.count < numbers.len();
         if has_gaps || numbers.end < self.len() {
             // A shorter pass shares less, hence the margin.

@@ -136,10 +136,8 @@ impl Modules {
         self.held.len() >= HELD_MODULES
     }
 
-    /// See [`Module::useful_batch`].
-    pub fn useful_batch(&self) -> usize {
-        let opened = self.held.iter().flat_map(|(_, held)| held);
-        opened.map(|opened| opened.module.useful_batch()).max().unwrap_or(0)
+    pub fn are_small(&self) -> bool {
+        self.held.iter().flat_map(|(_, held)| held).all(|opened| opened.module.is_small())
     }
 
     /// Lets go of all but the latest module, which the next request will probably name again.

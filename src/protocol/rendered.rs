@@ -61,12 +61,18 @@ impl ThreadReplies {
             Some(phrases) => ReplyDraft::with_phrases(&mut self.bytes, phrases, render),
             None => render(&mut ReplyDraft::plain(&mut self.bytes)),
         }
-        // Neighbours often have one reply: a hot line's, or without lines a whole function's.
+        // Neighbours often have one line, and so one reply.
         if self.bytes[self.last..start] == self.bytes[start..] {
             self.bytes.truncate(start);
         } else {
             self.last = start;
         }
+        self.repeat(position);
+    }
+
+    /// Gives the look-up at `position` the last reply.
+    #[inline]
+    pub fn repeat(&mut self, position: usize) {
         // Beyond that, the offsets in the reply have wrapped.
         if u32::try_from(self.memory()).is_ok() {
             self.ends.push((position as u32, self.bytes.len() as u32));

@@ -60,6 +60,20 @@ fn a_stack_trace_costs_only_its_own_units() {
 }
 
 #[test]
+fn a_client_that_asks_about_few_large_units_has_at_most_as_many_read_ahead() {
+    let shape = Shape { units: 40, ballast: 1 << 20, ..Shape::SMALL };
+    let program = Program::new(shape);
+    let tool = program.tool().env("QUICKSYM_STATS", "1").env("QUICKSYM_THREADS", "4");
+    let stats = tool.stderr_after(|conversation| {
+        for address in (28..40).chain(28..40).map(|unit| shape.start_of(unit, 0)) {
+            let reply = conversation.ask(&address_list([address]), 2);
+            assert_eq!(reply.join("\n") + "\n", shape.reply(address));
+        }
+    });
+    assert!((12..=25).contains(&counts(&stats)["units_parsed"]), "{stats}");
+}
+
+#[test]
 fn a_batch_parses_each_unit_once() {
     let program = Program::new(Shape::SMALL);
     let counts = program.count(program.tool(), &program.everywhere());

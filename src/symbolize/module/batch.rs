@@ -22,19 +22,10 @@ const TASKS_PER_WHOLE_GROUP: usize = 8;
 const LARGE_BATCH: usize = 4096;
 
 impl Module {
-    /// The most addresses that a batch is worth holding, with their replies. More would take much
-    /// memory beside the module's own, and gain little.
-    pub(crate) fn useful_batch(&self) -> usize {
-        const SMALL: u64 = 2 << 20;
-        match self.sources.backends().next() {
-            Some(backend) => match backend.grouping().and_then(|grouping| grouping.size()) {
-                Some(..=SMALL) => 16 << 10,
-                _ => usize::MAX,
-            },
-            // Each batch spells its names anew, and they are most of its memory.
-            None if self.sources.debug().symbols.size_of_names() as u64 <= SMALL => 16 << 10,
-            None => 40 << 10,
-        }
+    /// Whether a long batch would take more memory than the module itself.
+    pub(crate) fn is_small(&self) -> bool {
+        let size = |backend: &dyn Backend| backend.grouping()?.size();
+        self.sources.backends().next().is_none_or(|it| size(it).is_some_and(|size| size <= 2 << 20))
     }
 
     /// Has an idle core read what any large batch needs first.

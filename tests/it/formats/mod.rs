@@ -10,6 +10,7 @@ mod generated_pdb;
 mod go;
 mod objects;
 mod pdb;
+mod symbols;
 mod variables;
 mod wasm;
 mod windows;

@@ -33,6 +33,19 @@ fn compressed_with(
     sandbox
 }
 
+/// The program, with its first `count` units left out of `.debug_aranges`.
+fn with_unlisted(count: usize) -> Sandbox {
+    compressed_with(
+        |bytes| vec![bytes],
+        |file| {
+            let list = file.sections.iter_mut().find(|it| &*it.name == b".debug_aranges");
+            let SectionData::Data(bytes) = &mut list.unwrap().data else { unreachable!() };
+            // Each unit takes 48 bytes of the list.
+            bytes.to_mut().drain(..48 * count);
+        },
+    )
+}
+
 /// Checks the replies, and gives the bytes that were decompressed.
 fn ask(sandbox: &Sandbox, units: impl Iterator<Item = u64>) -> usize {
     let addresses: Vec<_> = units.map(|unit| SHAPE.start_of(unit, 1)).collect();
@@ -70,18 +83,36 @@ fn it_can_be_read_in_any_order_under_any_budget() {
 
 #[test]
 fn the_search_for_units_that_are_not_listed_is_no_second_pass() {
-    // Each unit takes 48 bytes of the list.
     for unlisted in [1, SHAPE.units as usize] {
-        let sandbox = compressed_with(
-            |bytes| vec![bytes],
-            |file| {
-                let list = file.sections.iter_mut().find(|it| &*it.name == b".debug_aranges");
-                let SectionData::Data(bytes) = &mut list.unwrap().data else { unreachable!() };
-                bytes.to_mut().drain(..48 * unlisted);
-            },
-        );
+        let sandbox = with_unlisted(unlisted);
         let inflated = ask(&sandbox, [0, 20, 45, 70, 99].into_iter());
         assert!((SIZE..SIZE / 10 * 11).contains(&inflated), "{inflated}");
+    }
+}
+
+#[test]
+fn without_a_list_of_units_a_second_core_parses_them_during_the_search() {
+    let sandbox = with_unlisted(SHAPE.units as usize);
+    let mut addresses: Vec<_> = SHAPE.code().step_by(4).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut addresses);
+    for budget in ["1G", "1"] {
+        let tool = || {
+            let run =
+                sandbox.quicksym("llvm-addr2line -fips -e app").args(["--cache-size", budget]);
+            run.env("QUICKSYM_THREADS", "2").env("QUICKSYM_STATS", "1")
+        };
+        let batch = tool().stdin(address_list(addresses.clone())).output();
+        assert!(batch.stdout == addresses.iter().map(|&it| SHAPE.reply(it)).collect::<String>());
+        let lock_step = tool().stderr_after(|conversation| {
+            for &address in &addresses[..300] {
+                let reply = conversation.ask(&address_list([address]), 2);
+                assert_eq!(reply.join("\n") + "\n", SHAPE.reply(address));
+            }
+        });
+        for counts in [counts(&batch.stderr), counts(&lock_step)] {
+            assert_eq!(counts["units_parsed"], 100);
+            assert!((SIZE..SIZE / 10 * 11).contains(&counts["bytes_inflated"]), "{counts:?}");
+        }
     }
 }
 
