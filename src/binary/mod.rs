@@ -340,3 +340,26 @@ pub(crate) fn string_at(table: &[u8], offset: usize) -> &[u8] {
     let rest = table.get(offset..).unwrap_or_default();
     &rest[..memchr::memchr(0, rest).unwrap_or(0)]
 }
+
+/// Appends the NUL-terminated string at the start of `range`; nothing if there is none. `copy` fills
+/// a buffer from an offset.
+pub(crate) fn copy_string(
+    range: Range<u64>,
+    copy: impl Fn(u64, &mut [u8]) -> Result<()>,
+    out: &mut Vec<u8>,
+) -> Result<()> {
+    /// Few names are longer.
+    const STEP: u64 = 384;
+    let start = out.len();
+    for at in range.clone().step_by(STEP as usize) {
+        let known = out.len();
+        out.resize(known + STEP.min(range.end - at) as usize, 0);
+        copy(at, &mut out[known..]).inspect_err(|_| out.truncate(start))?;
+        if let Some(length) = memchr::memchr(0, &out[known..]) {
+            out.truncate(known + length);
+            return Ok(());
+        }
+    }
+    out.truncate(start);
+    Ok(())
+}

@@ -322,27 +322,12 @@ impl SectionData {
 
     /// Appends the string at `offset` without making its page resident; nothing if there is none.
     pub fn copy_string(&self, offset: u64, out: &mut Vec<u8>) -> Result<()> {
-        /// Few names are longer.
-        const STEP: u64 = 512;
         if self.is_resident() {
             let offset = usize::try_from(offset).unwrap_or(usize::MAX);
             out.extend_from_slice(super::string_at(self.whole()?, offset));
             return Ok(());
         }
-        let (start, mut outcome) = (out.len(), Ok(()));
-        for at in (offset..self.size).step_by(STEP as usize) {
-            let known = out.len();
-            out.resize(known + STEP.min(self.size - at) as usize, 0);
-            outcome = self.copy_to(at, &mut out[known..]);
-            if outcome.is_err() {
-                break;
-            } else if let Some(length) = memchr::memchr(0, &out[known..]) {
-                out.truncate(known + length);
-                return Ok(());
-            }
-        }
-        out.truncate(start);
-        outcome
+        super::copy_string(offset..self.size, |at, buffer| self.copy_to(at, buffer), out)
     }
 
     /// The range must lie within the section. No relocation is applied.

@@ -91,7 +91,7 @@ impl<'a> LineCursor<'a> {
 /// 16 for a byte that is no hex digit. Addresses mix digits and letters at random, so a test for
 /// each kind would be mispredicted half of the time.
 #[inline]
-fn digit_value(byte: u8) -> u8 {
+pub(crate) fn digit_value(byte: u8) -> u8 {
     static VALUES: [u8; 256] = {
         let (mut values, mut byte) = ([16; 256], 0);
         while byte < 128 {

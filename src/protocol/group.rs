@@ -37,6 +37,12 @@ pub(super) struct PassLimits<'a> {
     pub is_last: bool,
 }
 
+#[derive(Default)]
+struct ThreadState {
+    replies: ThreadReplies,
+    last: BareSymbol,
+}
+
 /// A thread's last answer, if that was a symbol without frames. All the addresses in it follow.
 #[derive(Default)]
 struct BareSymbol {
@@ -144,31 +150,35 @@ impl LookupGroup {
     ) -> RenderedReplies {
         let (most, size) = (limits.bytes, AtomicUsize::new(0));
         let start_thread = || match numbers.len() {
-            SHARING_FROM.. => (ThreadReplies::with_phrases(most), BareSymbol::default()),
-            _ => Default::default(),
+            SHARING_FROM.. => {
+                ThreadState { replies: ThreadReplies::with_phrases(most), ..ThreadState::default() }
+            }
+            _ => ThreadState::default(),
         };
         let goes_by_answer = self.stated.is_empty() && printer.source_lines == 0;
-        let keep =
-            |(thread, last): &mut (ThreadReplies, BareSymbol), position, answer: Answer<'_>| {
-                if size.load(Relaxed) > most {
-                    return;
-                } else if goes_by_answer && last.is_repeated_by(answer) {
-                    return thread.repeat(position);
-                }
-                let reported = thread.memory() / LOT_SIZE;
-                let number = numbers.start + position;
-                thread.add(position, |out| self.draft(number, answer, opened, printer, out));
-                if let lots @ 1.. = thread.memory() / LOT_SIZE - reported {
-                    size.fetch_add(lots * LOT_SIZE, Relaxed);
-                }
-            };
+        let keep = |state: &mut ThreadState, position, answer: Answer<'_>| {
+            let ThreadState { replies: thread, last } = state;
+            if size.load(Relaxed) > most {
+                return;
+            } else if goes_by_answer && last.is_repeated_by(answer) {
+                return thread.repeat(position);
+            }
+            let reported = thread.memory() / LOT_SIZE;
+            let number = numbers.start + position;
+            thread.add(position, |out| self.draft(number, answer, opened, printer, out));
+            if let lots @ 1.. = thread.memory() / LOT_SIZE - reported {
+                size.fetch_add(lots * LOT_SIZE, Relaxed);
+            }
+        };
         // Source lines may be in the debug data, which is then asked again.
         let is_last = limits.is_last && numbers == (0..self.len()) && printer.source_lines == 0;
         let (addresses, query) = (&self.addresses[numbers.clone()], printer.query());
         let threads = opened.module.answer_batch(addresses, query, is_last, start_thread, keep);
 
-        let rendered =
-            RenderedReplies::new(numbers.clone(), threads.into_iter().map(|it| it.0).collect());
+        let rendered = RenderedReplies::new(
+            numbers.clone(),
+            threads.into_iter().map(|it| it.replies).collect(),
+        );
         let has_gaps = rendered.count < numbers.len();
         if has_gaps || numbers.end < self.len() {
             // A shorter pass shares less, hence the margin.

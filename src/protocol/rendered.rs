@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::output::{Phrases, ReplyDraft};
 use super::stream::Output;
-use crate::runtime::workers;
+use crate::runtime::{in_turn, workers};
 
 const FETCHED_AT_ONCE: usize = 32;
 
@@ -117,7 +117,7 @@ impl RenderedReplies {
                 self.expand(&mut piece, 4 * PIECE_SIZE, &mut text);
                 (text, piece)
             };
-            workers::map_in_turn(rest.len().div_ceil(length), expand, |(text, left_over)| {
+            in_turn::map(rest.len().div_ceil(length), expand, |(text, left_over)| {
                 output.write_large(&text)?;
                 self.write_on_one_core(left_over, output)
             })?;

@@ -9,6 +9,8 @@ use std::borrow::Cow;
 
 use bstr::ByteSlice;
 
+use crate::input::cursor;
+
 /// Whose rules to read requests by.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Syntax {
@@ -127,21 +129,12 @@ impl Syntax {
 /// Knowing it at once halves the part of a batch that runs on one core.
 #[inline]
 pub(super) fn parse_plain_address(line: &[u8]) -> Option<u64> {
-    const NO_DIGIT: u8 = 0xff;
-    const DIGITS: [u8; 256] = {
-        let (mut table, mut digit) = ([NO_DIGIT; 256], 0);
-        while digit < 16 {
-            table[b"0123456789abcdef"[digit] as usize] = digit as u8;
-            digit += 1;
-        }
-        table
-    };
     let digits = line.strip_prefix(b"0x").filter(|digits| (1..=16).contains(&digits.len()))?;
     let (number, seen) = digits.iter().fold((0, 0), |(number, seen), &byte| {
-        let digit = DIGITS[usize::from(byte)];
+        let digit = cursor::digit_value(byte);
         (number << 4 | u64::from(digit), seen | digit)
     });
-    (seen != NO_DIGIT).then_some(number)
+    (seen < 16).then_some(number)
 }
 
 fn take_module<'a>(

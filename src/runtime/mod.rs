@@ -2,6 +2,8 @@
 
 pub(crate) mod contained;
 pub(crate) mod counters;
+#[cfg(feature = "cli")]
+pub(crate) mod in_turn;
 pub(crate) mod limits;
 pub(crate) mod memory;
 pub(crate) mod spill;

@@ -60,52 +60,6 @@ pub(crate) fn map<T: Send>(tasks: usize, task: impl Fn(usize) -> T + Sync) -> Ve
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-/// Like [`map`], but hands each result to `take` in its turn, so that only a few are held. The first
-/// error ends the work.
-#[cfg(feature = "cli")]
-pub(crate) fn map_in_turn<T: Send, E: Send>(
-    tasks: usize,
-    task: impl Fn(usize) -> T + Sync,
-    take: impl FnMut(T) -> Result<(), E> + Send,
-) -> Result<(), E> {
-    use std::collections::BTreeMap;
-    use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-
-    // Whoever has the result that is due takes those after it too, so threads seldom wait.
-    let (line, progress) = ((0, BTreeMap::new(), take, Ok(())), parking_lot::Condvar::new());
-    let (line, most_ahead) = (parking_lot::Mutex::new(line), 2 * count());
-    let work = |index: usize| {
-        let mut guard = line.lock();
-        progress.wait_while(&mut guard, |(due, ..)| index.saturating_sub(*due) > most_ahead);
-        if guard.0 > index {
-            return;
-        }
-        drop(guard);
-        let result = task(index);
-        let (due, waiting, take, outcome) = &mut *line.lock();
-        waiting.insert(index, result);
-        while let Some(result) = waiting.remove(due) {
-            *outcome = take(result);
-            *due = if outcome.is_ok() { *due + 1 } else { tasks };
-        }
-        progress.notify_all();
-    };
-    run(
-        count(),
-        tasks,
-        || (),
-        |(), index| {
-            // The others would wait for its result for ever.
-            catch_unwind(AssertUnwindSafe(|| work(index))).unwrap_or_else(|panic| {
-                line.lock().0 = tasks;
-                progress.notify_all();
-                resume_unwind(panic)
-            })
-        },
-    );
-    line.into_inner().3
-}
-
 /// Does both `side` and `main`, at once if that `is_worth_a_thread`.
 pub(crate) fn alongside<T>(
     is_worth_a_thread: bool,
@@ -129,30 +83,4 @@ pub(crate) fn in_background(work: impl FnOnce() + Send + 'static) -> bool {
 /// `None` if the binaries that are mapped by now leave no room for another thread's work.
 fn builder() -> Option<thread::Builder> {
     (!is_address_space_short()).then(|| thread::Builder::new().stack_size(STACK_SIZE))
-}
-
-#[cfg(all(test, feature = "cli"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn results_are_taken_in_turn_up_to_the_first_error() {
-        let mut taken = Vec::new();
-        let square = |index: usize| {
-            (0..index % 7).for_each(|_| thread::yield_now());
-            index * index
-        };
-        let outcome = map_in_turn(1000, square, |result| {
-            taken.push(result);
-            if result < 250_000 { Ok(()) } else { Err(result) }
-        });
-        assert_eq!(outcome, Err(250_000));
-        assert!(taken.into_iter().eq((0..=500).map(|index| index * index)));
-    }
-
-    #[test]
-    #[should_panic(expected = "the third task")]
-    fn a_task_that_panics_leaves_no_thread_waiting() {
-        let _ = map_in_turn(1000, |index| assert!(index != 2, "the third task"), Ok::<_, ()>);
-    }
 }

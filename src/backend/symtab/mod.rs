@@ -1,17 +1,17 @@
 //! The symbol table: the name of last resort, and the one LLVM prefers for the outermost frame.
 
-mod copied;
+mod names;
 mod sorted;
 mod stubs;
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-pub(crate) use self::copied::CopiedNames;
+pub(crate) use self::names::CopiedNames;
+use self::names::strings_with;
 pub(super) use self::sorted::NameIndex;
 use self::sorted::SortedSymbol;
 pub(crate) use self::stubs::StubTable;
@@ -348,16 +348,4 @@ impl SymbolTable {
             self.try_scan(addresses.collect(), &mut self.scanned.lock());
         }
     }
-}
-
-/// Where the strings of a table are that have `word` in them, ascending.
-fn strings_with(word: &[u8], table: &[u8]) -> Vec<Range<usize>> {
-    let (finder, mut strings, mut done) = (memchr::memmem::Finder::new(word), Vec::new(), 0);
-    while let Some(at) = table.get(done..).and_then(|rest| finder.find(rest)).map(|at| done + at) {
-        let start = memchr::memrchr(0, &table[done..at]).map_or(done, |end| done + end + 1);
-        let end = memchr::memchr(0, &table[at..]).map_or(table.len(), |length| at + length);
-        strings.push(start..end);
-        done = end + 1;
-    }
-    strings
 }

@@ -30,8 +30,14 @@ pub(super) struct SeenStacks(RwLock<Stacks>);
 #[derive(Default)]
 struct Stacks {
     /// By a hash of the top frames' names and lines.
-    known: HashMap<u64, Vec<(Vec<StackFrame>, View, Vec<Key>)>>,
+    known: HashMap<u64, Vec<SeenStack>>,
     size: usize,
+}
+
+struct SeenStack {
+    frames: Vec<StackFrame>,
+    view: View,
+    keys: Vec<Key>,
 }
 
 impl SeenStacks {
@@ -49,8 +55,8 @@ impl SeenStacks {
             hasher.hash_one((hash, &source.function, source.line))
         });
         let rivals = stacks.known.get(&hash).map_or(&[][..], Vec::as_slice);
-        if let Some((.., keys)) = rivals.iter().find(|it| it.1 == view && it.0 == frames) {
-            return keys.clone();
+        if let Some(seen) = rivals.iter().find(|it| it.view == view && it.frames == frames) {
+            return seen.keys.clone();
         }
         let size: usize = frames.iter().map(StackFrame::size).sum();
         let has_room = rivals.len() < RIVALS && stacks.size + size <= CAPACITY;
@@ -60,7 +66,8 @@ impl SeenStacks {
         if has_room {
             let mut stacks = self.0.write();
             stacks.size += size;
-            stacks.known.entry(hash).or_default().push((frames.to_vec(), view, keys.clone()));
+            let seen = SeenStack { frames: frames.to_vec(), view, keys: keys.clone() };
+            stacks.known.entry(hash).or_default().push(seen);
         }
         keys
     }

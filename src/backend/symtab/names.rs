@@ -1,11 +1,11 @@
-//! Reads a symbol's names from its file, and not through the mapping.
+//! Reads a string table where a job comes to most of it.
+
+use std::ops::Range;
 
 use super::sorted::SortedSymbol;
-use crate::binary::Contents;
+use crate::binary::{Contents, copy_string};
 
-/// Most names are shorter.
-const READ_SIZE: usize = 256;
-
+/// The names of one symbol, read from the file and not through its mapping.
 #[derive(Default)]
 pub(crate) struct CopiedNames {
     name: CopiedString,
@@ -43,19 +43,34 @@ impl CopiedString {
         let Some(first) = rest.first() else { return Some(&[]) };
         if self.address != rest.as_ptr().addr() {
             let offset = contents.bytes().element_offset(first).filter(|_| contents.has_file())?;
+            let range = offset as u64..(offset + rest.len()) as u64;
             self.address = 0;
-            let mut size = READ_SIZE;
-            let length = loop {
-                self.text.resize(size.min(rest.len()), 0);
-                contents.copy_to(offset as u64, &mut self.text).ok()?;
-                match memchr::memchr(0, &self.text) {
-                    None if size < rest.len() => size *= 4,
-                    end => break end.unwrap_or(0),
-                }
-            };
-            self.text.truncate(length);
+            self.text.clear();
+            copy_string(range, |at, buffer| contents.copy_to(at, buffer), &mut self.text).ok()?;
             self.address = rest.as_ptr().addr();
         }
         Some(&self.text)
+    }
+}
+
+/// Where the strings of a table are that have `word` in them, ascending.
+pub(super) fn strings_with(word: &[u8], table: &[u8]) -> Vec<Range<usize>> {
+    let (finder, mut strings, mut done) = (memchr::memmem::Finder::new(word), Vec::new(), 0);
+    while let Some(at) = table.get(done..).and_then(|rest| finder.find(rest)).map(|at| done + at) {
+        let start = memchr::memrchr(0, &table[done..at]).map_or(done, |end| done + end + 1);
+        let end = memchr::memchr(0, &table[at..]).map_or(table.len(), |length| at + length);
+        strings.push(start..end);
+        done = end + 1;
+    }
+    strings
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_string_with_the_word_is_listed_once() {
+        assert_eq!(strings_with(b"ab", b"\0abab\0ba\0cabc\0ab"), [1..5, 9..13, 14..16]);
     }
 }
