@@ -16,9 +16,11 @@ use crate::symbolize::module::Address;
 
 const MOST_REQUESTS: usize = 128 << 10;
 
-/// For small modules, beside which a longer batch would be most of the memory. Each batch spells its
-/// names anew, so this costs time.
+/// For small modules, beside which a longer batch would be most of the memory.
 const MOST_REQUESTS_IF_SMALL: usize = 20 << 10;
+
+/// For one module that has only symbols, and so keeps most replies from batch to batch.
+const MOST_REQUESTS_IF_KEPT: usize = 10 << 10;
 
 /// So many look-ups in one module make it worth opening on another core while the rest are read.
 const LOOKUPS_OF_A_LONG_LIST: usize = 2048;
@@ -72,6 +74,7 @@ impl Batch {
     pub fn is_full(&self, modules: &Modules) -> bool {
         self.requests >= MOST_REQUESTS
             || self.requests == MOST_REQUESTS_IF_SMALL && modules.are_small()
+            || self.requests == MOST_REQUESTS_IF_KEPT && modules.keep_replies()
             || self.ready.len() > self.allowance.min(MOST_READY)
     }
 
@@ -100,7 +103,7 @@ impl Batch {
         }
         self.groups[module].push(address, stated);
         if self.groups[module].len() == LOOKUPS_OF_A_LONG_LIST {
-            opened.module.prepare_in_background();
+            opened.prepare();
         }
         self.requests += 1;
         match self.order.last_mut() {

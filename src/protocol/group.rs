@@ -7,13 +7,17 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::modules::Opened;
 use super::output::{Printer, ReplyDraft};
+use super::pieces;
 use super::rendered::{RenderedReplies, ThreadReplies};
 use super::stream::Output;
-use crate::model::facts::{Answer, SourceFile, Symbol};
+use crate::model::facts::{Answer, SourceFile};
 use crate::symbolize::module::Address;
 
 /// Fewer replies than this repeat too little to share their names.
 const SHARING_FROM: usize = 128;
+
+/// From so many on, a module that has only symbols renders one reply for each function.
+const BY_FUNCTION_FROM: usize = 1024;
 
 /// A thread reports its bytes in lots of this size, so that threads do not fight over the count.
 const LOT_SIZE: usize = 16 << 10;
@@ -37,37 +41,6 @@ pub(super) struct PassLimits<'a> {
     pub is_last: bool,
 }
 
-#[derive(Default)]
-struct ThreadState {
-    replies: ThreadReplies,
-    last: BareSymbol,
-}
-
-/// A thread's last answer, if that was a symbol without frames. All the addresses in it follow.
-#[derive(Default)]
-struct BareSymbol {
-    address: Option<u64>,
-    name: Vec<u8>,
-    file: Option<Vec<u8>>,
-}
-
-impl BareSymbol {
-    /// `answer` is then the last one.
-    #[inline]
-    fn is_repeated_by(&mut self, answer: Answer<'_>) -> bool {
-        let Answer { frames: [], symbol: Some(Symbol { address, name, file, .. }) } = answer else {
-            self.address = None;
-            return false;
-        };
-        if (self.address, &*self.name, self.file.as_deref()) == (Some(address), name, file) {
-            return true;
-        }
-        (self.address, self.file) = (Some(address), file.map(<[u8]>::to_vec));
-        name.clone_into(&mut self.name);
-        false
-    }
-}
-
 impl LookupGroup {
     #[inline]
     pub fn push(&mut self, address: Address, stated: Option<u64>) {
@@ -89,6 +62,9 @@ impl LookupGroup {
         output: &mut Output,
     ) -> io::Result<()> {
         let end = self.written + count;
+        if self.len() >= BY_FUNCTION_FROM && opened.module.has_only_symbols() {
+            self.write_symbols(end, opened, printer, limits.bytes, output)?;
+        }
         while self.written < end {
             let mut count = self.rendered.write(self.written..end, output)?;
             if count == 0 {
@@ -96,10 +72,7 @@ impl LookupGroup {
                 count = self.rendered.write(self.written..end, output)?;
             }
             if count == 0 {
-                opened.module.answer(self.addresses[self.written], printer.query(), |answer| {
-                    let out = &mut ReplyDraft::plain(&mut output.buffer);
-                    self.draft(self.written, answer, opened, printer, out);
-                });
+                self.look_up(self.written, opened, printer, &mut output.buffer);
                 output.flush_if_full()?;
             }
             self.written += count.max(1);
@@ -111,6 +84,37 @@ impl LookupGroup {
             (self.written, self.rendered) = Default::default();
         }
         Ok(())
+    }
+
+    /// Writes the replies up to number `end`, from texts that may take `most` bytes.
+    fn write_symbols(
+        &mut self,
+        end: usize,
+        opened: &Opened,
+        printer: &Printer,
+        most: usize,
+        output: &mut Output,
+    ) -> io::Result<()> {
+        let replies = &mut *opened.symbol_replies.lock();
+        let subject = |number: usize| opened.subject(self.stated.get(number).copied());
+        if self.written == 0 {
+            replies.render(&opened.module, &self.addresses, subject(0), printer, most);
+        }
+        pieces::write(self.written..end, output, |number, out| {
+            if !replies.append(number, subject(number), printer, out) {
+                self.look_up(number, opened, printer, out);
+            }
+        })?;
+        self.written = end;
+        Ok(())
+    }
+
+    /// Appends one reply, without the help of the others.
+    #[inline]
+    fn look_up(&self, number: usize, opened: &Opened, printer: &Printer, out: &mut Vec<u8>) {
+        opened.module.answer(self.addresses[number], printer.query(), |answer| {
+            self.draft(number, answer, opened, printer, &mut ReplyDraft::plain(out));
+        });
     }
 
     /// Renders as many of the replies that are left as are likely to fit, unless that is one.
@@ -150,18 +154,12 @@ impl LookupGroup {
     ) -> RenderedReplies {
         let (most, size) = (limits.bytes, AtomicUsize::new(0));
         let start_thread = || match numbers.len() {
-            SHARING_FROM.. => {
-                ThreadState { replies: ThreadReplies::with_phrases(most), ..ThreadState::default() }
-            }
-            _ => ThreadState::default(),
+            SHARING_FROM.. => ThreadReplies::with_phrases(most),
+            _ => ThreadReplies::default(),
         };
-        let goes_by_answer = self.stated.is_empty() && printer.source_lines == 0;
-        let keep = |state: &mut ThreadState, position, answer: Answer<'_>| {
-            let ThreadState { replies: thread, last } = state;
+        let keep = |thread: &mut ThreadReplies, position: usize, answer: Answer<'_>| {
             if size.load(Relaxed) > most {
                 return;
-            } else if goes_by_answer && last.is_repeated_by(answer) {
-                return thread.repeat(position);
             }
             let reported = thread.memory() / LOT_SIZE;
             let number = numbers.start + position;
@@ -175,10 +173,7 @@ impl LookupGroup {
         let (addresses, query) = (&self.addresses[numbers.clone()], printer.query());
         let threads = opened.module.answer_batch(addresses, query, is_last, start_thread, keep);
 
-        let rendered = RenderedReplies::new(
-            numbers.clone(),
-            threads.into_iter().map(|it| it.replies).collect(),
-        );
+        let rendered = RenderedReplies::new(numbers.clone(), threads);
         let has_gaps = rendered.count < numbers.len();
         if has_gaps || numbers.end < self.len() {
             // A shorter pass shares less, hence the margin.

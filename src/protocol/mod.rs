@@ -2,7 +2,7 @@
 //!
 //! `stream` cuts stdin into lines and says when replies are due, `request` reads a line, `session`
 //! finds its place in one of the `modules`, `replies` picks the kind of reply, and `batch` holds
-//! those that are owed. There, a `group` renders the look-ups of one module.
+//! those that are owed. There, a `group` renders the look-ups of one module, and writes them in `pieces`.
 
 mod batch;
 mod group;
@@ -11,12 +11,14 @@ mod modules;
 
 pub(crate) mod output;
 mod pasted;
+mod pieces;
 mod process;
 mod rendered;
 mod replies;
 mod request;
 mod session;
 mod stream;
+mod symbol_replies;
 mod waiting;
 
 pub(crate) use markup::MarkupFilter;

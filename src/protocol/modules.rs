@@ -2,11 +2,14 @@
 
 use std::collections::HashSet;
 use std::hash::BuildHasher;
+use std::sync::Once;
 
 use bstr::{ByteSlice, ByteVec};
+use parking_lot::Mutex;
 
 use super::output::Subject;
 use super::request::ModuleName;
+use super::symbol_replies::SymbolReplies;
 use crate::binary::{Format, Section};
 use crate::demangle::{Demangler, Spelling};
 use crate::model::address::Place;
@@ -23,11 +26,23 @@ const REMEMBERED_FAILURES: usize = 1 << 16;
 pub(super) struct Opened {
     pub module: Module,
     pub position: usize,
+    pub symbol_replies: Mutex<SymbolReplies>,
+    preparation: Once,
     label: Vec<u8>,
     section: Option<Section>,
 }
 
 impl Opened {
+    fn new(module: Module, position: usize, label: Vec<u8>, section: Option<Section>) -> Self {
+        let (symbol_replies, preparation) = (Mutex::default(), Once::new());
+        Self { module, position, symbol_replies, preparation, label, section }
+    }
+
+    /// Has an idle core read what any long list needs first.
+    pub fn prepare(&self) {
+        self.preparation.call_once(|| self.module.prepare_in_background());
+    }
+
     pub fn subject(&self, address: Option<u64>) -> Subject<'_> {
         let address_size = self.module.binary().address_size;
         Subject { module: &self.label, address, symbol: b"", address_size }
@@ -122,8 +137,7 @@ impl Modules {
         if self.latest == self.held.len() {
             let label = Vec::from_path_lossy(module.path()).into_owned();
             let name = ModuleName::Path(label.clone().into());
-            self.held
-                .push((name, Ok(Opened { module, position: self.latest, label, section: None })));
+            self.held.push((name, Ok(Opened::new(module, self.latest, label, None))));
         }
         self.latest
     }
@@ -138,6 +152,11 @@ impl Modules {
 
     pub fn are_small(&self) -> bool {
         self.held.iter().flat_map(|(_, held)| held).all(|opened| opened.module.is_small())
+    }
+
+    /// Whether the next batch will find the replies of this one.
+    pub fn keep_replies(&self) -> bool {
+        matches!(&self.held[..], [(_, Ok(opened))] if opened.module.has_only_symbols())
     }
 
     /// Lets go of all but the latest module, which the next request will probably name again.
@@ -185,6 +204,6 @@ impl Modules {
             Place::FileOffset(_) => module.check_file_offsets().map(|()| None)?,
             _ => None,
         };
-        Ok(Opened { module, position, label: name.label().into_owned(), section })
+        Ok(Opened::new(module, position, name.label().into_owned(), section))
     }
 }

@@ -5,14 +5,10 @@ use std::io;
 use std::ops::Range;
 
 use super::output::{Phrases, ReplyDraft};
+use super::pieces;
 use super::stream::Output;
-use crate::runtime::{in_turn, workers};
 
 const FETCHED_AT_ONCE: usize = 32;
-
-/// From this many replies on, all cores put them together. Each takes about so many bytes at a time.
-const WORTH_THREADS: usize = 4096;
-const PIECE_SIZE: usize = 96 << 10;
 
 /// The replies to consecutive look-ups, with gaps if they did not all fit.
 #[derive(Default)]
@@ -26,10 +22,10 @@ pub(super) struct RenderedReplies {
 
 /// Where a reply is; all 0 if it is missing.
 #[derive(Clone, Copy, Default)]
-struct ReplyExtent {
-    thread: u32,
-    start: u32,
-    end: u32,
+pub(super) struct ReplyExtent {
+    pub thread: u32,
+    pub start: u32,
+    pub end: u32,
 }
 
 #[derive(Default)]
@@ -67,12 +63,6 @@ impl ThreadReplies {
         } else {
             self.last = start;
         }
-        self.repeat(position);
-    }
-
-    /// Gives the look-up at `position` the last reply.
-    #[inline]
-    pub fn repeat(&mut self, position: usize) {
         // Beyond that, the offsets in the reply have wrapped.
         if u32::try_from(self.memory()).is_ok() {
             self.ends.push((position as u32, self.bytes.len() as u32));
@@ -105,56 +95,22 @@ impl RenderedReplies {
     pub fn write(&self, numbers: Range<usize>, output: &mut Output) -> io::Result<usize> {
         let ahead = self.extents.get(numbers.start - self.first..).unwrap_or_default();
         let count = ahead.iter().take(numbers.len()).take_while(|extent| extent.end != 0).count();
-        let mut rest = numbers.start - self.first..numbers.start - self.first + count;
-        if count >= WORTH_THREADS && workers::count() > 1 {
-            output.flush()?;
-            self.expand(&mut rest, PIECE_SIZE, &mut output.buffer);
-            let length = count - rest.len();
-            let expand = |index: usize| {
-                let start = rest.start + index * length;
-                let (mut piece, mut text) = (start..rest.end.min(start + length), Vec::new());
-                text.reserve(PIECE_SIZE / 4 * 5);
-                self.expand(&mut piece, 4 * PIECE_SIZE, &mut text);
-                (text, piece)
-            };
-            in_turn::map(rest.len().div_ceil(length), expand, |(text, left_over)| {
-                output.write_large(&text)?;
-                self.write_on_one_core(left_over, output)
-            })?;
-        } else {
-            self.write_on_one_core(rest, output)?;
-        }
+        let start = numbers.start - self.first;
+        pieces::write(start..start + count, output, |position, out| self.expand(position, out))?;
         Ok(count)
     }
 
-    fn write_on_one_core(
-        &self,
-        mut positions: Range<usize>,
-        output: &mut Output,
-    ) -> io::Result<()> {
-        while !positions.is_empty() {
-            self.expand(&mut positions, Output::WRITE_SIZE, &mut output.buffer);
-            output.flush_if_full()?;
+    #[inline]
+    fn expand(&self, position: usize, out: &mut Vec<u8>) {
+        if position.is_multiple_of(FETCHED_AT_ONCE) {
+            self.fetch(position);
         }
-        Ok(())
-    }
-
-    /// Takes at least one reply from the front of `positions`, and goes on until `out` has `size` bytes.
-    fn expand(&self, positions: &mut Range<usize>, size: usize, out: &mut Vec<u8>) {
-        for position in positions {
-            if position.is_multiple_of(FETCHED_AT_ONCE) {
-                self.fetch(position);
-            }
-            let ReplyExtent { thread, start, end } = self.extents[position];
-            let thread = &self.threads[thread as usize];
-            let reply = &thread.bytes[start as usize..end as usize];
-            match &thread.phrases {
-                Some(phrases) => phrases.expand(reply, out),
-                None => out.extend_from_slice(reply),
-            }
-            if out.len() >= size {
-                break;
-            }
+        let ReplyExtent { thread, start, end } = self.extents[position];
+        let thread = &self.threads[thread as usize];
+        let reply = &thread.bytes[start as usize..end as usize];
+        match &thread.phrases {
+            Some(phrases) => phrases.expand(reply, out),
+            None => out.extend_from_slice(reply),
         }
     }
 

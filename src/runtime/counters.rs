@@ -9,6 +9,8 @@ pub(crate) enum Counter {
     RootsRead,
     UnitsParsed,
     SymbolsSorted,
+    /// In the batches of a module that has only symbols.
+    SymbolsRendered,
     RelocationsApplied,
     ModulesOpened,
     BytesSpilled,
@@ -16,11 +18,12 @@ pub(crate) enum Counter {
     BytesRead,
 }
 
-const NAMES: [&str; 8] = [
+const NAMES: [&str; 9] = [
     "bytes_inflated",
     "roots_read",
     "units_parsed",
     "symbols_sorted",
+    "symbols_rendered",
     "relocations_applied",
     "modules_opened",
     "bytes_spilled",

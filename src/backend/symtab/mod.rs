@@ -4,6 +4,7 @@ mod names;
 mod sorted;
 mod stubs;
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -295,6 +296,15 @@ impl SymbolTable {
                 None => self.symbol(&entry),
             }
         })
+    }
+
+    /// Addresses around `address` that have its symbol. No name is read.
+    pub fn span_at(&self, address: u64, rule: SymbolRule) -> Range<u64> {
+        let find = |address| self.find_as(address, rule, |entry| self.named(&entry, b"", None));
+        let (symbol, end) = find(address);
+        // Another symbol may lie within this one, before `address`.
+        let start = symbol.map(|symbol| symbol.address).filter(|&start| find(start).1 > address);
+        start.unwrap_or(address).min(address)..end.max(address.saturating_add(1))
     }
 
     fn find_as<'a>(

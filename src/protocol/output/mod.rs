@@ -176,6 +176,13 @@ impl Printer {
         json::write_error(self, subject, message, &mut ReplyDraft::plain(out));
     }
 
+    /// The address as a reply repeats it, which is before any name.
+    pub(super) fn write_address(&self, subject: Subject<'_>, out: &mut Vec<u8>) {
+        let width =
+            if self.style == Style::Binutils { u32::from(subject.address_size) * 2 } else { 0 };
+        write_hex(subject.address.unwrap_or(0), width, out);
+    }
+
     fn write_name(&self, name: &[u8], out: &mut Vec<u8>) {
         match &self.demangler {
             Some(demangler) => demangler.write(name, out),

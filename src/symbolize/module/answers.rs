@@ -1,5 +1,7 @@
 //! Puts an answer together: from the index, or from the backends and the symbol table.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::{Address, Module};
@@ -11,7 +13,7 @@ use crate::demangle::without_version;
 use crate::model::facts::{Answer, FrameRef, Query, Symbol, SymbolRule};
 
 /// From so many addresses and bytes of names on, a module that has only symbols copies each name.
-const COPYING_FROM: (usize, usize) = (64, 2 << 20);
+const COPYING_FROM: (usize, usize) = (2, 2 << 20);
 
 /// The symbol that was last found, and the address up to which it holds.
 #[derive(Default)]
@@ -180,6 +182,17 @@ impl Module {
         }
     }
 
+    /// Only ELF has aliases, and padding between its symbols. Elsewhere several symbols at one
+    /// address are folded functions, and a gap is a nameless function.
+    fn rule_of_table(&self, rule: SymbolRule) -> SymbolRule {
+        if self.binary().format == Format::ELF { rule } else { SymbolRule::Covering }
+    }
+
+    /// Addresses around `address` for which the table has the same symbol, or likewise none.
+    pub(crate) fn span_of_symbol(&self, address: Address, query: Query) -> Range<u64> {
+        self.sources.debug().symbols.span_at(address.0, self.rule_of_table(query.symbol_rule))
+    }
+
     /// The table's symbol for `address`, where the debug data has the function of `frame`.
     #[inline]
     fn table_symbol<'a>(
@@ -190,10 +203,7 @@ impl Module {
         last: &mut LastSymbol<'a>,
     ) -> Option<Symbol<'a>> {
         if address >= last.end {
-            // Only ELF has aliases, and padding between its symbols. Elsewhere several symbols at one
-            // address are folded functions, and a gap is a nameless function.
-            let is_elf = self.binary().format == Format::ELF;
-            let rule = if is_elf { rule } else { SymbolRule::Covering };
+            let rule = self.rule_of_table(rule);
             let symbols = &self.sources.debug().symbols;
             (last.symbol, last.end) = symbols.find_with_end(address, rule);
             if let (Some(symbol), SymbolRule::Public) = (last.symbol, rule) {

@@ -28,6 +28,10 @@ impl Module {
         self.sources.backends().next().is_none_or(|it| size(it).is_some_and(|size| size <= 2 << 20))
     }
 
+    pub(crate) fn has_only_symbols(&self) -> bool {
+        self.sources.backends().next().is_none()
+    }
+
     /// Has an idle core read what any large batch needs first.
     pub(crate) fn prepare_in_background(&self) {
         let module = self.clone();
