@@ -1,8 +1,12 @@
 //! GNU addr2line's layout.
 
 use super::text::{write_discriminator, write_function, write_path};
-use super::{Names, Printer, ReplyDraft, Subject, naming, write_decimal};
+use super::{Names, Printer, ReplyDraft, Subject, naming, write_decimal, write_hex};
 use crate::model::facts::Answer;
+
+pub(super) fn write_address(subject: Subject<'_>, out: &mut Vec<u8>) {
+    write_hex(subject.address.unwrap_or(0), u32::from(subject.address_size) * 2, out);
+}
 
 pub(super) fn write_code(
     printer: &Printer,
@@ -11,7 +15,7 @@ pub(super) fn write_code(
     out: &mut ReplyDraft<'_>,
 ) {
     if printer.addresses {
-        printer.write_address(subject, out);
+        write_address(subject, out);
         out.extend_from_slice(if printer.pretty { b": " } else { b"\n" });
     }
     if answer.frames.is_empty() && answer.symbol.is_none() {
