@@ -178,9 +178,10 @@ impl Printer {
 
     /// The address as a reply repeats it, which is before any name.
     pub(super) fn write_address(&self, subject: Subject<'_>, out: &mut Vec<u8>) {
-        let width =
-            if self.style == Style::Binutils { u32::from(subject.address_size) * 2 } else { 0 };
-        write_hex(subject.address.unwrap_or(0), width, out);
+        match self.style {
+            Style::Binutils => binutils::write_address(subject, out),
+            _ => write_hex(subject.address.unwrap_or(0), 0, out),
+        }
     }
 
     fn write_name(&self, name: &[u8], out: &mut Vec<u8>) {
