@@ -58,6 +58,16 @@ jobs:
         run: |
           cargo build --locked --release --target "$TARGET"
           .ci/archive "target/$TARGET/release" "$TARGET" dist
+      # Zig cannot link an instrumented program, so `maturin build --pgo` does not do.
+      - name: Record a profile that guides the optimization of the wheel
+        if: runner.os == 'Linux'
+        run: |
+          rustup component add llvm-tools
+          host=$(rustc --print host-tuple)
+          RUSTFLAGS="-Cprofile-generate=$RUNNER_TEMP/counts" cargo build --locked --release --target "$host"
+          .ci/train "target/$host/release/quicksym"
+          "$(rustc --print target-libdir)/../bin/llvm-profdata" merge -o "$RUNNER_TEMP/merged.profdata" "$RUNNER_TEMP/counts"
+          echo "RUSTFLAGS=-Cprofile-use=$RUNNER_TEMP/merged.profdata" >> "$GITHUB_ENV"
       # Linux's wheel uses glibc, whose allocator is faster than musl's. Zig links it for 2.17.
       - name: Build the wheel
         run: |
