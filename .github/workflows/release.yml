@@ -58,22 +58,25 @@ jobs:
         run: |
           cargo build --locked --release --target "$TARGET"
           .ci/archive "target/$TARGET/release" "$TARGET" dist
-      # Zig cannot link an instrumented program, so `maturin build --pgo` does not do.
+      - run: pip install maturin==1.17.3
+      # A profile fits only a build with the same symbol names, so this one too goes through maturin
+      # and Zig. But Zig cannot link an instrumented program, which rules out `maturin build --pgo`.
       - name: Record a profile that guides the optimization of the wheel
         if: runner.os == 'Linux'
         run: |
+          pip install ziglang==0.15.2
           rustup component add llvm-tools
-          host=$(rustc --print host-tuple)
-          RUSTFLAGS="-Cprofile-generate=$RUNNER_TEMP/counts" cargo build --locked --release --target "$host"
-          .ci/train "target/$host/release/quicksym"
+          RUSTFLAGS="-Cprofile-generate=$RUNNER_TEMP/counts -Clinker=cc" \
+            maturin build --release --zig --auditwheel skip --out "$RUNNER_TEMP/instrumented"
+          python -m zipfile -e "$RUNNER_TEMP"/instrumented/*.whl "$RUNNER_TEMP/instrumented"
+          chmod +x "$RUNNER_TEMP"/instrumented/*.data/scripts/quicksym
+          .ci/train "$RUNNER_TEMP"/instrumented/*.data/scripts/quicksym
           "$(rustc --print target-libdir)/../bin/llvm-profdata" merge -o "$RUNNER_TEMP/merged.profdata" "$RUNNER_TEMP/counts"
           echo "RUSTFLAGS=-Cprofile-use=$RUNNER_TEMP/merged.profdata" >> "$GITHUB_ENV"
       # Linux's wheel uses glibc, whose allocator is faster than musl's. Zig links it for 2.17.
       - name: Build the wheel
         run: |
-          pip install maturin==1.17.3
           if [ "$RUNNER_OS" = Linux ]; then
-            pip install ziglang==0.15.2
             maturin build --release --zig --compatibility manylinux2014 --out dist
           else
             maturin build --release --target "$TARGET" --out dist
